@@ -1,0 +1,73 @@
+cmake_minimum_required(VERSION 3.22)
+project(torchscribe LANGUAGES CXX)
+
+set(TORCHSCRIBE_PACKAGE_DIR "${PROJECT_SOURCE_DIR}/python/torchscribe" CACHE PATH
+    "The Python package that receives _C, lib/libtorchscribe.so and bin/torchscribe-run")
+option(TORCHSCRIBE_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+include(cmake/Torch.cmake)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths let clones share results; the sloppiness is what ccache needs for precompiled headers.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}"
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime "${CCACHE}")
+endif()
+
+add_library(settings INTERFACE)
+target_include_directories(settings INTERFACE csrc csrc/include)
+target_link_libraries(settings INTERFACE torch::cpu OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+# GCC 12 reports -Wrestrict inside std::string's own operator+ (GCC bug 105329).
+target_compile_options(settings INTERFACE -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -fpch-preprocess> $<$<BOOL:${TORCHSCRIBE_WERROR}>:-Werror>)
+
+# PyTorch's headers take longer to parse than most of our files take to compile.
+file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+add_library(precompiled OBJECT "${PROJECT_BINARY_DIR}/precompiled.cpp")
+target_link_libraries(precompiled PRIVATE settings)
+target_precompile_headers(precompiled PRIVATE <ATen/core/Tensor.h> <ATen/core/ivalue.h>)
+
+# Each folder of csrc/ is one object library, named after it.
+function(add_folder name)
+  file(GLOB sources CONFIGURE_DEPENDS "csrc/${name}/*.cpp")
+  add_library(${name} OBJECT ${sources} "${PROJECT_BINARY_DIR}/precompiled.cpp")
+  target_link_libraries(${name} PRIVATE settings)
+endfunction()
+
+set(core_folders values ir kernels passes runtime archive api)
+foreach(folder IN LISTS core_folders)
+  add_folder(${folder})
+  target_precompile_headers(${folder} REUSE_FROM precompiled)
+endforeach()
+
+# The core library. It does not link Python.
+add_library(torchscribe SHARED)
+target_link_libraries(torchscribe PRIVATE ${core_folders} settings)
+target_link_options(torchscribe PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions)
+set_target_properties(torchscribe PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}/lib"
+    BUILD_RPATH "$ORIGIN/../../torch/lib")
+
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
+Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
+target_link_libraries(_C PRIVATE torchscribe settings torch::python)
+target_precompile_headers(_C PRIVATE <pybind11/pybind11.h> <pybind11/stl.h> <ATen/core/Tensor.h> <ATen/core/ivalue.h>)
+set_target_properties(_C PROPERTIES
+    CXX_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}"
+    BUILD_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")

@@ -1,0 +1,14 @@
+// The parts of the torchscribe._C extension module.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace torchscribe::python {
+
+namespace py = pybind11;
+
+void bind_schemas(py::module_& module);
+void bind_ir(py::module_& module);
+void bind_kernels(py::module_& module);
+
+}  // namespace torchscribe::python

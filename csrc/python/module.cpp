@@ -1,0 +1,6 @@
+#include "python/bindings.h"
+
+PYBIND11_MODULE(_C, module) {
+  using namespace torchscribe::python;
+  bind_schemas(module);
+}
