@@ -1,0 +1,65 @@
+// Python exceptions in C++.
+#pragma once
+
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "values/value.h"
+
+namespace torchscribe {
+
+// The classes that the runtime itself raises.
+enum class ErrorKind {
+  AssertionError,
+  AttributeError,
+  IndexError,
+  KeyError,
+  MemoryError,
+  NotImplementedError,
+  OverflowError,
+  RecursionError,
+  RuntimeError,
+  TypeError,
+  ValueError,
+  ZeroDivisionError,
+  LinAlgError,
+  OutOfMemoryError,
+};
+
+// These classes have no host: the binding finds each by its module and name.
+const ClassRef& error_class(ErrorKind kind);
+
+Value make_exception(ClassRef cls, std::vector<Value> args);
+bool is_exception(const Value& value);
+
+// An exception on its way out of a primitive or a program.
+class ProgramError : public std::exception {
+ public:
+  explicit ProgramError(Value exception);  // becomes a TypeError unless it is an exception
+  ProgramError(ErrorKind kind, std::string_view message);
+
+  const Value& exception() const { return exception_; }
+  const Class& cls() const { return *exception_.as_object().cls; }
+  std::string message() const;  // str(exception)
+
+  // Outermost call first. The interpreter fills it in, and it stays with the exception object.
+  std::vector<TraceFrame>& traceback() const { return exception_.as_object().traceback; }
+  std::string format_traceback() const;  // as Python prints it, less the last line; may be empty
+
+  // The traceback, then "ValueError: message".
+  const char* what() const noexcept override;
+
+ private:
+  Value exception_;
+  mutable std::string what_;
+};
+
+[[noreturn]] void raise_error(ErrorKind kind, std::string_view message);
+
+// Inside a catch block: the exception being handled, with the class and message that eager PyTorch
+// would give it.
+ProgramError current_error();
+
+}  // namespace torchscribe
