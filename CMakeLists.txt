@@ -18,7 +18,6 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/Torch.cmake)
 
@@ -31,7 +30,10 @@ endif()
 
 add_library(settings INTERFACE)
 target_include_directories(settings INTERFACE csrc csrc/include)
-target_link_libraries(settings INTERFACE torch::cpu OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(settings INTERFACE torch::cpu Threads::Threads ${CMAKE_DL_LIBS})
+# at::parallel_for is inline. The run path finds PyTorch's own OpenMP runtime first.
+target_compile_options(settings INTERFACE -fopenmp)
+target_link_options(settings INTERFACE -fopenmp)
 # GCC 12 reports -Wrestrict inside std::string's own operator+ (GCC bug 105329).
 target_compile_options(settings INTERFACE -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -fpch-preprocess> $<$<BOOL:${TORCHSCRIBE_WERROR}>:-Werror>)
