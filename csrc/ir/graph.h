@@ -1,0 +1,135 @@
+// The IR of one function: a control-flow graph in SSA form, with block parameters in place of phi nodes.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ir/operator.h"
+#include "ir/type.h"
+#include "values/value.h"
+
+namespace torchscribe {
+
+using VarId = int32_t;       // index into Function::variables
+using BlockId = int32_t;     // index into Function::blocks
+using LocationId = int32_t;  // index into Program::locations
+inline constexpr LocationId kNoLocation = -1;
+
+// Malformed IR, from the builder, the parser or the verifier.
+class IrError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// A variable, or an immutable constant written in place.
+class Operand {
+ public:
+  Operand() = default;  // the constant None
+  static Operand of(VarId var) { return Operand(var, Value()); }
+  static Operand literal(Value constant) { return Operand(kConstant, std::move(constant)); }
+
+  bool is_var() const { return var_ != kConstant; }
+  bool is_constant() const { return var_ == kConstant; }
+  VarId var() const { return var_; }
+  const Value& constant() const { return constant_; }
+
+ private:
+  static constexpr VarId kConstant = INT32_MIN;
+  Operand(VarId var, Value constant) : var_(var), constant_(std::move(constant)) {}
+
+  VarId var_ = kConstant;
+  Value constant_;
+};
+
+// Whether a value may be an operand: it holds no tensor, mutable container or opaque handle.
+bool is_literal(const Value& value);
+// Stricter than Python's ==: 1, 1.0 and True differ, so do 0.0 and -0.0, and a NaN equals itself.
+bool same_literal(const Value& a, const Value& b);
+bool same_operand(const Operand& a, const Operand& b);
+size_t hash_operand(const Operand& operand);
+
+struct Function;
+
+struct Node {
+  const Operator* op = nullptr;
+  std::vector<Operand> inputs;  // for a dispatcher operator, one for each schema argument, defaults included
+  std::vector<VarId> outputs;
+  LocationId location = kNoLocation;
+  // Only on ts::fused: a function of one block that takes the inputs and returns one operand for each output.
+  std::shared_ptr<const Function> body;
+};
+
+struct Edge {
+  BlockId target = 0;
+  std::vector<Operand> arguments;  // one for each parameter of the target
+};
+
+struct Terminator {
+  enum class Kind : uint8_t { Jump, Branch, Return, Raise, Unreachable };
+
+  Kind kind = Kind::Unreachable;
+  std::vector<Operand> operands;  // the condition, the result or the exception
+  std::vector<Edge> edges;        // one for a jump; for a branch, the true side and then the false side
+  LocationId location = kNoLocation;
+};
+
+struct Block {
+  std::vector<VarId> parameters;
+  std::vector<Node> nodes;
+  Terminator terminator;
+  // Taken when a node or the terminator raises. It sees this block's parameters, but not the outputs of its nodes.
+  std::optional<Edge> unwind;
+};
+
+struct Variable {
+  Type type = Type::any();
+  std::string hint;  // a name for printing; need not be unique
+};
+
+struct Function {
+  std::string name;
+  std::vector<Variable> variables;
+  std::vector<Block> blocks;  // blocks[0] is the entry: no edge leads to it, and its parameters are the function's
+
+  const std::vector<VarId>& parameters() const { return blocks.front().parameters; }
+  Type type_of(const Operand& operand) const {
+    return operand.is_var() ? variables[operand.var()].type : Type::of(operand.constant().kind());
+  }
+  VarId add_variable(Variable variable) {
+    variables.push_back(std::move(variable));
+    return static_cast<VarId>(variables.size() - 1);
+  }
+};
+
+// Visits the terminator's edges and the unwind edge. `block` may be const or not.
+template <typename BlockType, typename Visit>
+void for_each_edge(BlockType& block, Visit&& visit) {
+  for (auto& edge : block.terminator.edges) visit(edge);
+  if (block.unwind) visit(*block.unwind);
+}
+
+// Visits every operand of the block's nodes, terminator and edges.
+template <typename BlockType, typename Visit>
+void for_each_operand(BlockType& block, Visit&& visit) {
+  for (auto& node : block.nodes) {
+    for (auto& input : node.inputs) visit(input);
+  }
+  for (auto& operand : block.terminator.operands) visit(operand);
+  for_each_edge(block, [&](auto& edge) {
+    for (auto& argument : edge.arguments) visit(argument);
+  });
+}
+
+// For each variable, how many operands name it.
+std::vector<int32_t> count_uses(const Function& function);
+
+// Wraps `nodes`, which are in order and use the variables of `parent`, into one ts::fused node that defines `outputs`.
+// Its inputs are the variables that the nodes use but do not define, in order of first use.
+Node make_fusion_group(const Function& parent, std::vector<Node> nodes, std::vector<VarId> outputs);
+
+}  // namespace torchscribe

@@ -1,0 +1,52 @@
+// The runtime's entry: a program together with its module state.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace torchscribe {
+
+using Keywords = std::vector<std::pair<std::string, Value>>;
+
+// Any number of threads may use one Executable at once. Nothing here needs Python's GIL.
+class Executable {
+ public:
+  // Verifies the program and throws IrError if it is malformed. Each function is optimised when it first runs.
+  static std::shared_ptr<Executable> create(Program program);
+  virtual ~Executable() = default;
+
+  // The generic program, as it was given. Its slots hold None: ask slot() or slots() for the state.
+  virtual const Program& program() const = 0;
+
+  // Binds the arguments as Python does and runs the method. Errors are those of values/error.h.
+  virtual Value call(std::string_view method, std::vector<Value> arguments, Keywords keywords = {}) = 0;
+
+  virtual Value slot(size_t index) const = 0;
+  virtual std::vector<Slot> slots() const = 0;
+  // Setting a constant slot is allowed, and makes later calls optimise the program again.
+  virtual void set_slot(size_t index, Value value) = 0;
+
+  // The functions as they would run in this thread's present modes, for print_program().
+  virtual Program optimized() const = 0;
+};
+
+// A copy in eval mode whose weights do not require grad. It shares no tensor or container with the original.
+std::shared_ptr<Executable> freeze(const Executable& original);
+
+// A deep copy of module state that keeps shared containers, tensors and storages shared.
+std::vector<Slot> copy_slots(const std::vector<Slot>& slots);
+
+// How a program reaches the language that embeds it. Install these once, before any program runs.
+struct Host {
+  std::function<void(const std::string& text)> print;  // writes to stdout when empty
+  std::function<Value(const Value& symbol, const Value& args, const Value& kwargs)> call;  // raises when empty
+};
+void set_host(Host host);
+
+}  // namespace torchscribe
