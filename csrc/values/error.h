@@ -62,4 +62,9 @@ class ProgramError : public std::exception {
 // would give it.
 ProgramError current_error();
 
+// Lets the binding convert what only it understands: an error from Python code that PyTorch called,
+// such as a hook. It runs inside a catch block, and gives nullopt for any other exception.
+using ErrorTranslator = std::optional<ProgramError> (*)();
+void set_error_translator(ErrorTranslator translator);
+
 }  // namespace torchscribe
