@@ -57,6 +57,12 @@ foreach(folder IN LISTS core_folders)
   target_precompile_headers(${folder} REUSE_FROM precompiled)
 endforeach()
 
+set(unicode_tables "${PROJECT_BINARY_DIR}/generated/unicode_tables.inc")
+add_custom_command(OUTPUT "${unicode_tables}" DEPENDS csrc/values/unicode_tables.py
+    COMMAND Python::Interpreter "${PROJECT_SOURCE_DIR}/csrc/values/unicode_tables.py" "${unicode_tables}")
+target_sources(values PRIVATE "${unicode_tables}")
+target_include_directories(values PRIVATE "${PROJECT_BINARY_DIR}/generated")
+
 # The core library. It does not link Python.
 add_library(torchscribe SHARED)
 target_link_libraries(torchscribe PRIVATE ${core_folders} settings)
