@@ -46,12 +46,8 @@ class Operand {
   Value constant_;
 };
 
-// Whether a value may be an operand: it holds no tensor, mutable container or opaque handle.
-bool is_literal(const Value& value);
-// Stricter than Python's ==: 1, 1.0 and True differ, so do 0.0 and -0.0, and a NaN equals itself.
-bool same_literal(const Value& a, const Value& b);
 bool same_operand(const Operand& a, const Operand& b);
-size_t hash_operand(const Operand& operand);
+bool same_operands(const std::vector<Operand>& a, const std::vector<Operand>& b);
 
 struct Function;
 
@@ -124,6 +120,20 @@ void for_each_operand(BlockType& block, Visit&& visit) {
     for (auto& argument : edge.arguments) visit(argument);
   });
 }
+
+// Replacements of variables, collected during a walk and applied in one sweep.
+class Substitution {
+ public:
+  explicit Substitution(const Function& function) : replacements_(function.variables.size()) {}
+
+  void replace(VarId var, Operand replacement);
+  bool replaces(VarId var) const { return replacements_[var].has_value(); }
+  void apply(Operand& operand);
+  void apply(Function& function);
+
+ private:
+  std::vector<std::optional<Operand>> replacements_;
+};
 
 // For each variable, how many operands name it.
 std::vector<int32_t> count_uses(const Function& function);

@@ -11,7 +11,7 @@
 #include "values/value.h"
 
 namespace c10 {
-class OperatorHandle;
+struct FunctionSchema;
 }
 
 namespace torchscribe {
@@ -45,6 +45,7 @@ struct Effects {
   uint8_t writes = kNothing;
   Raises raises = Raises::Never;
   Operands operands = Operands::Read;
+  bool fresh = false;  // a result may be a new tensor, container or handle, with an identity of its own
 };
 
 // Operators that need the interpreter, which implements them.
@@ -78,7 +79,7 @@ enum class Intrinsic : uint8_t {
   Checkpoint,
 };
 
-// Exactly one of `primitive`, `intrinsic` and `handle` is set. Operators live for ever, so compare them by address.
+// Exactly one of `primitive`, `intrinsic` and `schema` is set. Operators live for ever, so compare them by address.
 struct Operator {
   static constexpr int kAny = -1;
   struct Argument {
@@ -94,10 +95,13 @@ struct Operator {
 
   const Primitive* primitive = nullptr;
   Intrinsic intrinsic = Intrinsic::None;
-  std::shared_ptr<const c10::OperatorHandle> handle;
+  std::shared_ptr<const c10::FunctionSchema> schema;
   std::vector<Argument> arguments;  // of the dispatcher's schema
 
-  bool is_dispatched() const { return handle != nullptr; }
+  // Some writes and draws happen only in training, as batch_norm's and dropout's. This is the argument that says so.
+  std::optional<size_t> training_argument;
+
+  bool is_dispatched() const { return schema != nullptr; }
   std::string_view name_space() const { return std::string_view(name).substr(0, name.find("::")); }
 };
 

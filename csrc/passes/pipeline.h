@@ -12,7 +12,7 @@ namespace torchscribe {
 // What a pass may assume about the calls of the function that it rewrites.
 struct PassContext {
   std::span<const Slot> slots;  // the values of constant slots may be folded in
-  bool grad_enabled = true;     // false if grad mode is known to be off on entry
+  std::optional<bool> grad_enabled;  // the grad mode on entry, if it is known
   bool guarded = false;         // a caller inside the program could catch an error
 };
 

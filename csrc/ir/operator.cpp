@@ -1,0 +1,225 @@
+#include "ir/operator.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <algorithm>
+#include <deque>
+#include <initializer_list>
+#include <map>
+#include <mutex>
+
+#include "ir/graph.h"
+#include "values/ivalue_conversion.h"
+#include "values/primitive.h"
+
+namespace torchscribe {
+namespace {
+
+using Raises = Effects::Raises;
+using Operands = Effects::Operands;
+
+constexpr Effects kBarrier{Effects::kEverything, Effects::kEverything, Raises::OnValues, Operands::Exposed, true};
+
+// Intrinsics
+
+constexpr Effects kReadsModes{.reads = Effects::kModes};
+constexpr Effects kWritesModes{.reads = Effects::kModes, .writes = Effects::kModes};
+constexpr Effects kWritesWorld{.reads = Effects::kWorld, .writes = Effects::kWorld};
+
+constexpr Effects checked(Effects effects) {
+  effects.raises = Raises::OnValues;
+  return effects;
+}
+
+struct IntrinsicRow {
+  std::string_view name;
+  Intrinsic intrinsic;
+  int min_inputs, max_inputs, outputs;
+  Effects effects;
+};
+
+constexpr int kAny = Operator::kAny;
+constexpr IntrinsicRow kIntrinsics[] = {
+    {"aten::is_grad_enabled", Intrinsic::IsGradEnabled, 0, 0, 1, kReadsModes},
+    {"aten::set_grad_enabled", Intrinsic::SetGradEnabled, 1, 1, 0, kWritesModes},
+    {"mode::is_inference_enabled", Intrinsic::IsInferenceEnabled, 0, 0, 1, kReadsModes},
+    {"mode::enter_inference", Intrinsic::EnterInference, 1, 1, 1, kWritesModes},
+    {"mode::exit_inference", Intrinsic::ExitInference, 1, 1, 0, kWritesModes},
+    {"mode::is_autocast_enabled", Intrinsic::IsAutocastEnabled, 1, 1, 1, checked(kReadsModes)},
+    {"mode::autocast_dtype", Intrinsic::AutocastDtype, 1, 1, 1, checked(kReadsModes)},
+    {"mode::is_autocast_cache_enabled", Intrinsic::IsAutocastCacheEnabled, 0, 0, 1, kReadsModes},
+    {"mode::enter_autocast", Intrinsic::EnterAutocast, 4, 4, 1, checked(kWritesModes)},
+    {"mode::exit_autocast", Intrinsic::ExitAutocast, 1, 1, 0, kWritesModes},
+    {"mode::enter_record_function", Intrinsic::EnterRecordFunction, 1, 1, 1, kWritesWorld},
+    {"mode::exit_record_function", Intrinsic::ExitRecordFunction, 1, 1, 0, kWritesWorld},
+    {"ts::manual_seed", Intrinsic::ManualSeed, 1, 1, 0, checked({.writes = Effects::kRandom})},
+    {"state::get", Intrinsic::StateGet, 1, 1, 1, {.reads = Effects::kSlots}},
+    {"state::set", Intrinsic::StateSet, 2, 2, 0, {.writes = Effects::kSlots, .operands = Operands::Exposed}},
+    // Its result depends on the edge that was taken, which only a write keeps the passes from ignoring.
+    {"py::caught", Intrinsic::Caught, 0, 0, 1, kWritesWorld},
+    {"py::print", Intrinsic::Print, 1, 1, 0, checked(kWritesWorld)},
+    {"ts::fused", Intrinsic::Fused, 0, kAny, kAny, kBarrier},
+    {"ts::call", Intrinsic::Call, 1, kAny, 1, kBarrier},
+    {"ts::host_call", Intrinsic::HostCall, 3, 3, 1, kBarrier},
+    {"ts::closure", Intrinsic::Closure, 1, kAny, 1, {.operands = Operands::Exposed, .fresh = true}},
+    {"autograd::grad", Intrinsic::Grad, 6, 6, 1, kBarrier},
+    {"autograd::backward", Intrinsic::Backward, 5, 5, 0, kBarrier},
+    {"autograd::register_hook", Intrinsic::RegisterHook, 2, 2, 0, kBarrier},
+    {"autograd::attach", Intrinsic::Attach, 8, 8, 1, kBarrier},
+    {"autograd::checkpoint", Intrinsic::Checkpoint, 4, 4, 1, kBarrier},
+};
+
+// Primitives
+
+Effects primitive_effects(const Primitive& primitive) {
+  auto has = [&](uint32_t flags) { return (primitive.effects & flags) != 0; };
+  Effects effects{.fresh = has(effect::kFresh)};
+  if (has(effect::kReadsContainers)) effects.reads |= Effects::kContainers;
+  if (has(effect::kReadsTensorData | effect::kReadsTensorMetadata)) effects.reads |= Effects::kTensors;
+  if (has(effect::kReadsModes)) effects.reads |= Effects::kModes;
+  if (has(effect::kWritesContainers)) effects.writes |= Effects::kContainers;
+  if (has(effect::kWritesTensorData | effect::kWritesTensorMetadata)) effects.writes |= Effects::kTensors;
+  if (has(effect::kRaisesShapeError)) effects.raises = Raises::OnMisuse;
+  if (has(effect::kRaises)) effects.raises = Raises::OnValues;
+  if (has(effect::kAliasesInput)) effects.operands = Operands::Aliased;
+  bool sees_identity = primitive.name == "py::is" || primitive.name == "tensor::data_ptr";
+  if (effects.writes || has(effect::kCapturesInput) || sees_identity) effects.operands = Operands::Exposed;
+  return effects;
+}
+
+// Dispatcher operators
+
+bool one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+bool has_argument(const c10::FunctionSchema& schema, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(schema.arguments(), [&](const c10::Argument& a) { return one_of(a.name(), names); });
+}
+
+// Most operators may check what their tensors hold, so this names those that are known not to.
+bool checks_only_shapes(const c10::OperatorHandle& handle, std::string_view name) {
+  if (handle.hasTag(at::Tag::pointwise)) {
+    bool divides_integers = one_of(name, {"floor_divide", "remainder", "fmod"}) ||
+                            has_argument(handle.schema(), {"rounding_mode"});
+    return !divides_integers;
+  }
+  return one_of(name, {"_to_copy", "addmm", "alias", "amax", "amin", "arange", "bmm", "cat", "chunk", "contiguous",
+                       "conv1d", "conv2d", "conv3d", "detach", "dropout", "empty", "empty_like", "expand", "expand_as",
+                       "flatten", "full", "full_like", "gelu", "layer_norm", "linear", "log_softmax", "matmul", "mean",
+                       "mm", "ones", "ones_like", "permute", "reshape", "slice", "softmax", "split", "squeeze",
+                       "stack", "sum", "t", "to", "transpose", "type_as", "unsqueeze", "view", "view_as", "zeros",
+                       "zeros_like"});
+}
+
+// A schema without annotations does not promise a new tensor: dropout, type_as and _unsafe_view return their input or
+// a view of it. Only public pointwise and core operators that have kernels of their own are trusted to.
+bool returns_new_tensors(const c10::OperatorHandle& handle, std::string_view name) {
+  return (handle.hasTag(at::Tag::pointwise) || handle.hasTag(at::Tag::core)) && !name.starts_with('_') &&
+         !handle.schema().hasAnyAliasInfo() &&
+         !handle.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
+}
+
+void infer_effects(const c10::OperatorHandle& handle, Operator& op) {
+  const c10::FunctionSchema& schema = handle.schema();
+  // Another library's schema may say anything, and an operator with no result exists for an effect that none can say.
+  if (op.name_space() != "aten" || schema.returns().empty() || schema.name() == "aten::from_file") {
+    op.effects = kBarrier;
+    return;
+  }
+  std::string_view name = std::string_view(schema.name()).substr(std::string_view("aten::").size());
+  Effects& effects = op.effects;
+  effects.reads = Effects::kTensors | Effects::kContainers | Effects::kModes;
+  effects.raises = checks_only_shapes(handle, name) ? Raises::OnMisuse : Raises::OnValues;
+  effects.operands = returns_new_tensors(handle, name) ? Operands::Read : Operands::Aliased;
+  effects.fresh = true;
+
+  // The norms update their running statistics without an annotation.
+  if (schema.is_mutable() || has_argument(schema, {"running_mean", "running_var"})) {
+    effects.writes |= Effects::kTensors;
+    effects.operands = Operands::Exposed;
+  }
+  if (one_of(name, {"is_set_to", "_has_same_storage_numel"})) effects.operands = Operands::Exposed;
+  // Composite operators such as attention and the recurrent layers draw without the tag in some releases.
+  if (handle.hasTag(at::Tag::nondeterministic_seeded) || name.find("dropout") != std::string_view::npos ||
+      has_argument(schema, {"generator", "dropout", "dropout_p"})) {
+    effects.reads |= Effects::kRandom;
+    effects.writes |= Effects::kRandom;
+  }
+  if (one_of(name, {"batch_norm", "native_batch_norm", "instance_norm", "dropout", "feature_dropout", "alpha_dropout",
+                    "feature_alpha_dropout"})) {
+    for (size_t index = 0; index < op.arguments.size(); ++index) {
+      if (one_of(op.arguments[index].name, {"training", "train", "use_input_stats"})) op.training_argument = index;
+    }
+  }
+}
+
+Operator dispatcher_operator(std::string_view name, const c10::OperatorHandle& handle) {
+  const c10::FunctionSchema& schema = handle.schema();
+  int inputs = static_cast<int>(schema.arguments().size());
+  Operator op{.name = std::string(name),
+              .min_inputs = inputs,
+              .max_inputs = inputs,
+              .outputs = static_cast<int>(schema.returns().size()),
+              .schema = std::make_shared<const c10::FunctionSchema>(schema)};
+  for (const c10::Argument& argument : schema.arguments()) {
+    op.arguments.push_back({argument.name(), default_value(argument)});
+  }
+  infer_effects(handle, op);
+  return op;
+}
+
+std::optional<c10::OperatorHandle> find_handle(std::string_view name) {
+  size_t dot = name.find('.');
+  if (dot != std::string_view::npos && dot + 1 == name.size()) return std::nullopt;
+  std::string overload(dot == std::string_view::npos ? "" : name.substr(dot + 1));
+  return c10::Dispatcher::singleton().findSchema({std::string(name.substr(0, dot)), overload});
+}
+
+class OperatorTable {
+ public:
+  OperatorTable() {
+    for (const IntrinsicRow& row : kIntrinsics) {
+      add({std::string(row.name), row.min_inputs, row.max_inputs, row.outputs, row.effects, nullptr, row.intrinsic});
+    }
+    static_assert(kVariadic == kAny);
+    for (const Primitive& row : primitives()) {
+      add({std::string(row.name), row.min_arguments, row.max_arguments, row.outputs, primitive_effects(row), &row});
+    }
+  }
+
+  const Operator* find(std::string_view name) {
+    std::lock_guard lock(mutex_);
+    auto entry = by_name_.find(name);
+    const Operator* known = entry == by_name_.end() ? nullptr : entry->second;
+    if (known && (!known->is_dispatched() || known->name_space() == "aten")) return known;
+    // A library can withdraw an operator, and define it again with another schema.
+    std::optional<c10::OperatorHandle> handle = find_handle(name);
+    if (!handle) return nullptr;
+    return known && *known->schema == handle->schema() ? known : add(dispatcher_operator(name, *handle));
+  }
+
+ private:
+  const Operator* add(Operator op) {
+    const Operator& stored = operators_.emplace_back(std::move(op));
+    return by_name_[stored.name] = &stored;
+  }
+
+  std::mutex mutex_;
+  std::deque<Operator> operators_;
+  std::map<std::string, const Operator*, std::less<>> by_name_;
+};
+
+}  // namespace
+
+const Operator* find_operator(std::string_view name) {
+  static auto* table = new OperatorTable;  // never freed, as threads may still run programs at exit
+  return table->find(name);
+}
+
+const Operator& get_operator(std::string_view name) {
+  if (const Operator* op = find_operator(name)) return *op;
+  throw IrError("unknown operator " + std::string(name) + "; if a library defines it, load that library first");
+}
+
+}  // namespace torchscribe
