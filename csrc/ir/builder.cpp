@@ -54,8 +54,8 @@ void forward_copies(Function& function) {
 Function build_function(DraftFunction draft) {
   Function function{.name = std::move(draft.name), .variables = std::move(draft.variables)};
   // A block of its own holds the parameters, because the draft's first block may be the head of a loop.
-  function.blocks.push_back({.parameters = std::move(draft.parameters),
-                             .terminator = {.kind = Terminator::Kind::Jump, .edges = {Edge{1}}}});
+  function.blocks.push_back(
+      {.parameters = std::move(draft.parameters), .terminator = {.kind = Terminator::Kind::Jump, .edges = {Edge{1}}}});
   for (DraftBlock& block : draft.blocks) {
     for_each_edge(function.blocks.emplace_back(build_block(std::move(block))), [&](Edge& edge) {
       if (edge.target < 0 || edge.target >= std::ssize(draft.blocks)) throw IrError("an edge leads to no block");

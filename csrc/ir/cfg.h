@@ -15,7 +15,8 @@ bool sort_blocks(Function& function);
 bool remove_parameters(Function& function, const std::vector<bool>& doomed);
 
 // Drops unwind edges that nothing takes, parameters that only ever get one operand, blocks that only pass control on
-// and unreachable blocks, and merges straight runs of blocks. Leaves the blocks sorted. Returns whether it did anything.
+// and unreachable blocks, and merges straight runs of blocks. Leaves the blocks sorted. Returns whether it did
+// anything.
 bool tidy_cfg(Function& function);
 
 }  // namespace torchscribe

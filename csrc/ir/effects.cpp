@@ -57,9 +57,9 @@ Effects effects_of(const Function& function, const Node& node) {
 }
 
 bool may_raise(const Function& function, const Block& block) {
-  return block.terminator.kind == Terminator::Kind::Raise ||
-         std::ranges::any_of(block.nodes,
-                             [&](const Node& node) { return effects_of(function, node).raises != Raises::Never; });
+  return block.terminator.kind == Terminator::Kind::Raise || std::ranges::any_of(block.nodes, [&](const Node& node) {
+           return effects_of(function, node).raises != Raises::Never;
+         });
 }
 
 bool can_drop(const Effects& effects, bool guarded) {

@@ -100,16 +100,17 @@ bool has_argument(const c10::FunctionSchema& schema, std::initializer_list<std::
 // Most operators may check what their tensors hold, so this names those that are known not to.
 bool checks_only_shapes(const c10::OperatorHandle& handle, std::string_view name) {
   if (handle.hasTag(at::Tag::pointwise)) {
-    bool divides_integers = one_of(name, {"floor_divide", "remainder", "fmod"}) ||
-                            has_argument(handle.schema(), {"rounding_mode"});
+    bool divides_integers =
+        one_of(name, {"floor_divide", "remainder", "fmod"}) || has_argument(handle.schema(), {"rounding_mode"});
     return !divides_integers;
   }
-  return one_of(name, {"_to_copy", "addmm", "alias", "amax", "amin", "arange", "bmm", "cat", "chunk", "contiguous",
-                       "conv1d", "conv2d", "conv3d", "detach", "dropout", "empty", "empty_like", "expand", "expand_as",
-                       "flatten", "full", "full_like", "gelu", "layer_norm", "linear", "log_softmax", "matmul", "mean",
-                       "mm", "ones", "ones_like", "permute", "reshape", "slice", "softmax", "split", "squeeze",
-                       "stack", "sum", "t", "to", "transpose", "type_as", "unsqueeze", "view", "view_as", "zeros",
-                       "zeros_like"});
+  return one_of(
+      name, {"_to_copy",   "addmm",       "alias",     "amax",      "amin",    "arange",    "bmm",       "cat",
+             "chunk",      "contiguous",  "conv1d",    "conv2d",    "conv3d",  "detach",    "dropout",   "empty",
+             "empty_like", "expand",      "expand_as", "flatten",   "full",    "full_like", "gelu",      "layer_norm",
+             "linear",     "log_softmax", "matmul",    "mean",      "mm",      "ones",      "ones_like", "permute",
+             "reshape",    "slice",       "softmax",   "split",     "squeeze", "stack",     "sum",       "t",
+             "to",         "transpose",   "type_as",   "unsqueeze", "view",    "view_as",   "zeros",     "zeros_like"});
 }
 
 // A schema without annotations does not promise a new tensor: dropout, type_as and _unsafe_view return their input or

@@ -32,7 +32,8 @@ struct Effects {
   };
   enum class Raises : uint8_t {
     Never,
-    OnMisuse,  // on wrong types or shapes only: the node may be dropped if it is unused and nothing could catch the error
+    OnMisuse,  // on wrong types or shapes only: the node may be dropped if it is unused and nothing could catch the
+               // error
     OnValues,  // on some values, as indexing and division do: the node always runs
   };
   enum class Operands : uint8_t {

@@ -20,7 +20,8 @@ class Scanner {
   int64_t line() const { return 1 + std::count(text_.begin(), text_.begin() + at_, '\n'); }
 
   bool at_end() {
-    while (at_ < text_.size() && (text_[at_] == ' ' || text_[at_] == '\n' || text_[at_] == '\t' || text_[at_] == '\r')) {
+    while (at_ < text_.size() &&
+           (text_[at_] == ' ' || text_[at_] == '\n' || text_[at_] == '\t' || text_[at_] == '\r')) {
       ++at_;
     }
     return at_ == text_.size();
@@ -285,7 +286,8 @@ class FunctionParser {
     std::string_view name = in_.word();
     auto [entry, is_new] = variables_.try_emplace(name);
     if (is_new) {
-      entry->second = function_.add_variable({.hint = is_digit(name[0]) ? "" : std::string(name.substr(0, name.find('.')))});
+      entry->second =
+          function_.add_variable({.hint = is_digit(name[0]) ? "" : std::string(name.substr(0, name.find('.')))});
     }
     return entry->second;
   }

@@ -10,7 +10,7 @@
 namespace torchscribe {
 namespace {
 
-std::string quoted(std::string_view text) {
+std::string quote(std::string_view text) {
   std::string out = "\"";
   for (char c : text) {
     if (c == '"' || c == '\\') {
@@ -68,12 +68,12 @@ class ConstantPrinter {
       case Kind::Float: return float_text(value.as_float());
       case Kind::Complex:
         return "complex(" + float_text(value.as_complex().real()) + ", " + float_text(value.as_complex().imag()) + ")";
-      case Kind::Str: return quoted(value.as_str());
+      case Kind::Str: return quote(value.as_str());
       case Kind::Ellipsis: return "Ellipsis";
       case Kind::Dtype: return "torch." + std::string(dtype_name(value.as_dtype()));
       case Kind::Layout: return "torch." + std::string(layout_name(value.as_layout()));
       case Kind::MemoryFormat: return "torch." + std::string(memory_format_name(value.as_memory_format()));
-      case Kind::Device: return "device(" + quoted(device_name(value)) + ")";
+      case Kind::Device: return "device(" + quote(device_name(value)) + ")";
       case Kind::Slice: {
         const Slice& slice = value.as_slice();
         return "slice(" + joined(std::vector{slice.start, slice.stop, slice.step}, *this) + ")";
@@ -87,7 +87,7 @@ class ConstantPrinter {
 
  private:
   std::string symbol(const Symbol& symbol) {
-    std::string text = "symbol(" + quoted(symbol.name);
+    std::string text = "symbol(" + quote(symbol.name);
     if (symbol.cls) {
       text += ", " + label(*symbol.cls);
       text += ", " + (*this)(symbol.payload);
@@ -104,8 +104,8 @@ class ConstantPrinter {
     std::string& label = labels_[std::tuple(cls.module, cls.qualname, cls.mro, cls.fields)];
     if (label.empty()) {
       label = "$" + names_.make(cls.name());
-      declarations_ += label + " = class(" + quoted(cls.module) + ", " + quoted(cls.qualname) + ", [" +
-                       joined(cls.mro, quoted) + "], [" + joined(cls.fields, quoted) + "])\n";
+      declarations_ += label + " = class(" + quote(cls.module) + ", " + quote(cls.qualname) + ", [" +
+                       joined(cls.mro, quote) + "], [" + joined(cls.fields, quote) + "])\n";
     }
     return label;
   }
@@ -203,16 +203,16 @@ class FunctionPrinter {
 std::string function_name(const std::string& name) {
   bool plain = !name.empty();
   for (char c : name) plain &= is_name_character(c) || c == '.';
-  return plain ? name : quoted(name);
+  return plain ? name : quote(name);
 }
 
 std::string location_table(const std::vector<Location>& locations) {
   std::string out;
   for (size_t id = 0; id < locations.size(); ++id) {
     const Location& at = locations[id];
-    out += "#" + std::to_string(id) + " = (" + quoted(at.file) + ", " + std::to_string(at.line) + ", " +
-           std::to_string(at.column) + ", " + std::to_string(at.end_column) + ", " + quoted(at.function) + ", " +
-           quoted(at.text) + ")" + (at.caller == kNoLocation ? "" : " from #" + std::to_string(at.caller)) + "\n";
+    out += "#" + std::to_string(id) + " = (" + quote(at.file) + ", " + std::to_string(at.line) + ", " +
+           std::to_string(at.column) + ", " + std::to_string(at.end_column) + ", " + quote(at.function) + ", " +
+           quote(at.text) + ")" + (at.caller == kNoLocation ? "" : " from #" + std::to_string(at.caller)) + "\n";
   }
   return out;
 }

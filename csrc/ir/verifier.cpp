@@ -96,7 +96,8 @@ void verify_ssa(const Function& function) {
     };
     const Block& block = function.blocks[id];
     define(block.parameters, {head_of(id)});
-    for (size_t index = 0; index < block.nodes.size(); ++index) define(block.nodes[index].outputs, {body_of(id), index});
+    for (size_t index = 0; index < block.nodes.size(); ++index)
+      define(block.nodes[index].outputs, {body_of(id), index});
   }
 
   Dominators dominators(function);
@@ -176,8 +177,8 @@ class ProgramVerifier {
     if (callee == functions_.end()) reject(function, node.op->name + " needs the constant name of a function");
     size_t given = node.inputs.size() - 1, wanted = callee->second->parameters().size();
     if (given > wanted || (given < wanted && node.op->intrinsic == Intrinsic::Call)) {
-      reject(function, "'" + name.as_str() + "' takes " + std::to_string(wanted) + " arguments, not " +
-                           std::to_string(given));
+      reject(function,
+             "'" + name.as_str() + "' takes " + std::to_string(wanted) + " arguments, not " + std::to_string(given));
     }
   }
 

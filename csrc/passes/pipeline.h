@@ -11,9 +11,9 @@ namespace torchscribe {
 
 // What a pass may assume about the calls of the function that it rewrites.
 struct PassContext {
-  std::span<const Slot> slots;  // the values of constant slots may be folded in
+  std::span<const Slot> slots;       // the values of constant slots may be folded in
   std::optional<bool> grad_enabled;  // the grad mode on entry, if it is known
-  bool guarded = false;         // a caller inside the program could catch an error
+  bool guarded = false;              // a caller inside the program could catch an error
 };
 
 // Runs every pass on a verified function.

@@ -1,0 +1,14 @@
+// Each pass keeps a verified function verified, and returns whether it changed anything.
+#pragma once
+
+#include "passes/pipeline.h"
+
+namespace torchscribe {
+
+bool fold_constants(Function& function, const PassContext& context);
+bool fold_grad_modes(Function& function, const PassContext& context);
+bool simplify_cfg(Function& function, const PassContext& context);
+bool merge_common_subexpressions(Function& function, const PassContext& context);
+bool remove_dead_code(Function& function, const PassContext& context);
+
+}  // namespace torchscribe

@@ -1,0 +1,75 @@
+// _C.ir: the IR's text form, passes and operator table, as the tests see them.
+#include <pybind11/stl.h>
+
+#include "ir/text.h"
+#include "ir/verifier.h"
+#include "passes/pipeline.h"
+#include "python/program.h"
+
+namespace torchscribe::python {
+namespace {
+
+// Every function becomes a method, and `constants` are the indices of the constant slots.
+Program read_program(const std::string& text, const py::list& slots, const std::vector<size_t>& constants) {
+  Program program = parse_program(text);
+  Mirror mirror;
+  for (py::handle value : slots) program.slots.push_back({mirror.to_value(value)});
+  for (size_t index : constants) program.slots.at(index).constant = true;
+  verify(program);
+  for (const Function& function : program.functions) {
+    Method& method = program.methods.emplace_back(Method{function.name, function.name});
+    for (size_t index = 0; index < function.parameters().size(); ++index) {
+      method.parameters.push_back({"arg" + std::to_string(index), Parameter::Passing::PositionalOnly});
+    }
+  }
+  return program;
+}
+
+std::string transform(const std::string& text, const std::vector<std::string>& passes, const py::list& slots,
+                      const std::vector<size_t>& constants, std::optional<bool> grad_enabled, bool guarded) {
+  Program program = read_program(text, slots, constants);
+  for (const std::string& pass : passes) {
+    for (Function& function : program.functions) {
+      if (!run_pass(pass, function, {program.slots, grad_enabled, guarded})) throw py::value_error("no pass " + pass);
+    }
+    verify(program);
+  }
+  return print_program(program, Locations::Keep);
+}
+
+py::set state_names(uint8_t state) {
+  py::set names;
+  for (const char* name : {"tensors", "containers", "slots", "modes", "random", "world"}) {
+    if (state & 1) names.add(name);
+    state >>= 1;
+  }
+  return names;
+}
+
+py::dict describe_effects(const std::string& name) {
+  const Effects& effects = get_operator(name).effects;
+  py::dict description;
+  description["reads"] = state_names(effects.reads);
+  description["writes"] = state_names(effects.writes);
+  description["raises"] = std::array{"never", "on misuse", "on values"}[static_cast<size_t>(effects.raises)];
+  description["operands"] = std::array{"read", "aliased", "exposed"}[static_cast<size_t>(effects.operands)];
+  return description;
+}
+
+}  // namespace
+
+void bind_ir(py::module_& module) {
+  using namespace py::literals;
+  py::module_ ir = module.def_submodule("ir");
+  ir.def("effects", &describe_effects);
+  ir.def("transform", &transform, "text"_a, "passes"_a = py::tuple(), "slots"_a = py::list(),
+         "constants"_a = py::tuple(), "grad_enabled"_a = py::none(), "guarded"_a = false);
+  ir.def(
+      "load",
+      [](const std::string& text, const py::list& slots, const std::vector<size_t>& constants) {
+        return std::make_shared<BoundProgram>(Executable::create(read_program(text, slots, constants)));
+      },
+      "text"_a, "slots"_a = py::list(), "constants"_a = py::tuple());
+}
+
+}  // namespace torchscribe::python

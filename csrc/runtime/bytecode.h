@@ -1,0 +1,102 @@
+// Register bytecode: what the interpreter runs. It is immutable, so any number of threads can share it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace torchscribe {
+
+class DispatcherCall;
+class FusedGroup;
+
+namespace bytecode {
+
+// A register if it is not negative. Otherwise its complement indexes Code::constants.
+using Place = int32_t;
+using Address = int32_t;  // index into Code::instructions
+inline constexpr Address kNoHandler = -1;
+
+enum class Opcode : uint8_t {
+  // a = b op c, inline for the common kinds. Any other case runs the site's primitive.
+  Add,
+  Subtract,
+  Multiply,
+  Divide,
+  FloorDivide,
+  Modulo,
+  Less,
+  LessEqual,
+  Greater,
+  GreaterEqual,
+  Equal,
+  NotEqual,
+  GetItem,
+  Not,  // a = not b
+
+  Primitive,  // run the site
+  Dispatch,
+  Intrinsic,
+  Call,
+  Fused,
+  Caught,  // a = the exception that this call last unwound with
+
+  Copy,     // a = b
+  Move,     // a = b, which is left None
+  Release,  // a = None
+  Sweep,    // release every register of Code::counted that is not in Code::survivors[a]
+
+  Jump,    // go to b
+  Branch,  // go to b if a is True, to c if it is False
+  Return,  // return the site's inputs
+  Raise,   // raise a
+  Unreachable,
+};
+
+struct Instruction {
+  Opcode opcode;
+  int32_t a = 0, b = 0, c = 0;
+  int32_t site = -1;  // index into Code::sites
+};
+
+struct Input {
+  Place place;
+  bool last_use = false;  // the register may be emptied
+};
+
+struct Code;
+
+// All the operands of a node, and what was resolved for it in advance.
+struct Site {
+  const Operator* op = nullptr;
+  std::vector<Input> inputs;
+  std::vector<Place> outputs;
+  std::shared_ptr<const DispatcherCall> dispatcher_call;
+  std::shared_ptr<const FusedGroup> group;
+  std::shared_ptr<const Code> unfused;  // the group's body, for when no kernel applies
+};
+
+// What an error at an instruction needs.
+struct Origin {
+  LocationId location = kNoLocation;
+  Address handler = kNoHandler;
+};
+
+struct Code {
+  std::vector<Instruction> instructions;
+  std::vector<Origin> origins;  // one for each instruction
+  std::vector<Site> sites;
+  std::vector<Value> constants;
+  int32_t registers = 0;                      // the parameters come first
+  std::vector<Place> counted;                 // sorted: the registers that may hold a reference
+  std::vector<std::vector<Place>> survivors;  // sorted: for each handler, the registers that it needs
+};
+
+// Constant slots are read here, once.
+Code assemble(const Function& function, std::span<const Slot> slots);
+
+}  // namespace bytecode
+}  // namespace torchscribe

@@ -1,0 +1,59 @@
+#include "runtime/dispatcher_call.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "values/error.h"
+
+namespace torchscribe {
+namespace {
+
+c10::OperatorHandle look_up(const Operator& op) {
+  std::optional<c10::OperatorHandle> handle = c10::Dispatcher::singleton().findSchema(op.schema->operator_name());
+  if (!handle || handle->schema() != *op.schema) {
+    raise_error(ErrorKind::RuntimeError, "operator " + op.name + " was removed or redefined after compiling");
+  }
+  return *handle;
+}
+
+// Nullopt if the constant has to be converted on every call.
+std::optional<c10::IValue> convert_once(const Operator& op, size_t index, const ArgumentConverter& convert,
+                                        const Value& constant) {
+  try {
+    c10::IValue converted = convert(constant);
+    // A number may have become a tensor, which calls can share only if none of them can write or return it.
+    bool only_read = !op.schema->arguments()[index].alias_info() && op.effects.operands != Effects::Operands::Aliased;
+    if (converted.isTensorList() || (converted.isTensor() && !only_read)) return std::nullopt;
+    return converted;
+  } catch (const std::exception&) {
+    return std::nullopt;  // the call raises this error again, if it is ever reached
+  }
+}
+
+}  // namespace
+
+DispatcherCall::DispatcherCall(const Node& node) : op_(*node.op) {
+  // Another library can withdraw its operator, which leaves a handle dangling, and its kernel may keep an argument.
+  if (op_.name_space() == "aten") handle_ = std::make_unique<const c10::OperatorHandle>(look_up(op_));
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    Argument& argument = arguments_.emplace_back(Argument{ArgumentConverter(*op_.schema, index)});
+    if (handle_ && node.inputs[index].is_constant()) {
+      argument.converted = convert_once(op_, index, argument.convert, node.inputs[index].constant());
+    }
+  }
+  for (const c10::Argument& result : op_.schema->returns()) results_.push_back(result_converter(result));
+}
+
+DispatcherCall::~DispatcherCall() = default;
+
+void DispatcherCall::operator()(std::vector<c10::IValue>& stack) const {
+  if (handle_) {
+    handle_->callBoxed(stack);
+  } else {
+    look_up(op_).callBoxed(stack);
+  }
+  if (stack.size() != results_.size()) [[unlikely]] {
+    raise_error(ErrorKind::RuntimeError, op_.name + " did not return what its schema says");
+  }
+}
+
+}  // namespace torchscribe

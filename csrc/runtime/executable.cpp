@@ -1,0 +1,66 @@
+#include "runtime/executable.h"
+
+#include "ir/verifier.h"
+#include "runtime/arguments.h"
+#include "runtime/interpreter.h"
+#include "values/error.h"
+
+namespace torchscribe {
+namespace {
+
+class InterpretedProgram final : public Executable {
+ public:
+  explicit InterpretedProgram(Program program) : state_(std::make_shared<ModuleState>(program.slots)) {
+    for (Slot& slot : program.slots) slot.value = Value();
+    program_ = std::make_shared<const Program>(std::move(program));
+  }
+
+  const Program& program() const override { return *program_; }
+
+  Value call(std::string_view name, std::vector<Value> arguments, Keywords keywords) override {
+    const Method* method = program_->find_method(name);
+    if (!method) raise_error(ErrorKind::AttributeError, "the program has no method '" + std::string(name) + "'");
+    arguments = bind_arguments(*method, std::move(arguments), std::move(keywords));
+    std::shared_ptr<CodeCache> cache = code_cache();
+    return interpret(*cache, cache->index_of(method->function), std::move(arguments));
+  }
+
+  Value slot(size_t index) const override { return state_->get(index); }
+  std::vector<Slot> slots() const override { return state_->snapshot(); }
+
+  void set_slot(size_t index, Value value) override {
+    state_->set(index, std::move(value));
+    if (!program_->slots[index].constant) return;
+    std::shared_ptr<CodeCache> stale;  // dies after the lock is released, as freeing a tensor may wait for the GIL
+    std::lock_guard lock(mutex_);
+    stale.swap(cache_);
+  }
+
+  Program optimized() const override {
+    std::shared_ptr<CodeCache> cache = code_cache();
+    Program result = *program_;
+    for (size_t index = 0; index < result.functions.size(); ++index) result.functions[index] = cache->optimized(index);
+    return result;
+  }
+
+ private:
+  std::shared_ptr<CodeCache> code_cache() const {
+    std::lock_guard lock(mutex_);
+    if (!cache_) cache_ = std::make_shared<CodeCache>(program_, state_);
+    return cache_;
+  }
+
+  std::shared_ptr<const Program> program_;
+  std::shared_ptr<ModuleState> state_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<CodeCache> cache_;
+};
+
+}  // namespace
+
+std::shared_ptr<Executable> Executable::create(Program program) {
+  verify(program);
+  return std::make_shared<InterpretedProgram>(std::move(program));
+}
+
+}  // namespace torchscribe

@@ -1,0 +1,226 @@
+#include "runtime/interpreter.h"
+
+#include <c10/util/SmallVector.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "runtime/dispatcher_call.h"
+#include "runtime/fused_group.h"
+#include "runtime/inline_primitives.h"
+#include "runtime/intrinsics.h"
+#include "values/error.h"
+#include "values/primitive.h"
+
+namespace torchscribe {
+namespace {
+
+using bytecode::Address;
+using bytecode::Code;
+using bytecode::Input;
+using bytecode::Instruction;
+using bytecode::Opcode;
+using bytecode::Place;
+using bytecode::Site;
+
+// Python's own default. A level takes under 1 KB of the C stack.
+constexpr int kMaxCallDepth = 1000;
+
+class CallDepth {
+ public:
+  CallDepth() {
+    if (depth_ == kMaxCallDepth) raise_error(ErrorKind::RecursionError, "maximum recursion depth exceeded");
+    ++depth_;
+  }
+  CallDepth(const CallDepth&) = delete;
+  ~CallDepth() { --depth_; }
+
+ private:
+  static inline thread_local int depth_ = 0;
+};
+
+// Puts the chain of inlined calls that ends at `id` in front of the frames that the error already has.
+void add_frames(const ProgramError& error, const Program& program, LocationId id) {
+  std::vector<TraceFrame> frames;
+  for (; id != kNoLocation; id = program.locations[id].caller) {
+    const Location& at = program.locations[id];
+    frames.push_back({at.file, at.line, at.column, at.end_column, at.function, at.text});
+  }
+  error.traceback().insert(error.traceback().begin(), frames.rbegin(), frames.rend());
+}
+
+// One call of one function.
+class Frame {
+ public:
+  Frame(CodeCache& cache, const Code& code, std::vector<Value> arguments)
+      : cache_(cache), code_(code), registers_(std::move(arguments)) {
+    registers_.resize(code.registers);
+  }
+
+  void run(std::span<Value> results) {
+    for (Address address = 0;;) {
+      try {
+        return execute(address, results);
+      } catch (const std::exception&) {
+        address = unwind(address);
+      }
+    }
+  }
+
+ private:
+  // Leaves `address` at the instruction that threw.
+  void execute(Address& address, std::span<Value> results) {
+    Value* const registers = registers_.data();
+    const Value* const constants = code_.constants.data();
+    const Instruction* const instructions = code_.instructions.data();
+    auto at = [&](Place place) -> const Value& { return place >= 0 ? registers[place] : constants[~place]; };
+
+    for (Address next = address;;) {
+      address = next;
+      const Instruction& in = instructions[next++];
+      auto try_inline = [&](auto operation) {
+        if (!operation(at(in.b), at(in.c), registers[in.a])) call_primitive(code_.sites[in.site]);
+      };
+      switch (in.opcode) {
+        case Opcode::Add: try_inline(inlined::Add()); break;
+        case Opcode::Subtract: try_inline(inlined::Subtract()); break;
+        case Opcode::Multiply: try_inline(inlined::Multiply()); break;
+        case Opcode::Divide: try_inline(inlined::Divide()); break;
+        case Opcode::FloorDivide: try_inline(inlined::DivideIntegers<std::divides<>>()); break;
+        case Opcode::Modulo: try_inline(inlined::DivideIntegers<std::modulus<>>()); break;
+        case Opcode::Less: try_inline(inlined::Compare<std::less<>>()); break;
+        case Opcode::LessEqual: try_inline(inlined::Compare<std::less_equal<>>()); break;
+        case Opcode::Greater: try_inline(inlined::Compare<std::greater<>>()); break;
+        case Opcode::GreaterEqual: try_inline(inlined::Compare<std::greater_equal<>>()); break;
+        case Opcode::Equal: try_inline(inlined::Compare<std::equal_to<>>()); break;
+        case Opcode::NotEqual: try_inline(inlined::Compare<std::not_equal_to<>>()); break;
+        case Opcode::GetItem: try_inline(inlined::GetItem()); break;
+        case Opcode::Not: try_inline(inlined::Not()); break;
+
+        case Opcode::Primitive: call_primitive(code_.sites[in.site]); break;
+        case Opcode::Dispatch: call_dispatcher(code_.sites[in.site]); break;
+        case Opcode::Intrinsic: call_intrinsic(code_.sites[in.site]); break;
+        case Opcode::Call: call_function(code_.sites[in.site]); break;
+        case Opcode::Fused: call_group(code_.sites[in.site]); break;
+        case Opcode::Caught: registers[in.a] = caught_; break;
+
+        case Opcode::Copy: registers[in.a] = at(in.b); break;
+        case Opcode::Move: registers[in.a] = std::move(registers[in.b]); break;
+        case Opcode::Release: registers[in.a] = Value(); break;
+        case Opcode::Sweep: sweep(code_.survivors[in.a]); break;
+
+        case Opcode::Jump: next = in.b; break;
+        case Opcode::Branch: next = at(in.a).as_bool() ? in.b : in.c; break;
+        case Opcode::Return:
+          for (size_t index = 0; index < results.size(); ++index) {
+            results[index] = at(code_.sites[in.site].inputs[index].place);
+          }
+          return;
+        case Opcode::Raise: throw ProgramError(at(in.a));
+        case Opcode::Unreachable: raise_error(ErrorKind::RuntimeError, "reached code that was compiled as unreachable");
+      }
+    }
+  }
+
+  // Inside a catch block: gives the handler's address, or throws if there is none.
+  [[gnu::noinline]] Address unwind(Address address) {
+    ProgramError error = current_error();
+    stack_.clear();
+    const bytecode::Origin& origin = code_.origins[address];
+    // Raising an exception again adds nothing, and the nodes of a group have recorded their own lines.
+    Opcode opcode = code_.instructions[address].opcode;
+    if (error.traceback().empty() || (opcode != Opcode::Raise && opcode != Opcode::Fused)) {
+      add_frames(error, cache_.program(), origin.location);
+    }
+    if (origin.handler == bytecode::kNoHandler) throw error;
+    caught_ = error.exception();
+    return origin.handler;
+  }
+
+  void sweep(const std::vector<Place>& survivors) {
+    for (Place place : code_.counted) {
+      if (registers_[place].kind() >= Kind::Tensor && !std::ranges::binary_search(survivors, place)) {
+        registers_[place] = Value();
+      }
+    }
+  }
+
+  const Value& read(Place place) const { return place >= 0 ? registers_[place] : code_.constants[~place]; }
+
+  Value take(Input input) { return input.last_use ? std::move(registers_[input.place]) : Value(read(input.place)); }
+
+  std::vector<Value> take_all(std::span<const Input> inputs) {
+    std::vector<Value> values;
+    values.reserve(inputs.size());
+    for (Input input : inputs) values.push_back(take(input));
+    return values;
+  }
+
+  template <typename Call>
+  void call_with_borrowed(const Site& site, Call&& call) {
+    c10::SmallVector<const Value*, 8> arguments;
+    for (Input input : site.inputs) arguments.push_back(&read(input.place));
+    Value result = call(Args(arguments.data(), arguments.size(), site.outputs.size()));
+    if (site.op->outputs == 1) {
+      registers_[site.outputs[0]] = std::move(result);
+    } else {
+      for (size_t index = 0; index < site.outputs.size(); ++index) {
+        registers_[site.outputs[index]] = result.as_tuple().items.at(index);
+      }
+    }
+  }
+
+  [[gnu::noinline]] void call_primitive(const Site& site) { call_with_borrowed(site, site.op->primitive->call); }
+
+  [[gnu::noinline]] void call_intrinsic(const Site& site) {
+    call_with_borrowed(site, [&](Args arguments) { return run_intrinsic(site.op->intrinsic, arguments, cache_); });
+  }
+
+  [[gnu::noinline]] void call_dispatcher(const Site& site) {
+    const DispatcherCall& call = *site.dispatcher_call;
+    stack_.reserve(site.inputs.size());
+    for (size_t index = 0; index < site.inputs.size(); ++index) {
+      Input input = site.inputs[index];
+      stack_.push_back(input.last_use ? call.argument(index, take(input)) : call.argument(index, read(input.place)));
+    }
+    call(stack_);
+    for (size_t index = 0; index < site.outputs.size(); ++index) {
+      registers_[site.outputs[index]] = call.result(index, std::move(stack_[index]));
+    }
+    stack_.clear();
+  }
+
+  [[gnu::noinline]] void call_function(const Site& site) {
+    size_t callee = cache_.index_of(read(site.inputs[0].place).as_str());
+    registers_[site.outputs[0]] = interpret(cache_, callee, take_all(std::span(site.inputs).subspan(1)));
+  }
+
+  [[gnu::noinline]] void call_group(const Site& site) {
+    std::vector<Value> inputs = take_all(site.inputs);
+    c10::SmallVector<Value, 4> outputs(site.outputs.size());
+    std::span results(outputs.data(), outputs.size());
+    if (!site.group->run(inputs, results)) Frame(cache_, *site.unfused, std::move(inputs)).run(results);
+    for (size_t index = 0; index < outputs.size(); ++index) registers_[site.outputs[index]] = std::move(outputs[index]);
+  }
+
+  CodeCache& cache_;
+  const Code& code_;
+  std::vector<Value> registers_;
+  std::vector<c10::IValue> stack_;
+  Value caught_;
+};
+
+}  // namespace
+
+Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments) {
+  const Function& graph = cache.program().functions[function];
+  if (arguments.size() != graph.parameters().size()) {
+    raise_error(ErrorKind::TypeError, graph.name + "() was called with the wrong number of arguments");
+  }
+  CallDepth depth;
+  Value result;
+  Frame(cache, cache.code(function), std::move(arguments)).run({&result, 1});
+  return result;
+}
+
+}  // namespace torchscribe

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/code_cache.h"
+
+namespace torchscribe {
+
+// Runs one function of a program on this thread. Errors of the program are thrown as ProgramError.
+Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments);
+
+// A function of a program together with its last arguments. It keeps the program alive.
+class Closure final : public Opaque {
+ public:
+  Closure(std::shared_ptr<CodeCache> cache, size_t function, std::vector<Value> captures)
+      : cache_(std::move(cache)), function_(function), captures_(std::move(captures)) {}
+
+  std::string_view type_name() const override { return "function"; }
+
+  Value operator()(std::vector<Value> arguments) const {
+    arguments.insert(arguments.end(), captures_.begin(), captures_.end());
+    return interpret(*cache_, function_, std::move(arguments));
+  }
+
+ private:
+  std::shared_ptr<CodeCache> cache_;
+  size_t function_;
+  std::vector<Value> captures_;
+};
+
+}  // namespace torchscribe

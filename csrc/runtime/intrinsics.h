@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/code_cache.h"
+#include "values/primitive.h"
+
+namespace torchscribe {
+
+// Runs any intrinsic but those that have an opcode of their own. One with no result returns None.
+Value run_intrinsic(Intrinsic intrinsic, Args arguments, CodeCache& cache);
+
+}  // namespace torchscribe

@@ -1,0 +1,123 @@
+#include "runtime/modes.h"
+
+#include <ATen/Context.h>
+#include <ATen/record_function.h>
+#include <c10/core/InferenceMode.h>
+
+#include <utility>
+
+namespace torchscribe::modes {
+namespace {
+
+class Scope : public Opaque {
+ public:
+  void leave() {
+    if (std::exchange(open_, false)) restore();
+  }
+
+ private:
+  virtual void restore() = 0;
+
+  bool open_ = true;
+};
+
+class InferenceScope final : public Scope {
+ public:
+  explicit InferenceScope(bool enabled) : guard_(enabled) {}
+  ~InferenceScope() override {}
+  std::string_view type_name() const override { return "inference_mode"; }
+
+ private:
+  void restore() override { guard_.~InferenceMode(); }
+
+  union {
+    c10::InferenceMode guard_;  // in a union, so that only restore() destroys it
+  };
+};
+
+class AutocastScope final : public Scope {
+ public:
+  explicit AutocastScope(const AutocastState& state) : previous_(AutocastState::of(state.device)) {
+    state.apply();
+    at::autocast::increment_nesting();
+  }
+  std::string_view type_name() const override { return "autocast"; }
+
+ private:
+  void restore() override {
+    if (at::autocast::decrement_nesting() == 0) at::autocast::clear_cache();
+    previous_.apply();
+  }
+
+  AutocastState previous_;
+};
+
+class ProfilerScope final : public Scope {
+ public:
+  explicit ProfilerScope(const std::string& name) {
+    if (record_.isActive()) record_.before(name);
+  }
+  std::string_view type_name() const override { return "record_function"; }
+
+ private:
+  void restore() override { record_.end(); }
+
+  at::RecordFunction record_{at::RecordScope::USER_SCOPE};
+};
+
+c10::DeviceType parse_type(const std::string& device_type) { return c10::Device(device_type).type(); }
+
+// Like torch.autocast, this warns where it cannot do what was asked.
+bool can_autocast(const AutocastState& state) {
+  if (state.device == c10::kCUDA) {
+    if (!at::hasCUDA()) TORCH_WARN("autocast stays off, because there is no CUDA device");
+    return at::hasCUDA();
+  }
+  if (state.dtype == c10::kBFloat16 || state.dtype == c10::kHalf) return true;
+  TORCH_WARN("autocast stays off, because on ", state.device, " it needs torch.bfloat16 or torch.float16");
+  return false;
+}
+
+void seed_generator(c10::Device device, int64_t seed) {
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  std::lock_guard lock(generator.mutex());
+  generator.set_current_seed(static_cast<uint64_t>(seed));
+}
+
+}  // namespace
+
+Value enter_inference(bool enabled) { return Value::opaque<InferenceScope>(enabled); }
+
+Value enter_autocast(const std::string& device_type, const Value& dtype, bool enabled, const Value& cache_enabled) {
+  AutocastState state = AutocastState::of(parse_type(device_type));  // raises for a device that has no autocast
+  if (!dtype.is_none()) state.dtype = dtype.as_dtype();
+  if (!cache_enabled.is_none()) state.cache_enabled = cache_enabled.as_bool();
+  state.enabled = enabled && can_autocast(state);
+  return enter_autocast(state);
+}
+
+Value enter_autocast(const AutocastState& state) { return Value::opaque<AutocastScope>(state); }
+
+Value enter_record_function(const std::string& name) { return Value::opaque<ProfilerScope>(name); }
+
+void leave(const Value& scope) { scope.as_opaque<Scope>().leave(); }
+
+bool is_autocast_enabled(const std::string& device_type) {
+  return at::autocast::is_autocast_enabled(parse_type(device_type));
+}
+
+Value autocast_dtype(const std::string& device_type) {
+  return at::autocast::get_autocast_dtype(parse_type(device_type));
+}
+
+bool is_autocast_cache_enabled() { return at::autocast::is_autocast_cache_enabled(); }
+
+void manual_seed(int64_t seed) {
+  seed_generator(c10::kCPU, seed);
+  if (!at::hasCUDA()) return;
+  for (c10::DeviceIndex index = 0; index < at::detail::getCUDAHooks().deviceCount(); ++index) {
+    seed_generator({c10::kCUDA, index}, seed);
+  }
+}
+
+}  // namespace torchscribe::modes

@@ -1,0 +1,26 @@
+// The inference, autocast and profiler scopes, on PyTorch's own thread-local state.
+#pragma once
+
+#include <string>
+
+#include "runtime/autocast_state.h"
+#include "values/value.h"
+
+namespace torchscribe::modes {
+
+// Each of these returns a handle for leave(). Dropping the handle restores nothing: the program says when a scope ends.
+Value enter_inference(bool enabled);
+Value enter_autocast(const std::string& device_type, const Value& dtype, bool enabled, const Value& cache_enabled);
+Value enter_autocast(const AutocastState& state);
+Value enter_record_function(const std::string& name);
+// Does nothing the second time.
+void leave(const Value& scope);
+
+bool is_autocast_enabled(const std::string& device_type);
+Value autocast_dtype(const std::string& device_type);
+bool is_autocast_cache_enabled();
+
+// Seeds the default generator of every device.
+void manual_seed(int64_t seed);
+
+}  // namespace torchscribe::modes

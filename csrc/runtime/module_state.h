@@ -1,0 +1,37 @@
+#pragma once
+
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace torchscribe {
+
+// The slots of a running program. Each read and write is atomic; what a slot's value holds is not guarded.
+class ModuleState {
+ public:
+  explicit ModuleState(std::vector<Slot> slots) : slots_(std::move(slots)) {}
+
+  Value get(size_t index) const {
+    std::lock_guard lock(mutex_);
+    return slots_.at(index).value;
+  }
+
+  void set(size_t index, Value value) {
+    // The old value dies after the lock is released, as freeing a tensor may wait for the GIL.
+    std::lock_guard lock(mutex_);
+    std::swap(slots_.at(index).value, value);
+  }
+
+  std::vector<Slot> snapshot() const {
+    std::lock_guard lock(mutex_);
+    return slots_;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace torchscribe
