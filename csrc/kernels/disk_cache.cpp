@@ -1,0 +1,88 @@
+#include "kernels/disk_cache.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+namespace torchscribe::kernels {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kDigestLength = 16;
+
+// FNV-1a. It guards against accidents only: the folder's permissions keep other users out.
+std::string digest(std::string_view bytes) {
+  unsigned long long hash = 0xcbf29ce484222325;
+  for (unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
+  char text[kDigestLength + 1];
+  std::snprintf(text, sizeof text, "%016llx", hash);
+  return text;
+}
+
+std::optional<fs::path> from_environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value && *value ? std::optional<fs::path>(value) : std::nullopt;
+}
+
+std::optional<fs::path> wanted_folder() {
+  if (auto chosen = from_environment("TORCHSCRIBE_CACHE_DIR")) return chosen;
+  if (auto caches = from_environment("XDG_CACHE_HOME")) return *caches / "torchscribe";
+  if (auto home = from_environment("HOME")) return *home / ".cache" / "torchscribe";
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<fs::path> cache_folder() {
+  const std::optional<fs::path> wanted = wanted_folder();
+  if (!wanted) return std::nullopt;
+  std::error_code error;
+  fs::create_directories(*wanted, error);
+  const fs::path folder = fs::absolute(*wanted / "kernels", error);
+  mkdir(folder.c_str(), S_IRWXU);
+  // What lies here gets loaded as code.
+  struct stat status;
+  const bool is_private = lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+                          status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  return is_private ? std::optional(folder) : std::nullopt;
+}
+
+std::optional<std::string> read_file(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return std::nullopt;
+  std::ostringstream bytes;
+  bytes << file.rdbuf();
+  return std::move(bytes).str();
+}
+
+std::optional<CacheEntry> read_cache(std::string_view key, std::string_view extension) {
+  const std::optional<fs::path> folder = cache_folder();
+  if (!folder) return std::nullopt;
+  fs::path path = *folder / digest(key).append(extension);
+  std::optional<std::string> bytes = read_file(path);
+  if (!bytes || bytes->size() < key.size() + kDigestLength) return std::nullopt;
+  const std::string_view payload = std::string_view(*bytes).substr(0, bytes->size() - key.size() - kDigestLength);
+  if (!bytes->ends_with(std::string(key) + digest(payload))) return std::nullopt;
+  return CacheEntry{std::move(path), std::string(payload)};
+}
+
+void write_cache(std::string_view key, std::string_view extension, std::string_view payload) {
+  const std::optional<fs::path> folder = cache_folder();
+  if (!folder) return;
+  std::string temporary = *folder / "partial-XXXXXX";
+  const int file = mkostemp(temporary.data(), O_CLOEXEC);
+  if (file < 0) return;
+  const std::string bytes = std::string(payload).append(key).append(digest(payload));
+  const bool written = write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
+  const bool closed = close(file) == 0;
+  const fs::path path = *folder / digest(key).append(extension);
+  if (!written || !closed || std::rename(temporary.c_str(), path.c_str()) != 0) unlink(temporary.c_str());
+}
+
+}  // namespace torchscribe::kernels

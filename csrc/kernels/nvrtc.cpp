@@ -1,0 +1,108 @@
+#include "kernels/nvrtc.h"
+
+#include <c10/core/DefaultDtype.h>
+
+#include <filesystem>
+#include <vector>
+
+#include "kernels/disk_cache.h"
+
+namespace torchscribe::kernels {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Where NVIDIA's wheels put NVRTC, found from the place of PyTorch's own libraries.
+std::vector<fs::path> wheel_folders() {
+  Dl_info c10_library;
+  if (!dladdr(reinterpret_cast<void*>(&c10::get_default_dtype_as_scalartype), &c10_library)) return {};
+  std::error_code error;
+  const fs::path torch_lib = fs::weakly_canonical(c10_library.dli_fname, error).parent_path();
+  const fs::path nvidia = torch_lib.parent_path().parent_path() / "nvidia";
+  return {nvidia / "cu13" / "lib", nvidia / "cuda_nvrtc" / "lib", torch_lib};
+}
+
+void* open_with_prefix(const fs::path& folder, std::string_view prefix) {
+  std::error_code error;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder, error)) {
+    if (file.path().filename().native().starts_with(prefix)) return dlopen(file.path().c_str(), RTLD_NOW);
+  }
+  return nullptr;
+}
+
+void* open_nvrtc() {
+  for (const fs::path& folder : wheel_folders()) {
+    // NVRTC opens its builtins by name alone, and a wheel's folder is not on the search path.
+    if (!open_with_prefix(folder, "libnvrtc-builtins.so.")) continue;
+    if (void* library = open_with_prefix(folder, "libnvrtc.so.")) return library;
+  }
+  for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {
+    if (void* library = dlopen(name, RTLD_NOW)) return library;
+  }
+  throw BuildError("cannot find NVRTC (libnvrtc.so)");
+}
+
+// Each function returns an nvrtcResult, which is 0 on success.
+struct Nvrtc {
+  Nvrtc() {
+    void* library = open_nvrtc();
+    find_function(library, "nvrtcVersion", version);
+    find_function(library, "nvrtcGetErrorString", error_string);
+    find_function(library, "nvrtcCreateProgram", create);
+    find_function(library, "nvrtcDestroyProgram", destroy);
+    find_function(library, "nvrtcCompileProgram", compile);
+    find_function(library, "nvrtcGetProgramLogSize", log_size);
+    find_function(library, "nvrtcGetProgramLog", log);
+    find_function(library, "nvrtcGetCUBINSize", cubin_size);
+    find_function(library, "nvrtcGetCUBIN", cubin);
+  }
+
+  void check(int result, const std::string& detail = "") const {
+    if (result != 0) throw BuildError(std::string("NVRTC failed with ") + error_string(result) + " " + detail);
+  }
+
+  int (*version)(int* major, int* minor);
+  const char* (*error_string)(int result);
+  int (*create)(void** program, const char* source, const char* name, int headers, const char* const*,
+                const char* const*);
+  int (*destroy)(void** program);
+  int (*compile)(void* program, int count, const char* const* options);
+  int (*log_size)(void* program, size_t* size);
+  int (*log)(void* program, char* text);
+  int (*cubin_size)(void* program, size_t* size);
+  int (*cubin)(void* program, char* bytes);
+};
+
+}  // namespace
+
+std::string build_cubin(const std::string& source, int architecture) {
+  static const Nvrtc nvrtc;
+  const std::string target = "--gpu-architecture=sm_" + std::to_string(architecture);
+  // Eager's operators are separate kernels, so a product and a sum are rounded separately.
+  const std::array options = {target.c_str(), "--fmad=false", "--std=c++17"};
+  int major = 0, minor = 0;
+  nvrtc.check(nvrtc.version(&major, &minor));
+  std::string key = "NVRTC " + std::to_string(major) + "." + std::to_string(minor);
+  for (const char* option : options) key.append(" ").append(option);
+  key += "\n" + source;
+  if (std::optional<CacheEntry> entry = read_cache(key, ".cubin")) return std::move(entry->payload);
+
+  void* program = nullptr;
+  nvrtc.check(nvrtc.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc.destroy);
+  const auto fetch = [&](auto measure, auto copy) {
+    size_t size = 0;
+    nvrtc.check(measure(program, &size));
+    std::string bytes(size, '\0');
+    nvrtc.check(copy(program, bytes.data()));
+    return bytes;
+  };
+  if (const int result = nvrtc.compile(program, options.size(), options.data())) {
+    nvrtc.check(result, fetch(nvrtc.log_size, nvrtc.log).c_str());
+  }
+  std::string cubin = fetch(nvrtc.cubin_size, nvrtc.cubin);
+  write_cache(key, ".cubin", cubin);
+  return cubin;
+}
+
+}  // namespace torchscribe::kernels

@@ -1,0 +1,113 @@
+#include "kernels/operator_call.h"
+
+#include <c10/core/DefaultDtype.h>
+
+#include <algorithm>
+
+namespace torchscribe::kernels {
+namespace {
+
+using c10::ScalarType;
+
+int category(ScalarType dtype) { return dtype == ScalarType::Bool ? 0 : c10::isFloatingType(dtype) ? 2 : 1; }
+
+ScalarType widen(ScalarType so_far, ScalarType dtype) {
+  return so_far == ScalarType::Undefined ? dtype : c10::promoteTypes(so_far, dtype);
+}
+
+// A 0-d tensor or a number changes the dtype only if it is of a higher category: bool, integer, floating.
+ScalarType outrank(ScalarType strong, ScalarType weak) {
+  if (strong == ScalarType::Undefined) return weak;
+  return weak != ScalarType::Undefined && category(weak) > category(strong) ? weak : strong;
+}
+
+ScalarType dtype_of_number(const Value& number) {
+  fuse_only_if(number.is_real());
+  if (number.is_float()) return c10::get_default_dtype_as_scalartype();
+  return number.is_bool() ? ScalarType::Bool : ScalarType::Long;
+}
+
+}  // namespace
+
+Expr Expr::narrow(ScalarType dtype) const {
+  if (dtype == ScalarType::Bool || c10::elementSize(dtype) >= 4) return *this;
+  return append(*code_,
+                {.op = Op::Narrow, .element = element(), .operands = {id_, kNoRegister, kNoRegister}, .dtype = dtype});
+}
+
+Expr Expr::cast(ScalarType dtype) const {
+  const Element to = element_of(dtype);
+  if (element() == to) return narrow(dtype);
+  if (to == Element::Bool) return *this != literal(0);
+  if (element() == Element::Bool) {
+    const Expr one = append(*code_, {.element = to, .literal = 1});
+    return select(one, one.literal(0));
+  }
+  // Eager takes floats to uint8 by way of int64. Through int32, only a double could end with other low bits.
+  if (element() == Element::F64 && dtype == ScalarType::Byte) return emit(Op::Convert, Element::I64).cast(dtype);
+  return emit(Op::Convert, to).narrow(dtype);
+}
+
+const Value& OperatorCall::value(size_t i) const {
+  fuse_only_if(!is_tensor(i));
+  return arguments_[i].value;
+}
+
+const Value* OperatorCall::constant(size_t i) const {
+  return is_tensor(i) || arguments_[i].input >= 0 ? nullptr : &arguments_[i].value;
+}
+
+ScalarType OperatorCall::dtype(size_t i) const {
+  fuse_only_if(is_tensor(i));
+  return lowered_.terms[arguments_[i].term].dtype;
+}
+
+ScalarType OperatorCall::promote(std::initializer_list<size_t> positions) const {
+  ScalarType with_dims = ScalarType::Undefined, without_dims = with_dims, numbers = with_dims;
+  for (size_t i : positions) {
+    if (is_tensor(i)) {
+      ScalarType& so_far = has_dims(i) ? with_dims : without_dims;
+      so_far = widen(so_far, dtype(i));
+    } else if (!is_none(i)) {
+      numbers = widen(numbers, dtype_of_number(value(i)));
+    }
+  }
+  const ScalarType result = outrank(with_dims, outrank(without_dims, numbers));
+  fuse_only_if(is_supported(result));
+  return result;
+}
+
+Expr OperatorCall::operand(size_t i, ScalarType dtype, ScalarType read_as) {
+  if (!is_tensor(i)) {
+    uses_.push_back({});
+    return setting(i, read_as);
+  }
+  const Term& term = lowered_.terms[arguments_[i].term];
+  // CUDA kernels convert as they load.
+  uses_.push_back({arguments_[i].term, term.dtype != dtype && target_ == Target::Cpu});
+  const Expr loaded(lowered_.code, term.value);
+  return term.dtype == read_as ? loaded : loaded.cast(read_as);
+}
+
+Expr OperatorCall::setting(size_t i, ScalarType dtype, bool may_be_nan) {
+  fuse_only_if(category(dtype_of_number(value(i))) <= category(dtype));
+  const int32_t input = arguments_[i].input;
+  lowered_.numbers.push_back({input, input < 0 ? value(i) : Value(), dtype, may_be_nan});
+  const auto index = static_cast<int32_t>(lowered_.numbers.size() - 1);
+  return Expr::append(lowered_.code, {.op = Op::Parameter, .element = element_of(dtype), .index = index});
+}
+
+int32_t OperatorCall::result(Expr value, ScalarType dtype, StrideRule rule) {
+  fuse_only_if(std::ranges::any_of(uses_, [](const Term::Use& use) { return use.term != Term::kNumber; }));
+  const Instruction& last = lowered_.code[value.id()];
+  if (last.op != Op::Narrow || last.dtype != dtype) value = value.narrow(dtype);
+  if (static_cast<size_t>(value.id()) < first_) value = value.apply(Op::Copy);
+
+  Term term{.dtype = dtype, .value = value.id(), .rule = rule, .uses = uses_};
+  for (const Term::Use& use : uses_) term.has_dims |= use.term != Term::kNumber && lowered_.terms[use.term].has_dims;
+  for (size_t i = first_; i < lowered_.code.size(); ++i) term.costly |= is_costly(lowered_.code[i].op);
+  lowered_.terms.push_back(std::move(term));
+  return static_cast<int32_t>(lowered_.terms.size() - 1);
+}
+
+}  // namespace torchscribe::kernels

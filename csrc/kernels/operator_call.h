@@ -1,0 +1,120 @@
+// What a lowering rule works with: one operator's arguments, and expressions that append kernel IR.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+#include <vector>
+
+#include "kernels/lowering.h"
+
+namespace torchscribe::kernels {
+
+// Thrown by a rule to leave the whole group to eager.
+struct Unfusable {};
+
+inline void fuse_only_if(bool condition) {
+  if (!condition) throw Unfusable();
+}
+
+// A register of the code being built.
+class Expr {
+ public:
+  static Expr append(std::vector<Instruction>& code, const Instruction& instruction) {
+    code.push_back(instruction);
+    return Expr(code, static_cast<Register>(code.size() - 1));
+  }
+  Expr(std::vector<Instruction>& code, Register id) : code_(&code), id_(id) {}
+
+  Register id() const { return id_; }
+  Element element() const { return (*code_)[id_].element; }
+
+  // These give a result of this expression's element.
+  Expr literal(double value) const { return append(*code_, {.element = element(), .literal = value}); }
+  Expr apply(Op op) const { return emit(op, element()); }
+  Expr apply(Op op, Expr b) const { return emit(op, element(), b.id_); }
+  Expr fma(Expr factor, Expr addend) const { return emit(Op::Fma, element(), factor.id_, addend.id_); }
+  Expr narrow(c10::ScalarType dtype) const;
+
+  Expr compare(Op op, Expr b) const { return emit(op, Element::Bool, b.id_); }
+  Expr select(Expr if_true, Expr if_false) const {
+    return emit(Op::Select, if_true.element(), if_true.id_, if_false.id_);
+  }
+  Expr cast(c10::ScalarType dtype) const;
+
+ private:
+  Expr emit(Op op, Element element, Register b = kNoRegister, Register c = kNoRegister) const {
+    return append(*code_, {.op = op, .element = element, .operands = {id_, b, c}});
+  }
+
+  std::vector<Instruction>* code_;
+  Register id_;
+};
+
+inline Expr operator+(Expr a, Expr b) { return a.apply(Op::Add, b); }
+inline Expr operator-(Expr a, Expr b) { return a.apply(Op::Sub, b); }
+inline Expr operator*(Expr a, Expr b) { return a.apply(Op::Mul, b); }
+inline Expr operator/(Expr a, Expr b) { return a.apply(Op::Div, b); }
+inline Expr operator&(Expr a, Expr b) { return a.apply(Op::And, b); }
+inline Expr operator|(Expr a, Expr b) { return a.apply(Op::Or, b); }
+inline Expr operator^(Expr a, Expr b) { return a.apply(Op::Xor, b); }
+inline Expr operator==(Expr a, Expr b) { return a.compare(Op::Equal, b); }
+inline Expr operator!=(Expr a, Expr b) { return a.compare(Op::NotEqual, b); }
+inline Expr operator<(Expr a, Expr b) { return a.compare(Op::Less, b); }
+inline Expr operator<=(Expr a, Expr b) { return a.compare(Op::LessEqual, b); }
+inline Expr operator-(Expr a) { return a.apply(Op::Neg); }
+inline Expr operator~(Expr a) { return a ^ a.literal(a.element() == Element::Bool ? 1 : -1); }
+
+// What an operand of the group stands for while it is lowered.
+struct Argument {
+  int32_t term = Term::kNumber;
+  Value value;  // if it is no tensor
+  int32_t input = -1;
+
+  bool is_tensor() const { return term != Term::kNumber; }
+};
+
+// One operator being lowered. Arguments are numbered as in its schema.
+class OperatorCall {
+ public:
+  OperatorCall(Lowered& lowered, std::vector<Argument> arguments, Target target)
+      : lowered_(lowered), arguments_(std::move(arguments)), target_(target), first_(lowered.code.size()) {}
+
+  Target target() const { return target_; }
+  bool is_tensor(size_t i) const { return arguments_.at(i).is_tensor(); }
+  bool is_none(size_t i) const { return !is_tensor(i) && arguments_[i].value.is_none(); }
+  bool has_dims(size_t i) const { return is_tensor(i) && lowered_.terms[arguments_[i].term].has_dims; }
+  // For an input of the group, only what lower() promises to depend on may be read from it.
+  const Value& value(size_t i) const;
+  // Null unless the argument is written in the program.
+  const Value* constant(size_t i) const;
+
+  c10::ScalarType dtype(size_t i) const;  // of a tensor
+  // torch.result_type of tensors and numbers. Arguments that are None do not count.
+  c10::ScalarType promote(std::initializer_list<size_t> positions) const;
+
+  // A tensor or a number that broadcasts with the others, converted to `dtype`. The order of calls is the order in
+  // which operands have a say in the result's strides.
+  Expr operand(size_t i, c10::ScalarType dtype) { return operand(i, dtype, dtype); }
+  // The same, where eager promotes to `dtype` but its kernel reads the value with the precision of `read_as`.
+  Expr operand(size_t i, c10::ScalarType dtype, c10::ScalarType read_as);
+  // A number that is a setting of the operator, with no say in shapes or strides.
+  Expr setting(size_t i, c10::ScalarType dtype, bool may_be_nan = true);
+
+  // Ends the rule. These return the result's term.
+  int32_t result(Expr value, c10::ScalarType dtype, StrideRule rule = StrideRule::Iterator);
+  int32_t alias(size_t i) const { return arguments_.at(i).term; }
+
+ private:
+  Lowered& lowered_;
+  std::vector<Argument> arguments_;
+  Target target_;
+  size_t first_;  // this operator's first instruction
+  c10::SmallVector<Term::Use, 3> uses_;
+};
+
+using Rule = int32_t (*)(OperatorCall&);
+
+// The rule for a dispatcher operator such as "aten::add.Tensor", or null.
+Rule find_rule(std::string_view name);
+
+}  // namespace torchscribe::kernels
