@@ -31,7 +31,7 @@ std::optional<Number> to_narrow_float(const Value& number) {
 
 bool is_plain_cast(const Node& node) {
   const auto is = [&](size_t i, const Value& value) {
-    return node.inputs[i].is_constant() && same_literal(node.inputs[i].constant(), value);
+    return node.inputs[i].is_constant() && same_constant(node.inputs[i].constant(), value);
   };
   return is(2, false) && is(3, false) && is(4, Value());  // non_blocking, copy and memory_format
 }

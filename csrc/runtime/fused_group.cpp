@@ -59,7 +59,8 @@ bool has_autocast_rule(const Function& body, DispatchKey autocast) {
   return std::ranges::any_of(body.blocks.front().nodes, [&](const Node& node) {
     // square has no kernels of its own: it calls pow.
     const Operator& op = node.op->name == "aten::square" ? get_operator("aten::pow.Tensor_Scalar") : *node.op;
-    return !op.handle || op.handle->hasKernelForDispatchKey(autocast);
+    const auto handle = op.schema ? c10::Dispatcher::singleton().findSchema(op.schema->operator_name()) : std::nullopt;
+    return !handle || handle->hasKernelForDispatchKey(autocast);
   });
 }
 
