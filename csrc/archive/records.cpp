@@ -1,0 +1,131 @@
+#include "archive/records.h"
+
+#include <torchscribe/error.h>
+
+#include "archive/names.h"
+
+namespace torchscribe {
+namespace {
+
+template <typename Enum>
+Enum read_name(const Json& record, std::span<const std::string_view> names) {
+  if (auto found = find_name<Enum>(record.string(), names)) return *found;
+  throw ArchiveError("the word '" + record.string() + "' is unknown");
+}
+
+Json write_method(const Method& method, ValueWriter& values) {
+  Json::Array parameters;
+  for (const Parameter& parameter : method.parameters) {
+    Json::Object record{{"name", parameter.name}, {"passing", kPassingNames[static_cast<int>(parameter.passing)]}};
+    if (parameter.default_value) record.emplace_back("default", values.write(*parameter.default_value));
+    parameters.push_back(std::move(record));
+  }
+  return Json::Object{{"name", method.name}, {"function", method.function}, {"parameters", parameters}};
+}
+
+Method read_method(const Json& record, ValueReader& values) {
+  Method method{record["name"].string(), record["function"].string()};
+  for (const Json& item : record["parameters"].array()) {
+    method.parameters.push_back({item["name"].string(), read_name<Parameter::Passing>(item["passing"], kPassingNames)});
+    if (const Json* value = item.find("default")) method.parameters.back().default_value = values.read(*value);
+  }
+  return method;
+}
+
+Json write_module(const ModuleInfo& module) {
+  Json::Object children, attributes;
+  for (const ModuleInfo::Child& child : module.children) children.emplace_back(child.name, child.module);
+  for (const auto& [name, role, slot] : module.attributes) {
+    attributes.emplace_back(name, Json::Object{{"role", kRoleNames[static_cast<int>(role)]}, {"slot", slot}});
+  }
+  return Json::Object{{"class", module.class_name},
+                      {"children", children},
+                      {"attributes", attributes},
+                      {"baked", Json::array_of(module.baked)}};
+}
+
+ModuleInfo read_module(const Json& record, size_t module_count, size_t slot_count) {
+  ModuleInfo module{.class_name = record["class"].string(), .baked = record["baked"].strings()};
+  for (const auto& [name, index] : record["children"].object()) {
+    module.children.push_back({name, static_cast<int32_t>(index.index(module_count))});
+  }
+  for (const auto& [name, item] : record["attributes"].object()) {
+    module.attributes.push_back({name, read_name<ModuleInfo::Role>(item["role"], kRoleNames),
+                                 static_cast<int32_t>(item["slot"].index(slot_count))});
+  }
+  return module;
+}
+
+struct SlotName {
+  std::string path;
+  bool in_state_dict = false;
+};
+
+// The first path to each slot, in the order of state_dict().
+std::vector<SlotName> name_slots(const Program& program) {
+  std::vector<SlotName> names(program.slots.size());
+  std::vector<bool> seen(program.modules.size());
+  std::vector<std::pair<int32_t, std::string>> pending;
+  if (!program.modules.empty()) pending.emplace_back(0, "");
+  while (!pending.empty()) {
+    const auto [index, prefix] = pending.back();
+    pending.pop_back();
+    if (seen[index]) continue;
+    seen[index] = true;
+    const ModuleInfo& module = program.modules[index];
+    for (const auto& [name, role, slot] : module.attributes) {
+      const bool listed = role == ModuleInfo::Role::Parameter || role == ModuleInfo::Role::Buffer;
+      if (!names[slot].in_state_dict) names[slot] = {prefix + name, listed};
+    }
+    for (auto child = module.children.rbegin(); child != module.children.rend(); ++child) {
+      pending.emplace_back(child->module, prefix + child->name + ".");
+    }
+  }
+  return names;
+}
+
+Json write_slots(const Program& program, const std::vector<Slot>& slots, ValueWriter& values, TensorWriter& tensors) {
+  const std::vector<SlotName> names = name_slots(program);
+  Json::Array records;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    try {
+      records.push_back(Json::Object{{"value", values.write(slots[i].value)}, {"constant", slots[i].constant}});
+    } catch (const ArchiveError& error) {
+      throw ArchiveError((names[i].path.empty() ? "in its state, " : "in `" + names[i].path + "`, ") + error.what());
+    }
+  }
+  // Only now is it known which element sizes view each storage.
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (names[i].in_state_dict && slots[i].value.is_tensor())
+      tensors.offer_name(slots[i].value.as_tensor(), names[i].path);
+  }
+  return records;
+}
+
+}  // namespace
+
+Json write_records(const Program& program, const std::vector<Slot>& slots, TensorWriter& tensors,
+                   std::vector<safetensors::Entry>& entries) {
+  ValueWriter values(tensors);
+  Json::Array methods, modules;
+  for (const Method& method : program.methods) methods.push_back(write_method(method, values));
+  for (const ModuleInfo& module : program.modules) modules.push_back(write_module(module));
+  Json slot_records = write_slots(program, slots, values, tensors);
+  return Json::Object{{"methods", std::move(methods)},     {"modules", std::move(modules)},
+                      {"slots", std::move(slot_records)},  {"classes", values.class_table()},
+                      {"tensors", tensors.tensor_table()}, {"storages", tensors.storage_table(entries)}};
+}
+
+void read_records(const Json& records, const safetensors::File& file, std::optional<c10::Device> device,
+                  Program& program) {
+  ValueReader values(records["classes"], read_tensors(file, records["storages"], records["tensors"], device));
+  for (const Json& record : records["methods"].array()) program.methods.push_back(read_method(record, values));
+  for (const Json& record : records["slots"].array()) {
+    program.slots.push_back({values.read(record["value"]), record.flag("constant")});
+  }
+  const Json::Array& modules = records["modules"].array();
+  for (const Json& record : modules)
+    program.modules.push_back(read_module(record, modules.size(), program.slots.size()));
+}
+
+}  // namespace torchscribe

@@ -1,0 +1,190 @@
+#include "archive/safetensors.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/core/CPUAllocator.h>
+#include <torchscribe/error.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "values/value.h"
+
+namespace torchscribe::safetensors {
+namespace {
+
+constexpr size_t kLengthSize = sizeof(uint64_t);
+constexpr size_t kMaxHeaderSize = 100'000'000;  // the format's own limit
+constexpr size_t kDataAlignment = 64;
+
+struct DtypeName {
+  c10::ScalarType dtype;
+  std::string_view name;
+};
+
+constexpr DtypeName kDtypes[] = {
+    {c10::kBool, "BOOL"},
+    {c10::kByte, "U8"},
+    {c10::kChar, "I8"},
+    {c10::kUInt16, "U16"},
+    {c10::kShort, "I16"},
+    {c10::kUInt32, "U32"},
+    {c10::kInt, "I32"},
+    {c10::kUInt64, "U64"},
+    {c10::kLong, "I64"},
+    {c10::kHalf, "F16"},
+    {c10::kBFloat16, "BF16"},
+    {c10::kFloat, "F32"},
+    {c10::kDouble, "F64"},
+    {c10::kComplexFloat, "C64"},
+    {c10::kFloat8_e5m2, "F8_E5M2"},
+    {c10::kFloat8_e4m3fn, "F8_E4M3"},
+};
+
+const DtypeName* find_dtype(c10::ScalarType dtype) { return std::ranges::find(kDtypes, dtype, &DtypeName::dtype); }
+
+Entry parse_entry(const std::string& name, const Json& record, std::string_view data) {
+  const std::string& dtype = record["dtype"].string();
+  const DtypeName* known = std::ranges::find(kDtypes, dtype, &DtypeName::name);
+  if (known == std::end(kDtypes)) throw ArchiveError("the tensor '" + name + "' has the unknown dtype " + dtype);
+  Entry entry{name, known->dtype, record["shape"].integers()};
+
+  auto size = static_cast<int64_t>(c10::elementSize(entry.dtype));
+  bool valid = true;
+  for (int64_t extent : entry.shape) valid &= extent >= 0 && !__builtin_mul_overflow(size, extent, &size);
+  const std::vector<int64_t> offsets = record["data_offsets"].integers();
+  if (!valid || offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0] || offsets[1] - offsets[0] != size) {
+    throw ArchiveError("it is damaged: the offsets of the tensor '" + name + "' do not fit its shape");
+  }
+  if (static_cast<size_t>(offsets[1]) > data.size()) {
+    throw ArchiveError("it is cut short: the tensor '" + name + "' ends after the end of the file");
+  }
+  entry.bytes = data.substr(offsets[0], size);
+  return entry;
+}
+
+void check_coverage(const std::vector<Entry>& entries, std::string_view data) {
+  const char* expected = data.data();
+  for (const Entry& entry : entries) {
+    if (entry.bytes.data() != expected) {
+      throw ArchiveError("it is damaged: there is a gap or an overlap before the tensor '" + entry.name + "'");
+    }
+    expected += entry.bytes.size();
+  }
+  if (expected != data.data() + data.size()) throw ArchiveError("it is damaged: there are bytes after the last tensor");
+}
+
+std::string_view find_header(std::string_view bytes) {
+  if (bytes.empty()) throw ArchiveError("it is empty");
+  if (bytes.starts_with("PK\3\4")) {
+    throw ArchiveError("it is not a safetensors file but a zip archive, such as torch.save and torch.jit.save write");
+  }
+  if (bytes.size() <= kLengthSize) throw ArchiveError("it is cut short, or is not a safetensors file");
+  uint64_t length = 0;
+  std::memcpy(&length, bytes.data(), kLengthSize);
+  if (bytes[kLengthSize] != '{' || length > kMaxHeaderSize) throw ArchiveError("it is not a safetensors file");
+  if (length > bytes.size() - kLengthSize) {
+    throw ArchiveError("it is cut short: the header ends after the end of the file");
+  }
+  return bytes.substr(kLengthSize, length);
+}
+
+}  // namespace
+
+bool has_dtype(c10::ScalarType dtype) { return find_dtype(dtype) != std::end(kDtypes); }
+
+c10::Storage File::storage(const Entry& entry) const {
+  const auto release = [](void* owner) { delete static_cast<Buffer*>(owner); };
+  c10::DataPtr data(const_cast<char*>(entry.bytes.data()), new Buffer(buffer), release, c10::kCPU);
+  // With an allocator, resize_ and out= can move the storage out of the file.
+  return {c10::Storage::use_byte_size_t(), entry.bytes.size(), std::move(data), c10::GetCPUAllocator(), true};
+}
+
+File parse(Buffer buffer) {
+  File file{.buffer = buffer, .header = find_header(buffer.view()), .metadata = Json::Object()};
+  const std::string_view data = buffer.view().substr(kLengthSize + file.header.size());
+  Json header;
+  try {
+    header = Json::parse(file.header);
+  } catch (const ArchiveError& error) {
+    throw ArchiveError(std::string("its header is damaged: ") + error.what());
+  }
+  for (const auto& [name, record] : header.object()) {
+    if (name != kMetadataKey) {
+      file.entries.push_back(parse_entry(name, record, data));
+    } else if (!record.is_null()) {
+      file.metadata = record.object();
+    }
+  }
+  std::ranges::stable_sort(file.entries, {}, [](const Entry& e) { return std::pair(e.bytes.data(), e.bytes.size()); });
+  check_coverage(file.entries, data);
+  return file;
+}
+
+void arrange(std::vector<Entry>& entries) {
+  // Among entries of one element size, those of whole cache lines go first, so that they start on one.
+  std::ranges::stable_sort(entries, std::greater(), [](const Entry& entry) {
+    return std::pair(std::max(entry.alignment, c10::elementSize(entry.dtype)),
+                     entry.bytes.size() % kDataAlignment == 0);
+  });
+}
+
+std::string make_header(const Json::Object& metadata, const std::vector<Entry>& entries) {
+  Json::Object members;
+  if (!metadata.empty()) members.emplace_back(kMetadataKey, metadata);
+  size_t offset = 0;
+  for (const Entry& entry : entries) {
+    members.emplace_back(entry.name, Json::Object{{"dtype", find_dtype(entry.dtype)->name},
+                                                  {"shape", Json::array_of(entry.shape)},
+                                                  {"data_offsets", Json::Array{offset, offset + entry.bytes.size()}}});
+    offset += entry.bytes.size();
+  }
+  std::string header = Json(std::move(members)).dump();
+  header.append(-(kLengthSize + header.size()) % kDataAlignment, ' ');
+  if (header.size() > kMaxHeaderSize) throw ArchiveError("its header would pass safetensors' limit of 100 MB");
+  return header;
+}
+
+void write(std::string_view header, const std::vector<Entry>& entries, const Sink& sink) {
+  const uint64_t length = header.size();
+  sink({reinterpret_cast<const char*>(&length), kLengthSize});
+  sink(header);
+  for (const Entry& entry : entries) sink(entry.bytes);
+}
+
+Tensors load_tensors(const std::string& path) try {
+  const File file = parse(map_file(path));
+  Tensors tensors;
+  for (const Entry& entry : file.entries) {  // copied, because other writers need not align them
+    at::Tensor tensor = at::empty(entry.shape, at::dtype(entry.dtype));
+    entry.bytes.copy(static_cast<char*>(tensor.data_ptr()), entry.bytes.size());
+    tensors.emplace_back(entry.name, std::move(tensor));
+  }
+  return tensors;
+} catch (const ArchiveError& error) {
+  throw ArchiveError("cannot read " + path + ": " + error.what());
+}
+
+void save_tensors(const Tensors& tensors, const std::string& path) try {
+  std::vector<at::Tensor> owners;
+  std::vector<Entry> entries;
+  std::set<std::string_view> names;
+  for (const auto& [name, tensor] : tensors) {
+    if (!names.insert(name).second) throw ArchiveError("two tensors are named '" + name + "'");
+    if (!has_dtype(tensor.scalar_type())) {
+      throw ArchiveError("safetensors has no " + std::string(dtype_name(tensor.scalar_type())) + " for '" + name + "'");
+    }
+    const at::Tensor& plain =
+        owners.emplace_back(tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous());
+    entries.push_back({name,
+                       plain.scalar_type(),
+                       plain.sizes().vec(),
+                       {static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()}});
+  }
+  arrange(entries);
+  replace_file(path, [&](const Sink& sink) { write(make_header({}, entries), entries, sink); });
+} catch (const ArchiveError& error) {
+  throw ArchiveError("cannot write " + path + ": " + error.what());
+}
+
+}  // namespace torchscribe::safetensors
