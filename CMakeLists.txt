@@ -71,6 +71,15 @@ set_target_properties(torchscribe PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}/lib"
     BUILD_RPATH "$ORIGIN/../../torch/lib")
 
+# It finds the library both from the package's bin/ and from the environment's, where a wheel puts it.
+set(site_packages "$ORIGIN/../lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages")
+add_executable(torchscribe-run csrc/api/run/main.cpp)
+target_link_libraries(torchscribe-run PRIVATE torchscribe settings)
+target_link_options(torchscribe-run PRIVATE LINKER:--allow-shlib-undefined)
+set_target_properties(torchscribe-run PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}/bin"
+    BUILD_RPATH "${site_packages}/torchscribe/lib;${site_packages}/torch/lib;$ORIGIN/../lib;$ORIGIN/../../torch/lib")
+
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
 target_link_libraries(_C PRIVATE torchscribe settings torch::python)
