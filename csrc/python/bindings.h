@@ -8,6 +8,8 @@ namespace torchscribe::python {
 namespace py = pybind11;
 
 void bind_schemas(py::module_& module);
+void bind_program(py::module_& module);
+void bind_builder(py::module_& module);
 void bind_ir(py::module_& module);
 void bind_kernels(py::module_& module);
 

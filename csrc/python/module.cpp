@@ -3,4 +3,6 @@
 PYBIND11_MODULE(_C, module) {
   using namespace torchscribe::python;
   bind_schemas(module);
+  bind_program(module);
+  bind_builder(module);
 }

@@ -1,3 +1,8 @@
 """Compiles unmodified PyTorch code into a program that runs without Python."""
 
 import torch  # noqa: F401  (loads the libraries that _C links)
+
+from torchscribe._api import freeze, kernels, load, save, script
+from torchscribe._C import ArchiveError
+
+__all__ = ["ArchiveError", "freeze", "kernels", "load", "save", "script"]

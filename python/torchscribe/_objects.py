@@ -212,14 +212,15 @@ def read_attributes(obj: object) -> dict[str, Any]:
 
 
 def write_attributes(obj: object, attributes: dict[str, Any]) -> None:
+    cls: type = type(obj)
     if isinstance(obj, BaseException):
         # The built-in initialiser fills in fields such as StopIteration.value.
         with contextlib.suppress(TypeError):
-            _native_base(type(obj)).__init__(obj, *attributes.get("args", ()))
+            _native_base(cls).__init__(obj, *attributes.get("args", ()))
         for name in _EXCEPTION_FIELDS:
             if name in attributes:
                 vars(BaseException)[name].__set__(obj, attributes.pop(name))
-    for name, slot in _slots(type(obj)).items():  # type: ignore[arg-type]
+    for name, slot in _slots(cls).items():
         if name in attributes:
             slot.__set__(obj, attributes.pop(name))
         else:

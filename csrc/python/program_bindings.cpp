@@ -1,0 +1,147 @@
+// _C.Program and what is done with one: calling, freezing, saving and loading.
+#include <pybind11/stl.h>
+
+#include "archive/archive.h"
+#include "archive/names.h"
+#include "ir/text.h"
+#include "python/program.h"
+
+namespace torchscribe::python {
+namespace {
+
+using ProgramRef = std::shared_ptr<BoundProgram>;
+
+struct BoundMethod {
+  ProgramRef program;
+  std::string name;
+};
+
+py::list describe_modules(const BoundProgram& program) {
+  py::list modules;
+  for (const ModuleInfo& module : program.executable().program().modules) {
+    py::list children, attributes;
+    for (const ModuleInfo::Child& child : module.children) children.append(py::make_tuple(child.name, child.module));
+    for (const ModuleInfo::Attribute& attribute : module.attributes) {
+      attributes.append(py::make_tuple(attribute.name, kRoleNames[static_cast<int>(attribute.role)], attribute.slot));
+    }
+    modules.append(py::make_tuple(module.class_name, children, attributes, module.baked));
+  }
+  return modules;
+}
+
+py::dict bind_methods(const ProgramRef& program) {
+  py::dict methods;
+  for (const Method& method : program->executable().program().methods) {
+    methods[py::str(method.name)] = BoundMethod{program, method.name};
+  }
+  return methods;
+}
+
+bool is_absent(const BoundProgram& program, size_t index) {
+  program.check_slot(index);
+  const Value value = program.executable().slot(index);
+  return value.is(Kind::Symbol) && value.as_symbol().name == "#absent";
+}
+
+ProgramRef frozen(BoundProgram& program) {
+  std::shared_ptr<Executable> copy;
+  program.with_state([&](Mirror&) { copy = freeze(program.executable()); });
+  return std::make_shared<BoundProgram>(std::move(copy));
+}
+
+void save_to_path(BoundProgram& program, const std::string& path, const ExtraFiles& extra_files) {
+  program.with_state([&](Mirror&) {
+    const py::gil_scoped_release no_gil;
+    save_archive(program.executable(), path, extra_files);
+  });
+}
+
+void save_to_stream(BoundProgram& program, const py::function& write, const ExtraFiles& extra_files) {
+  constexpr size_t kPiece = 16 << 20;  // the stream may keep what it is given, so it gets copies
+  program.with_state([&](Mirror&) {
+    write_archive(program.executable(), extra_files, [&](std::string_view bytes) {
+      for (size_t at = 0; at < bytes.size(); at += kPiece) write(py::bytes(bytes.substr(at, kPiece)));
+    });
+  });
+}
+
+template <typename Load>
+py::tuple load(Load&& read) {
+  Archive archive;
+  {
+    const py::gil_scoped_release no_gil;
+    archive = read();
+  }
+  py::dict extra_files;
+  for (const auto& [name, content] : archive.extra_files) extra_files[py::str(name)] = py::bytes(content);
+  return py::make_tuple(std::make_shared<BoundProgram>(std::move(archive.executable)), extra_files);
+}
+
+LoadOptions load_options(py::handle device, bool verify) {
+  LoadOptions options{.verify = verify};
+  if (!device.is_none()) options.device = Mirror().to_value(device).as_device();
+  return options;
+}
+
+void bind_errors(py::module_& module) {
+  py::register_exception<IrError>(module, "IrError", PyExc_ValueError);
+  static py::handle archive_error = py::exception<ArchiveError>(module, "ArchiveError", PyExc_RuntimeError).release();
+  archive_error.attr("__module__") = "torchscribe";
+  archive_error.attr("__doc__") = "A program cannot be saved, or a file cannot be loaded. The message gives the cause.";
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    Mirror mirror;
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const ArchiveError& error) {
+      // Paths and the contents of damaged files need not be UTF-8.
+      const py::object message = py::bytes(error.what()).attr("decode")("utf-8", "replace");
+      PyErr_SetObject(archive_error.ptr(), message.ptr());
+    } catch (const ProgramError& error) {
+      set_python_error(error, mirror);
+    } catch (const c10::Error&) {
+      set_python_error(current_error(), mirror);
+    }
+  });
+}
+
+}  // namespace
+
+void bind_program(py::module_& module) {
+  bind_errors(module);
+  install_host();
+
+  py::class_<BoundSymbol>(module, "Symbol")
+      .def(py::init([](std::string name, py::handle object) {
+        return BoundSymbol{Value::symbol(std::move(name), nullptr, {}, make_host(object))};
+      }))
+      .def_property_readonly("name", [](const BoundSymbol& self) { return self.symbol.as_symbol().name; })
+      .def("__repr__", [](const BoundSymbol& self) { return "<symbol " + self.symbol.as_symbol().name + ">"; });
+
+  py::class_<BoundMethod>(module, "Method")
+      .def("__call__", [](const BoundMethod& self, const py::args& args,
+                          const py::kwargs& kwargs) { return self.program->call(self.name, args, kwargs); })
+      .def_readonly("__name__", &BoundMethod::name);
+
+  py::class_<BoundProgram, ProgramRef>(module, "Program")
+      .def("methods", &bind_methods)
+      .def("modules", &describe_modules)
+      .def("slot", &BoundProgram::slot)
+      .def("set_slot", &BoundProgram::set_slot)
+      .def("is_absent", &is_absent)
+      .def("graph", [](BoundProgram& self) { return print_program(self.executable().program(), Locations::Omit); })
+      .def("optimized_graph",
+           [](BoundProgram& self) { return print_program(self.executable().optimized(), Locations::Omit); })
+      .def("freeze", &frozen)
+      .def("save_to_path", &save_to_path)
+      .def("save_to_stream", &save_to_stream);
+
+  module.def("load_path", [](const std::string& path, py::handle device, bool verify) {
+    return load([&, options = load_options(device, verify)] { return load_archive(path, options); });
+  });
+  module.def("load_bytes", [](const py::bytes& bytes, py::handle device, bool verify) {
+    const std::string_view view = bytes;
+    return load([&, options = load_options(device, verify)] { return read_archive(view, options); });
+  });
+}
+
+}  // namespace torchscribe::python

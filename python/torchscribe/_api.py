@@ -1,0 +1,137 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import IO, Any
+
+import torch
+
+from torchscribe import _C
+from torchscribe._compiled import Compiled, wrap
+
+
+@contextlib.contextmanager
+def _neutral_modes() -> Iterator[None]:
+    """Keeps the caller's grad, inference and autocast modes from leaving a mark on a program."""
+    with torch.inference_mode(False), torch.enable_grad(), torch._C._DisableAutocast():
+        yield
+
+
+def _program_of(compiled: Any, function: str) -> _C.Program:
+    if not isinstance(compiled, Compiled):
+        raise TypeError(f"{function}() takes a result of script(), freeze() or load(), not a {type(compiled).__name__}")
+    if path := vars(compiled).get("_path"):
+        raise TypeError(f"{function}() takes a whole program, and `{path}` is a part of one. Compile it by itself.")
+    return compiled._program
+
+
+def _arguments(inputs: Any, name: str) -> tuple[Any, ...]:
+    if isinstance(inputs, torch.Tensor):
+        return (inputs,)
+    if not isinstance(inputs, (tuple, list)):
+        raise TypeError(f"{name} must be a tuple of arguments, not a {type(inputs).__name__}")
+    return tuple(inputs)
+
+
+def script(
+    model_or_function: Any = None,
+    example_inputs: Sequence[Any] | torch.Tensor | None = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    mutable: Iterable[str] = (),
+) -> Any:
+    """Compiles a function or an nn.Module. Also a decorator, with or without keyword arguments.
+
+    The examples give the types of the arguments and say which optional ones are passed; they never give sizes or
+    numbers. `mutable` names attributes, such as "head.threshold", that stay assignable instead of being baked in.
+    Raises CompileError for code that a compiled program could not run as Python does.
+    """
+    if model_or_function is None:
+        return functools.partial(script, example_inputs=example_inputs, example_kwargs=example_kwargs, mutable=mutable)
+    if example_inputs is not None:
+        example_inputs = _arguments(example_inputs, "example_inputs")
+    if example_kwargs is not None:
+        example_kwargs = dict(example_kwargs)
+    mutable = (mutable,) if isinstance(mutable, str) else tuple(mutable)
+    if isinstance(model_or_function, Compiled):
+        if example_inputs is not None or example_kwargs is not None or mutable:
+            raise TypeError("this is already compiled; pass the original to compile it with other options")
+        return model_or_function
+    from torchscribe.frontend import compile_program
+
+    with _neutral_modes():
+        return wrap(compile_program(model_or_function, example_inputs, example_kwargs, mutable), model_or_function)
+
+
+def freeze(program: Any) -> Any:
+    """A new program that behaves as a copy of `program.eval()` whose weights do not require grad."""
+    with _neutral_modes():
+        return wrap(_program_of(program, "freeze").freeze())
+
+
+def _write_all(file: IO[bytes], data: bytes) -> None:
+    while data:
+        written = file.write(data)
+        if not isinstance(file, io.RawIOBase):  # only an unbuffered file may take less than it is given
+            return
+        if not written:
+            raise _C.ArchiveError("cannot save the program: the file takes no more bytes")
+        data = data[written:]
+
+
+def save(
+    program: Any, file: str | os.PathLike[str] | IO[bytes], extra_files: Mapping[str, str | bytes] | None = None
+) -> None:
+    """Writes the program and its present state to a path or a binary file object.
+
+    `extra_files` maps names to contents that travel with it. Raises ArchiveError if the program cannot be saved; a
+    file that was at the path is then left as it was.
+    """
+    source = _program_of(program, "save")
+    extras = {
+        name: content.encode() if isinstance(content, str) else bytes(memoryview(content))
+        for name, content in (extra_files or {}).items()
+    }
+    if not all(isinstance(name, str) for name in extras):
+        raise TypeError("the names in extra_files must be strings")
+    if isinstance(file, (str, bytes, os.PathLike)):
+        source.save_to_path(os.fsencode(file), extras)
+    elif hasattr(file, "write") and not isinstance(file, io.TextIOBase):
+        source.save_to_stream(functools.partial(_write_all, file), extras)
+    else:
+        raise TypeError(f"save() writes to a path or a binary file object, not a {type(file).__name__}")
+
+
+def load(
+    file: str | os.PathLike[str] | IO[bytes],
+    map_location: str | torch.device | None = None,
+    extra_files: MutableMapping[str, Any] | None = None,
+    verify: bool = True,
+) -> Any:
+    """Reads a program from a path or a binary file object.
+
+    `map_location` is the device for every tensor. `extra_files` receives the bytes of the files that its keys name, or
+    of all of them if it is empty. `verify=False` skips the checksum of the weights. Raises ArchiveError, with the
+    cause, for a missing, foreign, cut or damaged file.
+    """
+    device = None if map_location is None else torch.device(map_location)
+    if isinstance(file, (str, bytes, os.PathLike)):
+        program, extras = _C.load_path(os.fsencode(file), device, verify)
+    elif hasattr(file, "read") and not isinstance(file, io.TextIOBase):
+        program, extras = _C.load_bytes(file.read(), device, verify)
+    else:
+        raise TypeError(f"load() reads from a path or a binary file object, not a {type(file).__name__}")
+    if extra_files is not None:
+        if missing := [name for name in extra_files if name not in extras]:
+            raise _C.ArchiveError(f"the program has no extra file {missing[0]!r}; it has {sorted(extras)}")
+        extra_files.update({name: extras[name] for name in list(extra_files) or extras})
+    return wrap(program)
+
+
+def kernels(program: Any, inputs: Sequence[Any] | torch.Tensor, target: str = "cuda") -> list[str]:
+    """The source of each fused kernel that a call with `inputs` uses, for "cuda" or "cpu". It needs no GPU."""
+    return _C.kernel_sources(_program_of(program, "kernels"), "forward", _arguments(inputs, "inputs"), target)

@@ -1,0 +1,248 @@
+"""What `script`, `freeze` and `load` return: Python faces of a `_C.Program`, which holds all of the state."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, NoReturn
+
+import torch
+
+from torchscribe import _C
+
+
+class Graph(str):
+    """The IR as text. It shows itself unquoted at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Compiled:
+    """What compiled functions and modules have in common."""
+
+    _program: _C.Program
+    _original: Any  # what was compiled; None once the program has been frozen or loaded
+
+    @property
+    def graph(self) -> Graph:
+        """The IR as it was compiled, and as it is saved."""
+        return Graph(self._program.graph())
+
+    def graph_for(self, *args: Any, **kwargs: Any) -> Graph:
+        """The optimised IR that a call with these arguments runs, in the present modes. It makes no call."""
+        return Graph(self._program.optimized_graph())
+
+
+class CompiledFunction(Compiled):
+    def __init__(self, program: _C.Program, original: Any) -> None:
+        if original is not None:
+            functools.update_wrapper(self, original, updated=())
+        self._program, self._original = program, original
+        self._forward = program.methods()["forward"]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._forward(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<compiled function {getattr(self, '__qualname__', 'forward')}>"
+
+
+class _Slots(MutableMapping[str, Any]):
+    """A module's parameters or buffers, in the place of the dict that nn.Module keeps them in."""
+
+    def __init__(self, program: _C.Program, slots: dict[str, int]) -> None:
+        self._program, self.slots = program, slots
+
+    def __getitem__(self, name: str) -> Any:
+        if self._program.is_absent(self.slots[name]):
+            raise KeyError(name)
+        return self._program.slot(self.slots[name])
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name not in self.slots:
+            _refuse_new_structure(name)
+        self._program.set_slot(self.slots[name], value)
+
+    def __delitem__(self, name: str) -> None:
+        _refuse_new_structure(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, slot in self.slots.items() if not self._program.is_absent(slot))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+
+def _refuse_new_structure(name: str) -> NoReturn:
+    raise AttributeError(
+        f"cannot add, replace or remove `{name}`: a compiled module's submodules and the names of its state are fixed. "
+        "Change the original module and compile it again."
+    )
+
+
+def _only_on_the_root(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def guarded(self: CompiledModule, *args: Any, **kwargs: Any) -> Any:
+        if self._path:
+            raise RuntimeError(
+                f"a hook on `{self._path}` would never run, since its code is part of the compiled program. "
+                "Register the hook on the original module before compiling it."
+            )
+        return method(self, *args, **kwargs)
+
+    return guarded
+
+
+class CompiledModule(Compiled, torch.nn.Module):
+    """One module of a compiled tree. Its parameters, buffers, training flag and state are views of the program's slots.
+
+    Only the root can be called: the code of its submodules has become part of its own.
+    """
+
+    _path: str
+    _class_name: str
+    _attributes: dict[str, int]
+    _baked: frozenset[str]
+
+    def __init__(self, program: _C.Program, description: _C._Module, original: Any) -> None:
+        class_name, _, attributes, baked = description
+
+        def slots(*roles: str) -> dict[str, int]:
+            return {name: slot for name, role, slot in attributes if role in roles}
+
+        state = vars(torch.nn.Module())
+        state.update(
+            _program=program,
+            _original=original,
+            _path="",
+            _class_name=class_name,
+            _attributes=slots("attribute", "training"),
+            _baked=frozenset(baked),
+            _parameters=_Slots(program, slots("parameter")),
+            _buffers=_Slots(program, slots("buffer", "transient_buffer")),
+            _non_persistent_buffers_set=set(slots("transient_buffer")),
+        )
+        if "training" in state["_attributes"]:
+            del state["training"]
+        self.__dict__.update(state)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self._path:
+            raise RuntimeError(f"`{self._path}` was compiled as part of its parent. Compile it by itself to call it.")
+        raise NotImplementedError(f"{self._class_name} has no forward method")
+
+    def __getattr__(self, name: str) -> Any:
+        state = vars(self)
+        slot = state.get("_attributes", {}).get(name)
+        if slot is not None and not self._program.is_absent(slot):
+            return self._program.slot(slot)
+        if name in state.get("_baked", ()):
+            raise AttributeError(self._baked_message(name, "read"))
+        return torch.nn.Module.__getattr__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._attributes:
+            self._program.set_slot(self._attributes[name], value)
+        elif name in self._baked:
+            raise AttributeError(self._baked_message(name, "assign"))
+        elif name in self._parameters.slots:
+            if value is not None and not isinstance(value, torch.nn.Parameter):
+                raise TypeError(f"the parameter `{name}` takes an nn.Parameter or None, not a {type(value).__name__}")
+            self._parameters[name] = value
+        elif name in self._buffers.slots:
+            if value is not None and not isinstance(value, torch.Tensor):
+                raise TypeError(f"the buffer `{name}` takes a tensor or None, not a {type(value).__name__}")
+            self._buffers[name] = value
+        elif name in self._modules or isinstance(value, (torch.nn.Module, torch.nn.Parameter)):
+            _refuse_new_structure(name)
+        else:
+            object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name not in vars(self):
+            _refuse_new_structure(name)
+        object.__delattr__(self, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self._attributes})
+
+    def __getitem__(self, key: int | str) -> Any:
+        """A submodule by position or by name, as in nn.Sequential and nn.ModuleDict."""
+        return self._modules[key] if isinstance(key, str) else list(self._modules.values())[key]
+
+    def add_module(self, name: str, module: Any) -> None:
+        _refuse_new_structure(name)
+
+    register_forward_hook = _only_on_the_root(torch.nn.Module.register_forward_hook)
+    register_forward_pre_hook = _only_on_the_root(torch.nn.Module.register_forward_pre_hook)
+    register_backward_hook = _only_on_the_root(torch.nn.Module.register_backward_hook)
+    register_full_backward_hook = _only_on_the_root(torch.nn.Module.register_full_backward_hook)
+    register_full_backward_pre_hook = _only_on_the_root(torch.nn.Module.register_full_backward_pre_hook)
+
+    def _baked_message(self, name: str, verb: str) -> str:
+        path = f"{self._path}.{name}" if self._path else name
+        return (
+            f"cannot {verb} `{path}`: its value was baked into the compiled program. "
+            f'To keep it as state, compile with script(..., mutable=["{path}"]).'
+        )
+
+    def _get_name(self) -> str:
+        return self._class_name
+
+    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
+        # nn.Module converts a parameter in place, which would also convert the original module that shares it.
+        if self._original is not None:
+            modules = self.modules() if recurse else [self]
+            _convert_into_new_parameters([module._parameters for module in modules], fn)
+        return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        # Storing a weight again discards whatever a frozen program has computed from its old contents.
+        for tensors in (self._parameters, self._buffers):
+            tensors.update(tensors.copy())
+
+
+def _convert_into_new_parameters(tables: list[_Slots], convert: Callable[[Any], Any]) -> None:
+    places = [(table, name, old) for table in tables for name, old in table.items() if old is not None]
+    converted: dict[int, Any] = {}
+    with torch.no_grad():
+        for table, name, old in places:
+            if id(old) not in converted:
+                new = convert(old)
+                if new is not old:
+                    new = torch.nn.Parameter(new, old.requires_grad)
+                    new.grad = None if old.grad is None else convert(old.grad)
+                converted[id(old)] = new
+            table[name] = converted[id(old)]
+
+
+def wrap(program: _C.Program, original: Any = None) -> Any:
+    descriptions = program.modules()
+    if not descriptions:
+        return CompiledFunction(program, original)
+
+    modules = {0: CompiledModule(program, descriptions[0], original)}
+    pending = [0]
+    for index in pending:
+        parent = modules[index]
+        for name, child in descriptions[index][1]:
+            if child not in modules:
+                counterpart = None if parent._original is None else parent._original._modules.get(name)
+                modules[child] = CompiledModule(program, descriptions[child], counterpart)
+                modules[child].__dict__["_path"] = f"{parent._path}.{name}" if parent._path else name
+                pending.append(child)
+            parent._modules[name] = modules[child]
+    modules[0].__dict__.update(program.methods())
+
+    if original is None:
+        # C++ made these tensors. Changing the class keeps each one the same object wherever the state refers to it.
+        for tensor in itertools.chain.from_iterable(module._parameters.values() for module in modules.values()):
+            if type(tensor) is torch.Tensor:
+                tensor.__class__ = torch.nn.Parameter
+    return modules[0]
