@@ -120,7 +120,7 @@ void bind_program(py::module_& module) {
   py::class_<BoundMethod>(module, "Method")
       .def("__call__", [](const BoundMethod& self, const py::args& args,
                           const py::kwargs& kwargs) { return self.program->call(self.name, args, kwargs); })
-      .def_readonly("__name__", &BoundMethod::name);
+      .def_readonly("name", &BoundMethod::name);
 
   py::class_<BoundProgram, ProgramRef>(module, "Program")
       .def("methods", &bind_methods)

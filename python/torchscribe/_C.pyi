@@ -31,7 +31,7 @@ class Symbol:
     def name(self) -> str: ...
 
 class Method:
-    __name__: str
+    name: str
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class Program:
