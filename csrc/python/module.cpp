@@ -5,4 +5,5 @@ PYBIND11_MODULE(_C, module) {
   bind_schemas(module);
   bind_program(module);
   bind_builder(module);
+  bind_kernels(module);
 }
