@@ -1,0 +1,217 @@
+"""Closures and the autograd:: operators, beside what eager does."""
+
+import gc
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.checkpoint import checkpoint
+
+from torchscribe._C import ir
+
+
+def load(text, **state):
+    return ir.load(text, **state).methods()["f"]
+
+
+def leaf(*values):
+    return torch.tensor(values, requires_grad=True)
+
+
+GRAD = """
+    func @f(%outputs: tuple, %inputs: tuple, %seeds: tuple, %create_graph: bool, %allow_unused: bool) {
+      %grads: tuple = autograd::grad(%outputs, %inputs, %seeds, None, %create_graph, %allow_unused)
+      return %grads
+    }"""
+
+
+def test_grad_can_be_differentiated_again_and_gives_none_for_unused_inputs():
+    x, unused = leaf(2.0), leaf(1.0)
+    slope, nothing = load(GRAD)((x**3,), (x, unused), (None,), True, True)
+    assert (slope, nothing) == (12, None)
+    assert torch.autograd.grad(slope, x) == (12,)
+
+
+@pytest.mark.parametrize(
+    ("seed", "uses_input", "message"),
+    [
+        (None, True, "only for scalar outputs"),
+        (torch.ones(3, 2), True, "shape"),
+        (torch.ones(2), False, "allow_unused"),
+    ],
+)
+def test_grad_makes_pythons_checks(seed, uses_input, message):
+    x, other = leaf(1.0, 2.0), leaf(1.0, 2.0)
+    with pytest.raises(RuntimeError, match=message):
+        load(GRAD)((x * 2,), (x if uses_input else other,), (seed,), False, False)
+
+
+def test_backward_accumulates_only_into_the_inputs_named():
+    f = load("func @f(%y: tuple, %inputs: tuple) { autograd::backward(%y, (None,), None, False, %inputs) return None }")
+    a, b = leaf(2.0), leaf(3.0)
+    f((a * b,), ())
+    f((a * b,), (a,))
+    assert (a.grad, b.grad) == (6, 2)
+
+
+def test_hook_runs_after_its_program_is_gone():
+    f = load("""
+        func @f(%x: Tensor, %factor: float) {
+          %hook: opaque = ts::closure("scale", %factor)
+          autograd::register_hook(%x, %hook)
+          return None
+        }
+        func @scale(%grad: Tensor, %factor: float) {
+          %scaled: Tensor = aten::mul.Tensor(self=%grad, other=%factor)
+          return %scaled
+        }""")
+    x = leaf(1.0)
+    y = x * 2
+    f(y, 10.0)
+    del f
+    gc.collect()
+    assert torch.autograd.grad(y, x) == (20,)
+
+
+# `attach` on tensors that the test has made, with a backward that returns (saved[0] * grads[0], *rest).
+ATTACH = """
+    func @f(%inputs: tuple, %outputs: tuple, %saved: tuple, %dirty: tuple, %fixed: tuple, %rest: tuple) {
+      %backward: opaque = ts::closure("backward", %rest)
+      %results: tuple = autograd::attach("Custom", %inputs, %outputs, %saved, %dirty, %fixed, True, %backward)
+      return %results
+    }
+    func @backward(%saved: tuple, %grads: tuple, %rest: tuple) {
+      %factor: Tensor = py::getitem(%saved, 0)
+      %grad: Tensor = py::getitem(%grads, 0)
+      %product: Tensor = aten::mul.Tensor(self=%factor, other=%grad)
+      %first: tuple = py::make_tuple(%product)
+      %all: tuple = py::add(%first, %rest)
+      return %all
+    }"""
+
+
+def test_custom_function_with_inputs_and_outputs_of_any_kind():
+    x, sign = leaf(3.0), torch.ones(1)
+    y, label, fixed = load(ATTACH)((x, 0.5), (torch.zeros(1), "label", sign), (x, None), (), (sign,), (None, None))
+    assert label == "label" and not fixed.requires_grad
+    assert torch.autograd.grad(y * 2, x) == (6,)
+
+
+def test_custom_function_that_returns_its_input_gives_a_view():
+    x = leaf(3.0)
+    (y,) = load(ATTACH)((x,), (x,), (x,), (), (), ())
+    assert y is not x and x.is_leaf and y._base is x
+    assert torch.autograd.grad(y, x) == (3,)
+
+
+def test_custom_function_takes_over_a_dirty_input():
+    x = leaf(3.0)
+    hidden = x * 2
+    (y,) = load(ATTACH)((hidden,), (hidden,), (torch.tensor([5.0]),), (hidden,), (), ())
+    assert y is hidden
+    assert torch.autograd.grad(hidden, x) == (10,)
+
+
+@pytest.mark.parametrize(("rest", "message"), [((), "1 gradients for 2 inputs"), ((torch.ones(1),), "not a tensor")])
+def test_custom_backward_is_checked(rest, message):
+    x = leaf(3.0)
+    (y,) = load(ATTACH)((x, 0.5), (torch.zeros(1),), (x,), (), (), rest)
+    with pytest.raises(RuntimeError, match=message):
+        y.backward()
+
+
+def test_custom_function_notices_that_a_saved_tensor_was_overwritten():
+    x, saved = leaf(3.0), torch.ones(1)
+    (y,) = load(ATTACH)((x,), (torch.zeros(1),), (saved,), (), (), ())
+    saved.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
+CHECKPOINT = """
+    func @f(%x: Tensor, %counts: Tensor, %early_stop: bool) {
+      %region: opaque = ts::closure("outer", %x, %counts, %early_stop)
+      %inputs: tuple = py::make_tuple(%x)
+      %y: Tensor = autograd::checkpoint(%region, %inputs, True, %early_stop)
+      return %y
+    }
+    func @outer(%x: Tensor, %counts: Tensor, %early_stop: bool) {
+      %0: Tensor = aten::add_.Tensor(self=%counts, other=1)
+      %hidden: Tensor = aten::mm(self=%x, mat2=%x)
+      %region: opaque = ts::closure("inner", %hidden, %counts)
+      %inputs: tuple = py::make_tuple(%hidden)
+      %y: Tensor = autograd::checkpoint(%region, %inputs, True, %early_stop)
+      %1: Tensor = aten::add_.Tensor(self=%counts, other=10)
+      return %y
+    }
+    func @inner(%x: Tensor, %counts: Tensor) {
+      %0: Tensor = aten::add_.Tensor(self=%counts, other=100)
+      %dropped: Tensor = aten::dropout(input=%x, p=0.5, train=True)
+      %y: Tensor = aten::sin(self=%dropped)
+      %1: Tensor = aten::add_.Tensor(self=%counts, other=1000)
+      return %y
+    }"""
+
+
+def eager_checkpoint(x, counts, early_stop):
+    def inner(x):
+        counts.add_(100)
+        y = F.dropout(x, 0.5).sin()
+        counts.add_(1000)
+        return y
+
+    def outer(x):
+        counts.add_(1)
+        y = checkpoint(inner, x.mm(x), use_reentrant=False, early_stop=early_stop)
+        counts.add_(10)
+        return y
+
+    return checkpoint(outer, x, use_reentrant=False, early_stop=early_stop)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("early_stop", [False, True])
+def test_nested_checkpoints_recompute_exactly_what_eager_does(early_stop, autocast):
+    def observe(function):
+        torch.manual_seed(0)
+        x, counts = torch.randn(4, 4, requires_grad=True), torch.tensor(0)
+        with torch.autocast("cpu", enabled=autocast):
+            y = function(x, counts, early_stop)
+        between = torch.rand(1)
+        (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        (second,) = torch.autograd.grad(first.square().sum(), x)
+        return y, first, second, counts, between, torch.rand(1)
+
+    torch.testing.assert_close(observe(load(CHECKPOINT)), observe(eager_checkpoint), rtol=0, atol=0)
+
+
+def test_checkpoint_frees_what_autograd_would_save():
+    library, watched = torch.library.Library("checkpoint_test", "DEF"), []
+    library.define("watch(Tensor x) -> ()")
+    library.impl("watch", lambda x: watched.append(StorageWeakRef(x.untyped_storage())), "CompositeImplicitAutograd")
+    f = load("""
+        func @f(%x: Tensor) {
+          %region: opaque = ts::closure("region", %x)
+          %y: Tensor = autograd::checkpoint(%region, (), False, True)
+          return %y
+        }
+        func @region(%x: Tensor) {
+          %hidden: Tensor = aten::neg(self=%x)
+          checkpoint_test::watch(x=%hidden)
+          %y: Tensor = aten::sin(self=%hidden)
+          return %y
+        }""")
+    x = leaf(0.0)
+    y = f(x)
+    assert watched[0].expired()
+    assert torch.autograd.grad(y, x) == (-1,)
+    library._destroy()
+
+
+def test_checkpoint_notices_that_its_input_was_overwritten():
+    x = torch.ones(2, 2, requires_grad=True) * 1
+    y = load(CHECKPOINT)(x, torch.tensor(0), True)
+    x.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
