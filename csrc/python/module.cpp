@@ -5,5 +5,6 @@ PYBIND11_MODULE(_C, module) {
   bind_schemas(module);
   bind_program(module);
   bind_builder(module);
+  bind_ir(module);
   bind_kernels(module);
 }
