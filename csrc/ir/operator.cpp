@@ -102,7 +102,7 @@ bool checks_only_shapes(const c10::OperatorHandle& handle, std::string_view name
   if (handle.hasTag(at::Tag::pointwise)) {
     bool divides_integers =
         one_of(name, {"floor_divide", "remainder", "fmod"}) || has_argument(handle.schema(), {"rounding_mode"});
-    return !divides_integers;
+    return !divides_integers && name != "mvlgamma";
   }
   return one_of(
       name, {"_to_copy",   "addmm",       "alias",     "amax",      "amin",    "arange",    "bmm",       "cat",

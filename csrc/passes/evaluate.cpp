@@ -45,6 +45,8 @@ std::optional<std::vector<Value>> evaluate(const Operator& op, std::span<const O
   }
   int64_t room = kMaxConstantSize;
   if (!fits(result, room) || !is_constant(result)) return std::nullopt;
+  // A new tuple with a class can be given attributes, so calls must not share it.
+  if (op.effects.fresh && result.is_instance() && result.as_instance().cls) return std::nullopt;
   return op.outputs == Operator::kAny ? result.as_tuple().items : std::vector<Value>(outputs, result);
 }
 

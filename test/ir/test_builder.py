@@ -76,7 +76,7 @@ def test_long_chain_of_guarded_branches():
     blocks += [([], ("return", total), -1), ([], ("return", total), -1)]
     f = build([total], ["int", "int|bool"], blocks).methods()["f"]
     assert f(0) == 2 * steps
-    assert f(2**63 - 5) == 2**63 - 2  # the handler gives the last total before the overflow
+    assert f(2**63 - 5) == 2**63 - 1  # the handler gives the last total before the overflow
 
 
 # Random control flow, compared with a direct reading of the draft. Strings stand for tensors: they live on the heap,

@@ -87,6 +87,20 @@ def test_errors_new_objects_large_results_and_modes_do_not_fold(node):
     check_unchanged("fold_constants", f"func @f() {{\n  %y: Any = {node}\n  return %y\n}}\n")
 
 
+def test_new_tuple_that_can_take_attributes_does_not_fold():
+    check_unchanged(
+        "fold_constants",
+        """
+        $Pair = class("m", "Pair", ["m.Pair", "builtins.tuple"], [])
+
+        func @f() {
+          %pair: tuple = py::with_class((1, 2), $Pair)
+          return %pair
+        }
+        """,
+    )
+
+
 def test_loop_counter_does_not_fold():
     check_unchanged(
         "fold_constants",

@@ -284,6 +284,7 @@ def test_first_call_under_inference_mode_leaves_no_inference_constants():
     assert torch.autograd.grad(y, x) == (3,)
 
 
+@pytest.mark.filterwarnings("ignore:autocast stays off")
 @pytest.mark.parametrize(
     ("device", "dtype", "expected"),
     [("cpu", None, torch.bfloat16), ("cpu", torch.half, torch.half), ("cpu", torch.double, torch.float)],
