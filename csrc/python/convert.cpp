@@ -137,6 +137,11 @@ Mirror::Link& Mirror::link(const Value& value, py::handle object) {
   return links_[object.ptr()] = Link{value, py::reinterpret_borrow<py::object>(object), value.as_instance().version};
 }
 
+Mirror::Link* Mirror::find_link(PyObject* object) {
+  const auto found = links_.find(object);
+  return found == links_.end() ? nullptr : &found->second;
+}
+
 void Mirror::unlink(PyObject* object) {
   auto node = links_.extract(object);  // releasing it may run Python code, so the maps are put in order first
   if (node) objects_.erase(node.mapped().value.identity());
@@ -156,7 +161,7 @@ Value Mirror::to_value(py::handle object) {
   if (PyLong_CheckExact(raw)) return Value(to_int(raw));
   if (PyFloat_CheckExact(raw)) return Value(PyFloat_AS_DOUBLE(raw));
   if (PyUnicode_CheckExact(raw)) return Value(to_utf8(object));
-  if (auto found = links_.find(raw); found != links_.end()) return found->second.value;
+  if (const Link* known = find_link(raw)) return known->value;
 
   const RecursionGuard guard;
   if (PyTuple_CheckExact(raw)) return instance_to_value(object, Kind::Tuple, nullptr);
@@ -215,7 +220,7 @@ Value Mirror::instance_to_value(py::handle object, Kind kind, ClassRef cls) {
   if (kind == Kind::Tuple) {
     value = Value::tuple(read_items(object, kind), std::move(cls));
     // One of the items may have led back to this tuple.
-    if (auto found = links_.find(object.ptr()); found != links_.end()) return found->second.value;
+    if (const Link* known = find_link(object.ptr())) return known->value;
   } else {
     value = make_empty(kind, std::move(cls));
   }
@@ -318,7 +323,7 @@ py::object Mirror::instance_to_python(const Value& value) {
   }
   if (cls) object = reflect("new_instance")(to_type(cls), kind_name(value.kind()), object);
   // The empty tuple is one object in Python, and any number of values here.
-  if (links_.contains(object.ptr())) return object;
+  if (find_link(object.ptr())) return object;
   try {
     write(link(value, object));
   } catch (...) {
@@ -345,13 +350,17 @@ void Mirror::write(Link& link) {
 
 void Mirror::pull() {
   for (PyObject* object : linked_objects()) {
-    if (Link& link = links_.at(object); link.pulled) read(link);
+    Link* link = find_link(object);
+    if (!link) continue;
+    if (link->pulled) read(*link);
+    // Python cannot change it again. An exception stays for the sake of its traceback.
+    if (Py_REFCNT(object) == 1 && !is_exception(link->value)) unlink(object);
   }
 }
 
 void Mirror::push() {
   for (PyObject* object : linked_objects()) {
-    if (Link& link = links_.at(object); link.version != link.value.as_instance().version) write(link);
+    if (Link* link = find_link(object); link && link->version != link->value.as_instance().version) write(*link);
   }
 }
 
@@ -365,7 +374,7 @@ void Mirror::keep_reachable(std::vector<Value> roots) {
     for (const auto& attribute : value.as_instance().attributes) roots.push_back(attribute.second);
   }
   for (PyObject* object : linked_objects()) {
-    if (Py_REFCNT(object) == 1 || !reached.contains(links_.at(object).value.identity())) unlink(object);
+    if (const Link* link = find_link(object); link && !reached.contains(link->value.identity())) unlink(object);
   }
 }
 

@@ -25,9 +25,9 @@ class Mirror {
   // Never fails for what the exception holds, and to_python() gives the same exception back.
   Value exception_to_value(py::handle exception);
 
-  void pull();  // takes over what Python has done to the containers
+  void pull();  // takes over what Python has done to the containers, and forgets those that it has let go of
   void push();  // shows Python what the program has done to them
-  // Forgets containers that `roots` do not reach, and those that Python no longer refers to.
+  // Forgets containers that `roots` do not reach.
   void keep_reachable(std::vector<Value> roots);
   bool empty() const { return links_.empty(); }
 
@@ -40,8 +40,9 @@ class Mirror {
   };
 
   Link& link(const Value& value, py::handle object);
+  Link* find_link(PyObject* object);
   void unlink(PyObject* object);
-  std::vector<PyObject*> linked_objects() const;
+  std::vector<PyObject*> linked_objects() const;  // a copy, since converting and releasing change the links
 
   Value other_to_value(py::handle object);
   Value instance_to_value(py::handle object, Kind kind, ClassRef cls);

@@ -11,11 +11,6 @@ namespace {
 
 using ProgramRef = std::shared_ptr<BoundProgram>;
 
-struct BoundMethod {
-  ProgramRef program;
-  std::string name;
-};
-
 py::list describe_modules(const BoundProgram& program) {
   py::list modules;
   for (const ModuleInfo& module : program.executable().program().modules) {
@@ -32,7 +27,10 @@ py::list describe_modules(const BoundProgram& program) {
 py::dict bind_methods(const ProgramRef& program) {
   py::dict methods;
   for (const Method& method : program->executable().program().methods) {
-    methods[py::str(method.name)] = BoundMethod{program, method.name};
+    const auto call = [program, name = method.name](const py::args& args, const py::kwargs& kwargs) {
+      return program->call(name, args, kwargs);
+    };
+    methods[py::str(method.name)] = py::cpp_function(call, py::name(method.name.c_str()));
   }
   return methods;
 }
@@ -116,11 +114,6 @@ void bind_program(py::module_& module) {
       }))
       .def_property_readonly("name", [](const BoundSymbol& self) { return self.symbol.as_symbol().name; })
       .def("__repr__", [](const BoundSymbol& self) { return "<symbol " + self.symbol.as_symbol().name + ">"; });
-
-  py::class_<BoundMethod>(module, "Method")
-      .def("__call__", [](const BoundMethod& self, const py::args& args,
-                          const py::kwargs& kwargs) { return self.program->call(self.name, args, kwargs); })
-      .def_readonly("name", &BoundMethod::name);
 
   py::class_<BoundProgram, ProgramRef>(module, "Program")
       .def("methods", &bind_methods)

@@ -199,11 +199,16 @@ class CompiledModule(Compiled, torch.nn.Module):
         if self._original is not None:
             modules = self.modules() if recurse else [self]
             _convert_into_new_parameters([module._parameters for module in modules], fn)
-        return super()._apply(fn, recurse)
+        super()._apply(fn, recurse)
+        self._store_weights_again()
+        return self
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
-        # Storing a weight again discards whatever a frozen program has computed from its old contents.
+        self._store_weights_again()
+
+    def _store_weights_again(self) -> None:
+        """Discards whatever a frozen program has computed from the old contents of weights that changed in place."""
         for tensors in (self._parameters, self._buffers):
             tensors.update(tensors.copy())
 

@@ -276,6 +276,24 @@ def test_host_call_and_program_see_each_others_mutations():
     assert program([]) == (7, 1)
 
 
+def test_arguments_of_a_host_call_are_released_when_it_returns():
+    references = []
+
+    def note(x):
+        references.append(weakref.ref(x))
+        return [reference() is not None for reference in references]
+
+    def call(suffix):
+        return [
+            (f"%y{suffix}", "aten::rand_like", "%x", None, None, None, None, None),
+            (f"%args{suffix}", "py::make_tuple", f"%y{suffix}"),
+            (f"%kwargs{suffix}", "py::make_dict"),
+            (f"%alive{suffix}", "ts::host_call", _C.Symbol("tests:note", note), f"%args{suffix}", f"%kwargs{suffix}"),
+        ]
+
+    assert assemble(["%x"], *call(1), *call(2), ("return", "%alive2"))(torch.ones(1)) == [False, True]
+
+
 @pytest.mark.parametrize("error", [Refusal(1, detail="d"), OSError(b"bytes"), KeyboardInterrupt()], ids=repr)
 def test_exception_of_a_host_call_arrives_as_the_same_object(error):
     def fail(x):
