@@ -45,5 +45,6 @@ class WithRunner(Distribution):
 setup(
     ext_modules=[Extension("torchscribe._C", sources=[])],
     distclass=WithRunner,
+    scripts=[],
     cmdclass={"build_ext": BuildWithCMake, "install_scripts": InstallRunner},
 )
