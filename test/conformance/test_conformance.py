@@ -1,0 +1,59 @@
+"""One test for each conformance case. run.py judges each file once, in a process of its own, because it forks."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import load_cases
+
+import torchscribe
+
+HERE = Path(__file__).parent
+
+# Cases, as "file.case", that the compiler cannot take yet. It has to refuse them, never get them wrong.
+REFUSED: list[str] = []
+
+
+def collect():
+    for file in sorted([*HERE.glob("cases/*.py"), *HERE.glob("zoo/*.py")]):
+        try:
+            cases = load_cases(file)
+        except ModuleNotFoundError as error:
+            yield pytest.param(file, "", id=file.stem, marks=pytest.mark.skip(reason=f"needs {error.name}"))
+        else:
+            yield from (pytest.param(file, case.name, id=f"{file.stem}.{case.name}") for case in cases)
+
+
+CASES = list(collect())
+
+
+@functools.cache
+def run(file):
+    path = [str(Path(torchscribe.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
+    return subprocess.run([sys.executable, HERE / "run.py", file], capture_output=True, text=True, env=env)
+
+
+@pytest.mark.parametrize(("file", "name"), CASES)
+def test_case(file, name):
+    result = run(file)
+    count = sum(case.values[0] == file for case in CASES)
+    assert re.search(rf"^torchscribe: \d+/{count} pass", result.stdout, re.M), result.stdout + result.stderr
+
+    # run.py prints a line for each case that does not pass.
+    case = f"{file.stem}.{name}"
+    line = re.search(rf"^(\w+) +{re.escape(case)}: .*", result.stdout, re.M)
+    if case in REFUSED:
+        assert line, "it passes now: take it off REFUSED"
+        assert line[1] == "refused" and "CompileError" in line[0], line[0]
+    else:
+        assert not line, line[0]
+
+
+def test_refused_list_names_cases():
+    skipped = {case.id for case in CASES if case.marks}
+    assert {name for name in REFUSED if name.partition(".")[0] not in skipped} <= {case.id for case in CASES}
