@@ -1,18 +1,21 @@
 """Closures and the autograd:: operators, beside what eager does."""
 
 import gc
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
-from torchscribe._C import ir
+from torchscribe import _C
 
 
 def load(text, **state):
-    return ir.load(text, **state).methods()["f"]
+    return _C.ir.load(text, **state).methods()["f"]
 
 
 def leaf(*values):
@@ -215,3 +218,27 @@ def test_checkpoint_notices_that_its_input_was_overwritten():
     x.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+def test_gradient_through_a_checkpoint_needs_no_python(tmp_path):
+    text = """
+        func @forward(%x: Tensor) {
+          %region: opaque = ts::closure("region", %x)
+          %inputs: tuple = py::make_tuple(%x)
+          %y: Tensor = autograd::checkpoint(%region, %inputs, True, True)
+          %outputs: tuple = py::make_tuple(%y)
+          %grads: tuple = autograd::grad(%outputs, %inputs, (None,), None, False, False)
+          return %grads
+        }
+        func @region(%x: Tensor) {
+          %0: Tensor = aten::exp(self=%x)
+          %1: Tensor = aten::sin(self=%0)
+          return %1
+        }"""
+    _C.ir.load(text).save_to_path(bytes(tmp_path / "model"), {})
+    x = torch.tensor(0.5)
+    save_file({"arg0": x}, tmp_path / "in")
+    runner = Path(_C.__file__).parent / "bin" / "torchscribe-run"
+    options = ["--inputs", "in", "--outputs", "out", "--requires-grad", "arg0"]
+    subprocess.run([runner, "model", *options], cwd=tmp_path, check=True)
+    torch.testing.assert_close(load_file(tmp_path / "out")["output.0"], x.exp().cos() * x.exp())
