@@ -223,12 +223,6 @@ uint64_t hash(const Value& key) {
       return seed;
     }
     case Kind::Set:
-      if (has_base(value, "builtins.frozenset")) {
-        uint64_t sum = 1;
-        for (const Table::Entry& entry : value.as_set()) sum += scramble(entry.hash);
-        return sum;
-      }
-      [[fallthrough]];
     case Kind::List:
     case Kind::Dict:
     case Kind::Slice: fail(TypeError, "unhashable type: '", type_name(value), "'");

@@ -85,7 +85,6 @@ int64_t slice_step(const Slice& slice);
 // tables.cpp
 Value combine_tables(char operation, const Value& a, const Value& b);  // | & - ^
 Value missing_item(const Value& dict, const Value& key);               // what dict[key] then does
-Value as_set_key(const Value& item);  // a set is looked up as the frozenset that equals it
 
 // format.cpp, percent_format.cpp and repr.cpp
 struct FloatStyle {

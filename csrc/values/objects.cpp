@@ -204,7 +204,7 @@ constexpr Primitive kRows[] = {
     {"py::make_object", 1, 1, 1, kFresh, [](Args args) { return Value::object(args[0].as_class()); }},
     {"py::make_exception", 1, kVariadic, 1, kFresh | kAliasesInput,
      [](Args args) { return make_exception(args[0].as_class(), arguments_from(args, 1)); }},
-    {"py::with_class", 2, 2, 1, kReadsAll | kFresh | kAliasesInput | kRaisesShapeError, with_class},
+    {"py::with_class", 2, 2, 1, kReadsAll | kFresh | kAliasesInput | kRaises, with_class},
     {"py::getattr", 2, 2, 1, kReadsContainers | kAliasesInput | kRaises, get_attribute},
     {"py::hasattr", 2, 2, 1, kReadsContainers,
      [](Args args) -> Value { return find_attribute(args[0], args[1].as_str()).has_value(); }},

@@ -180,7 +180,7 @@ Value contains(Args args) {
   const Value& container = unwrap_enum(args[0]);
   if (container.is_sequence()) return std::ranges::any_of(container.as_sequence().items, is_same_as(args[1]));
   if (container.is(Kind::Dict)) return container.as_dict().find(args[1]) != nullptr;
-  if (container.is(Kind::Set)) return container.as_set().find(as_set_key(args[1])) != nullptr;
+  if (container.is(Kind::Set)) return !args[1].is(Kind::Set) && container.as_set().find(args[1]) != nullptr;
   if (!container.is_str()) fail(TypeError, "argument of type '", type_name(container), "' is not iterable");
   const Value& part = unwrap_enum(args[1]);
   if (!part.is_str()) fail(TypeError, "'in <string>' requires string as left operand, not ", type_name(part));

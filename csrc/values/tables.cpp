@@ -161,24 +161,20 @@ Value dict_update(Args args) {
   return {};
 }
 
-Table& mutable_set(const Value& value) {
-  if (has_base(value, "builtins.frozenset")) fail(AttributeError, "a frozenset cannot be changed");
-  return value.as_set();
-}
-
 Value set_add(Args args) {
-  mutable_set(args[0]).set(args[1]);
+  args[0].as_set().set(args[1]);
   return {};
 }
 
 template <bool kMustExist>
 Value set_erase(Args args) {
-  if (!mutable_set(args[0]).erase(as_set_key(args[1])) && kMustExist) fail_missing_key(args[1]);
+  // A set cannot be a member, yet Python lets one be looked for.
+  if ((args[1].is(Kind::Set) || !args[0].as_set().erase(args[1])) && kMustExist) fail_missing_key(args[1]);
   return {};
 }
 
 Value set_update(Args args) {
-  Table& set = mutable_set(args[0]);
+  Table& set = args[0].as_set();
   for (size_t i = 1; i < args.size(); ++i) {
     for (Value& item : items_of(args[i])) set.set(std::move(item));
   }
@@ -186,7 +182,7 @@ Value set_update(Args args) {
 }
 
 Value clear(Args args) {
-  (args[0].is(Kind::Set) ? mutable_set(args[0]) : args[0].as_dict()).clear();
+  args[0].as_table().clear();
   return {};
 }
 
@@ -214,12 +210,6 @@ constexpr Primitive kRows[] = {
     {"set::clear", 1, 1, 0, kWritesContainers, clear},
 };
 
-const ClassRef& frozenset_class() {
-  static const ClassRef cls =
-      std::make_shared<Class>(Class{"builtins", "frozenset", {"builtins.frozenset", "builtins.object"}});
-  return cls;
-}
-
 Value merge_dicts(const Value& a, const Value& b) {
   if (has_base(a, "collections.Counter") || has_base(a, "collections.defaultdict") ||
       has_base(b, "collections.defaultdict")) {
@@ -238,7 +228,7 @@ Value combine_tables(char operation, const Value& a, const Value& b) {
   if (a.is(Kind::Dict)) return merge_dicts(a, b);
   const Table& left = a.as_set();
   const Table& right = b.as_set();
-  Value result = Value::set(has_base(a, "builtins.frozenset") ? frozenset_class() : nullptr);
+  Value result = Value::set();
   Table& target = result.as_set();
   if (operation == '|') {
     add_all(target, left);
@@ -251,13 +241,6 @@ Value combine_tables(char operation, const Value& a, const Value& b) {
     if (operation == '^') add_keys(target, right, left, false);
   }
   return result;
-}
-
-Value as_set_key(const Value& item) {
-  if (!item.is(Kind::Set)) return item;
-  Value frozen = Value::set(frozenset_class());
-  add_all(frozen.as_set(), item.as_set());
-  return frozen;
 }
 
 Value missing_item(const Value& dict, const Value& key) {

@@ -60,10 +60,7 @@ Complex complex_element(const Value& item) {
   return number.is_number() ? Complex(number.as_complex()) : Complex(to_real(number));
 }
 
-bool bool_element(const Value& item) {
-  if (item.is_integral()) return item.as_int() != 0;
-  return item.is(Kind::Complex) ? truth(item) : to_real(item) != 0;
-}
+bool bool_element(const Value& item) { return item.is_number() ? truth(item) : to_index(item) != 0; }
 
 std::vector<Value> rows_of(const Value& level) {
   if (level.is_sequence()) return level.as_sequence().items;

@@ -111,6 +111,9 @@ at::Tensor assigned_tensor(const at::Tensor& target, const Value& given) {
   const Value& value = unwrap_enum(given);
   if (value.is_tensor()) return value.as_tensor();
   if (!value.is_number()) fail(TypeError, "can't assign a ", type_name(value), " to a tensor");
+  if (target.scalar_type() == at::kUInt64 && value.is_int() && value.as_int() < 0) {
+    fail(OverflowError, "can't convert negative int to unsigned");
+  }
   at::AutoDispatchBelowADInplaceOrView untracked;
   if (c10::isQIntType(target.scalar_type())) {
     return at::indexing::scalarToTensor(to_scalar(value), at::device(at::kCPU).dtype(at::kFloat), at::kCPU);
