@@ -1,0 +1,240 @@
+"""What a loop carries from one iteration to the next: a pattern that covers the state at each arrival at its head.
+
+The pattern has a root for each slot that the loop changes in an object older than itself. Objects that the loop made are
+matched by where they are found, so that the cache of one iteration can stand for that of every other.
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING, Any
+
+from . import objects, residual
+from . import types as t
+from .graph import Var
+from .heap import ALIVE, CONTENTS, RUNTIME, Slot, Version, changes
+from .values import ABSENT, Choice, Dynamic, Entries, Items, Tag, Unknown, Value, from_parts, parts_of, same
+
+if TYPE_CHECKING:
+    from .evaluator import Evaluator
+
+_DATA = ("data",)
+_NOT_SEEN: Any = object()
+
+
+class _Spot:
+    """One place in the pattern, with each form that has been found there."""
+
+    def __init__(self) -> None:
+        self.forms: dict[Any, list[_Spot]] = {}
+        self.is_runtime = False  # whatever is here moves to run time
+        self.invariant: Value = _NOT_SEEN  # the data found here, as long as it is always the same
+        self.type: t.Type = t.NEVER
+        self.var: Var | None = None
+        self.tag: Var | None = None
+
+
+Moves = list[tuple[_Spot, Any, Value]]
+
+
+class Carried:
+    def __init__(self, ev: Evaluator, node: ast.AST, origin: Version, began: int) -> None:
+        self.ev, self.origin, self.began = ev, origin, began
+        self.frame, self.dead = ev.frame.record, ev.frame.code.dead_at(node)
+        self.roots: dict[Slot, _Spot] = {}
+        self.escaping: list[Any] = []  # older objects that must move to run time before the loop
+        self.has_widened = self.is_irregular = False
+
+    def restart(self) -> None:
+        self.roots = {slot: _Spot() for slot in self.roots}
+        self.escaping = []
+
+    def discover(self) -> bool:
+        """Adds roots for the slots that have changed on the current path, and says whether any is new."""
+        known = len(self.roots)
+        for record, key in changes(self.origin, self.ev.heap.version):
+            is_dead = record is self.frame and (key in self.dead or isinstance(key, ast.AST))
+            if record.serial < self.began and record is not self.ev.heap.facts and not is_dead:
+                self.roots.setdefault((record, key), _Spot())
+        self.has_widened |= len(self.roots) > known
+        return len(self.roots) > known
+
+    def absorb(self) -> Moves:
+        """Widens the pattern to cover the current state, and gives what is at each spot."""
+        ev = self.ev
+        while True:
+            materialised = ev.materialised
+            walk = _Walk(self)
+            for (record, key), spot in self.roots.items():
+                value = record.slots.get(key, ABSENT)
+                if key == RUNTIME and (value is ABSENT or spot.forms.keys() - {_DATA}):
+                    self._escape(record.subject)
+                elif key == RUNTIME or record.slots.get(RUNTIME, ABSENT) is ABSENT:
+                    walk.visit(spot, value)
+                    if key == CONTENTS and walk.must_move(spot, record.subject):
+                        self._escape(record.subject)
+            if ev.materialised == materialised:
+                return walk.moves
+
+    def _escape(self, subject: Any) -> None:
+        self.has_widened = True
+        if not any(subject is known for known in self.escaping):
+            self.escaping.append(subject)
+
+    def instantiate(self) -> None:
+        """Makes the current state the most general one of the pattern."""
+        shells: dict[Any, Any] = {}
+        for (record, key), spot in self.roots.items():
+            if spot.forms:
+                self.ev.heap.write(record, key, self._build(spot, shells))
+
+    def _shell(self, spot: _Spot, form: Any, shells: dict[Any, Any]) -> Any:
+        if (spot, form) not in shells:
+            shells[spot, form] = self.ev.heap.allocate(objects.blank(form[1]), {})
+        return shells[spot, form]
+
+    def _build(self, spot: _Spot, shells: dict[Any, Any]) -> Value:
+        ev, alternatives = self.ev, []
+        for form, inner in spot.forms.items():
+            if form is _DATA:
+                spot.var = ev.variable(spot.type) if spot.invariant is _NOT_SEEN else None
+                value = residual.from_runtime(spot.var) if spot.var else spot.invariant
+            elif form[0] == "is":
+                value = form[1].target
+            elif form[0] == "alias":
+                value = self._shell(form[1], form[2], shells)
+            elif form[0] == "object":
+                value = self._shell(spot, form, shells)
+                built = {key: self._build(part, shells) for key, part in zip(form[2], inner, strict=True)}
+                ev.heap.record(value).slots.update(built)
+            else:
+                value = from_parts(form[1], [self._build(part, shells) for part in inner])
+            alternatives.append(value)
+        if len(alternatives) == 1:
+            spot.tag = None
+            return alternatives[0]
+        spot.tag = ev.variable(t.INT, "form")
+        return Choice(Tag(spot.tag), [(frozenset([index]), value) for index, value in enumerate(alternatives)])
+
+    def assign(self, moves: Moves) -> None:
+        """Emits the copies into the head's variables, all at once: one may be the source of another."""
+        ev, pending = self.ev, []
+        for spot, form, value in moves:
+            if spot.tag:
+                pending.append((spot.tag, list(spot.forms).index(form)))
+            if form is _DATA and spot.var:
+                operand, type_ = residual.to_runtime(ev, value)
+                ev.copy(held := ev.variable(type_), operand)
+                pending.append((spot.var, held))
+        for target, source in pending:
+            ev.copy(target, source)
+
+
+class _Walk:
+    """One pass over a state, beside the pattern."""
+
+    def __init__(self, carried: Carried) -> None:
+        self.carried, self.ev = carried, carried.ev
+        self.moves: Moves = []
+        self.seen: dict[int, tuple[_Spot, Any]] = {}
+
+    def visit(self, spot: _Spot, value: Value) -> None:
+        ev = self.ev
+        value = value if type(value) is Unknown else ev.narrow(value)
+        if type(value) is Choice and not residual.is_plain(ev, value) and value.tag.var.serial > self.carried.began:
+            value = ev.need(value)
+        form, parts = self._form(spot, value)
+        if form not in spot.forms and self._clashes(spot, form, value):
+            self._move_to_runtime(spot)
+            form, parts = self._form(spot, value)
+        if form not in spot.forms:
+            self.carried.has_widened = True
+            self.carried.is_irregular |= bool(spot.forms) and not self._is_growing(value)
+            spot.forms[form] = [_Spot() for _ in parts]
+        if form is _DATA:
+            value = self._absorb_data(spot, value)
+        elif form[0] == "object":
+            self.seen[id(value)] = spot, form
+        self.moves.append((spot, form, value))
+        inner = spot.forms[form]
+        for part_spot, part in zip(inner, parts, strict=True):
+            self.visit(part_spot, part)
+        if form[0] == "object" and CONTENTS in form[2] and self.must_move(inner[form[2].index(CONTENTS)], value):
+            self._move_to_runtime(spot)
+            ev.materialised += 1  # walk again
+
+    def _form(self, spot: _Spot, value: Value) -> tuple[Any, Any]:
+        ev = self.ev
+        if spot.is_runtime and type(value) not in (Items, Entries) and residual.is_data(ev, value):
+            return _DATA, ()
+        if spot.is_runtime and ev.heap.is_virtual(value) and residual.is_data(ev, value, with_objects=True):
+            return _DATA, ()
+        if compound := parts_of(value):
+            return ("compound", compound[0]), compound[1]
+        if residual.is_plain(ev, value):
+            return _DATA, ()
+        record = ev.heap.records.get(id(value))
+        if record is None or record.serial < self.carried.began:
+            return ("is", t.Identity(value)), ()
+        if id(value) in self.seen:
+            return ("alias", *self.seen[id(value)]), ()
+        held = {key: part for key, part in record.slots.items() if key not in (ALIVE, RUNTIME) and part is not ABSENT}
+        keys = tuple(sorted(held, key=str))
+        return ("object", type(value), keys), [held[key] for key in keys]
+
+    def _clashes(self, spot: _Spot, form: Any, value: Value) -> bool:
+        """Whether tuples of several lengths, or virtual and run-time containers, meet here."""
+        if spot.is_runtime or type(value) in (Items, Entries):
+            return False
+        kinds = {shape.variety.kind for shape in spot.type}
+        classes = [known[1][0] if known[0] == "compound" else known[1] for known in spot.forms if known[0] in _VIRTUAL]
+        if form is _DATA:
+            return type(value) is Dynamic and any(t.kind_of_class(cls) == value.kind for cls in classes)
+        if form[0] not in _VIRTUAL or not residual.is_data(self.ev, value, with_objects=bool(kinds)):
+            return False
+        return t.kind_of_class(type(value)) in kinds or (type(value) is tuple and tuple in classes)
+
+    def _move_to_runtime(self, spot: _Spot) -> None:
+        spot.is_runtime = self.carried.has_widened = True
+        spot.forms = {form: inner for form, inner in spot.forms.items() if form[0] not in _VIRTUAL}
+
+    def _is_growing(self, contents: Value) -> bool:
+        return type(contents) is Items and residual.is_data(self.ev, contents)
+
+    def must_move(self, contents: _Spot, container: Any) -> bool:
+        """Whether a container has been found with different lengths or keys, and can be a run-time one."""
+        is_container = isinstance(container, (list, dict, set))
+        return is_container and len(contents.forms) > 1 and residual.is_data(self.ev, container, with_objects=True)
+
+    def _absorb_data(self, spot: _Spot, value: Value) -> Value:
+        ev, carried = self.ev, self.carried
+        if not residual.is_plain(ev, value):
+            value = residual.runtime_value(ev, value)
+        if spot.invariant is not _NOT_SEEN and same(spot.invariant, value):
+            return value
+        mark = ev.mark()
+        type_ = residual.to_runtime(ev, value)[1]
+        ev.roll_back(mark)
+        if not spot.type and self._is_invariant(value):
+            spot.invariant = value
+        elif spot.invariant is not _NOT_SEEN:
+            spot.invariant, carried.has_widened = _NOT_SEEN, True
+        joined = t.join(spot.type, type_)
+        if joined is not spot.type:
+            carried.has_widened = True
+            carried.is_irregular |= bool(spot.type) and _has_tensor(joined) and not _has_tensor(spot.type)
+        spot.type = joined
+        return value
+
+    def _is_invariant(self, value: Value) -> bool:
+        """Whether the head may use `value` as it is: only what is there before the loop will be there at its head."""
+        if type(value) is Dynamic:
+            return value.var.serial < self.carried.began
+        return type(value) is not Choice and parts_of(value) is None
+
+
+_VIRTUAL = ("compound", "object")
+
+
+def _has_tensor(type_: t.Type) -> bool:
+    return any(shape.variety.kind == "Tensor" for shape in type_)

@@ -1,0 +1,58 @@
+"""Source positions, and the error that quotes them."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sysconfig
+from collections.abc import Sequence
+
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
+_LONGEST_CHAIN = 24
+
+
+def is_library_file(file: str) -> bool:
+    return file.startswith(_LIBRARY_FOLDERS) or f"{os.sep}site-packages{os.sep}" in file
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """A span within one source line. Columns count characters from zero."""
+
+    file: str
+    line: int
+    column: int
+    end_column: int
+    function: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column + 1}"
+
+    def quote(self, caret: bool) -> list[str]:
+        lines = [f"{self.line:5} | {self.text}"]
+        if caret:
+            indent = "".join(c if c == "\t" else " " for c in self.text[: self.column])
+            lines.append(f"      | {indent}{'^' * max(1, self.end_column - self.column)}")
+        return lines
+
+
+class CompileError(Exception):
+    """The program cannot be compiled. The message quotes the line at fault and the calls that led to it."""
+
+    __module__ = "torchscribe"
+
+
+def compile_error(reason: str, chain: Sequence[Location] = (), advice: str = "") -> CompileError:
+    """`chain` lists the failing position first and the outermost call last."""
+    lines = [f"{chain[0]}: error: {reason}", *chain[0].quote(caret=True)] if chain else [f"error: {reason}"]
+    users_line = next((place for place in chain if not is_library_file(place.file)), None)
+    hidden = range(_LONGEST_CHAIN // 2, len(chain) - _LONGEST_CHAIN // 2)
+    for depth, place in enumerate(chain[1:], 1):
+        if depth not in hidden or place is users_line:
+            lines += [f"{place}: note: called from {place.function}", *place.quote(caret=place is users_line)]
+        elif depth == hidden.start:
+            lines.append(f"note: {len(hidden)} more calls")
+    if advice:
+        lines.append(f"help: {advice}")
+    return CompileError("\n".join(lines))

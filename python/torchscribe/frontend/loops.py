@@ -1,0 +1,169 @@
+"""Loops: unrolled while what they do is known, and left in the graph once an iteration repeats itself."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from . import generators, iteration, residual, statements
+from . import types as t
+from .carried import Carried, Moves
+from .errors import CompileError
+from .graph import Block
+from .signals import Exit, Path, PathEnded
+from .values import Value
+
+if TYPE_CHECKING:
+    from .evaluator import Evaluator, Mark
+
+MOST_ITERATIONS = 5000
+_MOST_OPEN_ENDED = 200  # unrolled iterations that may each be the last, over something other than a known sequence
+_EMITTING_BEFORE_ROLLING = 40
+_IDLE_BEFORE_ROLLING = 2000
+_MOST_PEELS = 2
+_MOST_WIDENINGS = 24
+_MOST_EDGES = 64
+
+
+def run(
+    ev: Evaluator, node: ast.For | ast.While, head: Callable[[], Any], iterator: Value = None, closes: bool = False
+) -> None:
+    """`head` begins an iteration, or leaves by "stop". `closes`: nothing else holds the generator being iterated."""
+    start = len(ev.exits)
+    if ev.frame.route and ev.frame.route[0].isdisjoint(node.body):
+        statements.run_block(ev, node.orelse)
+        return
+    ev.run(_Loop(ev, node, head, iterator).evaluate)
+    if closes:
+        for early in ev.take_exits(start, "break", "return"):
+            closed = ev.run(lambda: ev.atomic(generators.close, iterator), early.path)
+            ev.exits += [early._replace(path=end.path) for end in closed]
+    breaks, stops = ev.take_exits(start, "break"), ev.take_exits(start, "stop")
+    stops = [stop._replace(value=None) for stop in stops]
+    ev.frame.node = node
+    ev.join(breaks + (ev.resume(stops, lambda _: statements.run_block(ev, node.orelse)) if node.orelse else stops))
+
+
+class _Loop:
+    def __init__(self, ev: Evaluator, node: ast.For | ast.While, head: Callable[[], Any], iterator: Value) -> None:
+        self.ev, self.node, self.head, self.iterator = ev, node, head, iterator
+        self.origin, self.began = ev.heap.version, t.next_serial()
+        self.peels = 0
+
+    def iterate(self) -> list[Exit]:
+        """Evaluates one iteration, and gives the paths that go on to the next."""
+        ev = self.ev
+        start = len(ev.exits)
+        ev.frame.node = self.node
+        ends = ev.run(self._once)
+        ev.frame.node = self.node
+        return ends + ev.take_exits(start, "continue")
+
+    def _once(self) -> None:
+        if not self.ev.frame.route:
+            self.head()
+        statements.run_block(self.ev, self.node.body)
+
+    def evaluate(self) -> None:
+        """Ends with every way out of the loop parked."""
+        ev = self.ev
+        if ev.frame.route:
+            ev.join(self.iterate())
+        is_bounded, is_long = iteration.extent(ev, self.iterator)
+        emitting = open_ended = 0
+        failure: CompileError | None = None
+        for count in range(1, 1_000_000 if is_bounded else MOST_ITERATIONS):
+            mark, emitted, began = ev.mark(), ev.emitted, t.next_serial()
+            outer_step, ev.oldest_step = ev.oldest_step, began
+            ev.join(self.iterate())
+            is_stepping, ev.oldest_step = ev.oldest_step < began, min(outer_step, ev.oldest_step)
+            may_end = len(ev.exits) > mark.exits
+            emitting += ev.emitted > emitted
+            open_ended += may_end
+            if is_bounded or (is_stepping and open_ended < _MOST_OPEN_ENDED):
+                continue
+            if failure:
+                if open_ended > _MOST_OPEN_ENDED:
+                    raise failure
+                continue
+            if not (may_end or emitting >= (1 if is_long else _EMITTING_BEFORE_ROLLING) or count > _IDLE_BEFORE_ROLLING):
+                continue
+            has_dynamic_test = any(exit_.kind == "stop" for exit_ in ev.exits[mark.exits :])
+            carried = self._plan(mark)
+            if carried is None:
+                continue
+            selections = ev.selections
+            try:
+                self._roll(mark, carried)
+            except CompileError as error:
+                if has_dynamic_test:
+                    raise
+                failure = error
+            else:
+                if has_dynamic_test or not is_long or ev.selections == selections:
+                    raise PathEnded
+                is_bounded = True  # it picks among modules by its index, which is far better done now
+            ev.roll_back(mark)
+        raise failure or ev.error(f"this loop has been unrolled {MOST_ITERATIONS} times, and does not seem to end")
+
+    def _plan(self, mark: Mark) -> Carried | None:
+        """What the iteration since `mark` carries. None if it changed the form of things, and so is best kept."""
+        ev, after = self.ev, self.ev.mark()
+        carried = Carried(ev, self.node, self.origin, self.began)
+        carried.discover()
+        for version in (mark.version, after.version):
+            ev.enter(Path(Block(), version))
+            self._edges(carried)
+        ev.roll_back(after)
+        if carried.is_irregular and self.peels < _MOST_PEELS:
+            self.peels += 1
+            return None
+        return carried
+
+    def _edges(self, carried: Carried) -> list[tuple[Path, Moves]]:
+        """Fits the current state to `carried`. A choice that cannot be a variable gives an edge for each side."""
+        ev = self.ev
+        edges: list[tuple[Path, Moves]] = []
+
+        def fit(_: Evaluator) -> None:
+            moves = carried.absorb()
+            edges.append((ev.path, moves))
+            if len(edges) > _MOST_EDGES:
+                raise ev.error("the objects that this loop changes take too many different forms")
+            raise PathEnded
+
+        ev.run(lambda: ev.atomic(fit))
+        return edges
+
+    def _roll(self, mark: Mark, carried: Carried) -> None:
+        """Evaluates the body from an ever more general state, until the state after it is covered."""
+        ev = self.ev
+        for _ in range(_MOST_WIDENINGS):
+            ev.roll_back(mark)
+            if carried.escaping:
+                for subject in carried.escaping:
+                    ev.atomic(residual.materialise, subject)
+                carried.restart()
+                mark = ev.mark()
+            stale, began = len(t.Contents.stale_at), t.next_serial()
+            entries = self._edges(carried)
+            if carried.escaping:
+                continue
+            header, carried.has_widened = Block(), False
+            ev.enter(Path(header, mark.version))
+            carried.instantiate()
+            edges = []
+            for end in self.iterate():
+                ev.enter(end.path)
+                if carried.discover():
+                    break
+                edges += self._edges(carried)
+            if carried.has_widened or any(contents.serial < began for contents in t.Contents.stale_at[stale:]):
+                continue
+            for path, moves in entries + edges:
+                ev.enter(path)
+                carried.assign(moves)
+                ev.block.terminator = ("jump", header)
+            return
+        raise ev.error("the objects that this loop changes never settle into one form")

@@ -1,0 +1,262 @@
+"""Module state: which tensors, attributes and containers live in the program's slots."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import enum
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from .. import _C
+from .._objects import symbol_name
+from . import hints, objects, residual
+from . import types as t
+from .frames import Position
+from .graph import Node, Var
+from .heap import ATTRIBUTES, CONTENTS, RUNTIME, Record
+from .values import ABSENT, ATOMS, Dynamic, Entries, Value, same
+
+if TYPE_CHECKING:
+    from .evaluator import Evaluator
+
+WHOLE: Any = "[whole]"
+_VALUE = "[value]"
+
+
+class Place(NamedTuple):
+    """An attribute, a registered parameter or buffer, or (by the name WHOLE) all that a container or cell holds."""
+
+    holder: t.Identity
+    key: Any
+    name: Any
+
+    def within(self, held: Value) -> Value:
+        return held if self.name is WHOLE or type(held) is not Entries else held.table.get(self.name, ABSENT)
+
+    def original(self) -> Value:
+        return self.within(objects.real_slot(self.holder.target, self.key))
+
+
+class Write(NamedTuple):
+    value: Value
+    position: Position | None
+
+
+class _Slot(NamedTuple):
+    index: int
+    types: t.Contents
+
+
+class ModuleState:
+    def __init__(self, root: torch.nn.Module | None) -> None:
+        self.root = root
+        self.modules: list[torch.nn.Module] = list(torch.nn.Module.modules(root)) if root is not None else []
+        self.values: list[Any] = []
+        self.places: dict[Place, _Slot] = {}
+        self.writes: dict[Place, list[Write]] = {}  # to objects from outside, in the current evaluation
+        self.copies: list[tuple[Any, t.Contents, Position | None]] = []  # of such objects, made at run time
+        self.functions = 0
+        self._registries = {id(table) for m in self.modules for table in (m._parameters, m._buffers)}
+        self._by_holder: dict[int, list[Place]] = {}
+        self._tensors: dict[int, int] = {}
+        self._symbols: dict[int, Any] = {}
+        self._initial: dict[int, Any] = {}
+        self._types: dict[int, t.Type] = {}
+        self.flags = [Place(t.Identity(module), ATTRIBUTES, "training") for module in self.modules]
+        for flag in self.flags:
+            self.add(flag)
+
+    def symbol(self, value: Any) -> Any:
+        if isinstance(value, (enum.Enum, type)):
+            return value
+        if id(value) not in self._symbols:
+            self._symbols[id(value)] = _C.Symbol("#absent" if value is ABSENT else symbol_name(value), value)
+        return self._symbols[id(value)]
+
+    @functools.cached_property
+    def _reachable(self) -> set[int]:
+        seen: set[int] = set()
+        waiting: list[Any] = list(self.modules)
+        while waiting:
+            value = waiting.pop()
+            cls = type(value)
+            if cls in ATOMS or id(value) in seen or not (objects.is_modelled(cls) or issubclass(cls, tuple)):
+                continue
+            seen.add(id(value))
+            waiting += objects.real_attributes(value).values()
+            if issubclass(cls, (dict, list, tuple)):
+                waiting += dict.values(value) if issubclass(cls, dict) else value
+        return seen
+
+    def can_hold(self, place: Place) -> bool:
+        """Whether the place is the module's, and of a kind that can be state."""
+        holder = place.holder.target
+        if place.key == CONTENTS and any(holder is m._modules for m in self.modules):
+            return False
+        return id(holder) in self._reachable and place.key in (ATTRIBUTES, CONTENTS)
+
+    def add(self, place: Place, type_: t.Type = t.NEVER) -> bool:
+        """Makes a place state. Says whether it was not yet."""
+        if place in self.places:
+            return False
+        holder = place.holder.target
+        value = holder if place.name is WHOLE else place.original()
+        found = hints.type_of_value(residual.plain_number(value), _is_opaque, self._types)
+        self.places[place] = _Slot(len(self.values), t.Contents({_VALUE: t.join(found, type_)}))
+        self._by_holder.setdefault(id(holder), []).append(place)
+        self.values.append(self._initial_value(value))
+        for inner in _containers_in(value):  # the program may reach them another way too
+            self.add(Place(t.Identity(inner), CONTENTS, WHOLE))
+        return True
+
+    def make_mutable(self, path: str) -> None:
+        *owners, name = path.split(".")
+        holder: Any = self.root
+        try:
+            for owner in owners:
+                holder = getattr(holder, owner)
+            value = getattr(holder, name)
+        except AttributeError:
+            raise ValueError(f"`mutable` names `{path}`, which the module does not have") from None
+        if isinstance(value, torch.Tensor):
+            return
+        if name not in vars(holder) or not isinstance(holder, torch.nn.Module) or _is_opaque(value):
+            raise ValueError(f"`mutable` names `{path}`, which is not data held by a module itself")
+        type_ = hints.REAL if type(value) is float else t.TENSOR if value is None else t.NEVER
+        with contextlib.suppress(hints.Unsupported, KeyError):
+            type_ = hints.type_of(hints.of_class(type(holder))[name])
+        if isinstance(value, enum.Enum):
+            type_ = hints.type_of(type(value))
+        self.add(Place(t.Identity(holder), ATTRIBUTES, name), type_)
+
+    def _initial_value(self, value: Any) -> Any:
+        """`value` as the program will hold it: its own copy of each container, and other objects by name."""
+        value = value if isinstance(value, enum.Enum) else residual.plain_number(value)
+        cls = type(value)
+        if cls in ATOMS or cls is torch.Size or isinstance(value, torch.Tensor):
+            return value
+        if isinstance(value, tuple):
+            return tuple.__new__(cls, map(self._initial_value, value))
+        if _is_opaque(value):
+            return self.symbol(value)
+        if id(value) not in self._initial:
+            own = self._initial[id(value)] = copy.copy(value)
+            if isinstance(value, dict):
+                dict.update(own, {key: self._initial_value(item) for key, item in dict.items(value)})
+            elif isinstance(value, list):
+                own[:] = map(self._initial_value, value)
+            if isinstance(value, collections.defaultdict) and value.default_factory:
+                own.default_factory = self.symbol(value.default_factory)
+        return self._initial[id(value)]
+
+    def _load(self, ev: Evaluator, index: int, type_: t.Type, hint: str = "") -> Var:
+        var = Var(type_, ev.method, hint)
+        ev.method.entry.nodes.append(Node("state::get", [index], [var], None))
+        return var
+
+    def _tensor_slot(self, tensor: torch.Tensor) -> int:
+        if id(tensor) not in self._tensors:
+            self._tensors[id(tensor)] = len(self.values)
+            self.values.append(tensor)
+        return self._tensors[id(tensor)]
+
+    def load_tensor(self, ev: Evaluator, tensor: torch.Tensor) -> Dynamic:
+        if id(tensor) not in ev.loaded:
+            if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+                raise ev.error("this parameter is not initialised yet", "call the module once before compiling it")
+            if getattr(type(tensor), "__torch_function__", None) is not torch._C._disabled_torch_function_impl:
+                if type(tensor) is not torch.Tensor:
+                    raise ev.error(f"a `{type(tensor).__qualname__}` runs Python for each operator")
+            ev.loaded[id(tensor)] = Dynamic(self._load(ev, self._tensor_slot(tensor), t.TENSOR), t.TENSOR[0])
+        return ev.loaded[id(tensor)]
+
+    def seed(self, ev: Evaluator) -> None:
+        """Overlays each place with its run-time value."""
+        self.writes, self.copies = {}, []
+        for place, slot in self.places.items():
+            holder, is_whole = place.holder.target, place.name is WHOLE
+            var = self._load(ev, slot.index, slot.types.read(_VALUE), "" if is_whole else str(place.name))
+            if is_whole:
+                ev.heap.write(ev.heap.record(holder), RUNTIME, residual.from_runtime(var))
+                continue
+            if place.name != "training":
+                hints.expect(ev, var, var.type, f"attribute '{place.name}' must be")
+            self.overlay(ev, place, residual.from_runtime(var))
+
+    def overlay(self, ev: Evaluator, place: Place, value: Value) -> None:
+        """Says what a place holds, without that being a write by the program."""
+        holder = place.holder.target
+        held = objects.load(ev, holder, place.key)
+        ev.heap.write(ev.heap.record(holder), place.key, Entries({**held.table, place.name: value}))
+
+    def note_write(self, ev: Evaluator, record: Record, key: Any, value: Value) -> None:
+        """Called before each write to an object from outside the program. What is state is written through."""
+        holder, before = record.subject, ev.narrow(record.slots[key])
+        changed = {WHOLE: value}
+        is_namespace = key == ATTRIBUTES or id(holder) in self._registries or _is_globals(holder)
+        if is_namespace and type(before) is Entries and type(value) is Entries:
+            names = before.table.keys() | value.table.keys()
+            pairs = ((name, before.table.get(name, ABSENT), value.table.get(name, ABSENT)) for name in names)
+            changed = {name: new for name, old, new in pairs if not same(old, new)}
+        for name, new in changed.items():
+            place = Place(t.Identity(holder), key, name)
+            if place in self.places:
+                operand, type_ = residual.to_runtime(ev, new)
+                self.places[place].types.widen(_VALUE, type_)
+                ev.append("state::set", [self.places[place].index, operand], [])
+            else:
+                self.writes.setdefault(place, []).append(Write(new, ev.position))
+
+    def note_copy(self, ev: Evaluator, subject: Any, contents: t.Contents) -> None:
+        self.copies.append((subject, contents, ev.position))
+
+    def module_table(self) -> list[tuple[Any, ...]]:
+        index = {id(module): place for place, module in enumerate(self.modules)}
+        rows = []
+        for module in self.modules:
+            members = list(self._members(module))
+            named = {name for name, _, _ in members}
+            every = (*vars(module), *module._parameters, *module._buffers)
+            baked = [name for name in every if name not in named and name not in _MODULE_FIELDS]
+            children = [(name, index[id(child)]) for name, child in module._modules.items() if child is not None]
+            rows.append((type(module).__name__, children, members, baked))
+        return rows
+
+    def _members(self, module: torch.nn.Module) -> Iterator[tuple[str, str, int]]:
+        tables = (module._parameters, CONTENTS, "parameter"), (module._buffers, CONTENTS, "buffer")
+        for holder, key, kind in (*tables, (module, ATTRIBUTES, "attribute")):
+            table: Any = vars(module) if holder is module else holder
+            added = [place.name for place in self._by_holder.get(id(holder), ()) if place.name not in table]
+            for name in (*table, *added):
+                value = table.get(name)
+                slot = self.places.get(Place(t.Identity(holder), key, name))
+                slot = slot or self.places.get(Place(t.Identity(value), CONTENTS, WHOLE))
+                if slot or isinstance(value, torch.Tensor):
+                    role = "transient_buffer" if kind == "buffer" and name in module._non_persistent_buffers_set else kind
+                    role = "training" if holder is module and name == "training" else role
+                    yield name, role, slot.index if slot else self._tensor_slot(value)
+
+
+_MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
+
+
+def _is_globals(holder: Any) -> bool:
+    return type(holder) is dict and "__builtins__" in holder
+
+
+def _is_opaque(value: Any) -> bool:
+    """Whether state holds the value by identity. Only data is copied into the program."""
+    return type(value) not in ATOMS and not isinstance(value, (list, dict, set, tuple, torch.Tensor, enum.Enum))
+
+
+def _containers_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, (list, dict, set)):
+        yield value
+    if isinstance(value, (list, tuple, dict)):
+        for item in dict.values(value) if isinstance(value, dict) else value:
+            yield from [item] if isinstance(item, (list, dict, set)) else _containers_in(item)

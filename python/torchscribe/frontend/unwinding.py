@@ -1,0 +1,308 @@
+"""`raise`, `try` and `with`.
+
+Any operator in a guarded block may raise, each with the variables and objects in another state. Merging all those
+states is costly and seldom needed: `__exit__` reads little. So a handler first gets the state at the block's entry,
+with whatever the block changes marked unknown. If it reads any of that, the block is compiled again with care.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from . import attributes, calls, expressions, objects, operators, residual, statements
+from . import types as t
+from .graph import Block
+from .heap import ALIVE, Version, written_slots
+from .signals import Exit, Path
+from .values import ABSENT, Dynamic, Marker, Unknown, Value, class_of, is_a
+
+if TYPE_CHECKING:
+    from .evaluator import Evaluator, Site
+
+TRACEBACK = Marker("traceback")
+_MOST_MERGED_RAISES = 4
+_MOST_MERGED_STATES = 8
+_Classes = tuple[type, ...]
+
+
+def raise_value(ev: Evaluator, error: Value) -> NoReturn:
+    def raise_instance(instance: Value) -> NoReturn:
+        if not is_a(instance, BaseException):
+            ev.throw(TypeError, "exceptions must derive from BaseException")
+        ev.origins.setdefault(id(instance), ev.position)
+        ev.leave("raise", instance)
+
+    def raise_one(one: Value) -> NoReturn:
+        if isinstance(one, type) and issubclass(one, BaseException):
+            ev.split(calls.call(ev, one), raise_instance)
+        raise_instance(one)
+
+    ev.split(error, raise_one)
+    raise AssertionError("every alternative has left")
+
+
+def take_raises(ev: Evaluator, start: int, cls: Any) -> list[Exit]:
+    """Takes the parked `raise`s since `start` whose exception is known to be of a class."""
+    recent = ev.raises[start:]
+    ev.raises[start:] = [raised for raised in recent if not is_a(raised.value, cls)]
+    return [raised for raised in recent if is_a(raised.value, cls)]
+
+
+def catching(ev: Evaluator, cls: Any, action: Callable[[], Value], instead: Value) -> Value:
+    start = len(ev.raises)
+    ends = ev.run(action)
+    return ev.join(ends + [raised._replace(value=instead) for raised in take_raises(ev, start, cls)])
+
+
+def emit_raise(ev: Evaluator, raised: Exit, handler: Block | None = None) -> t.Type:
+    """Ends a parked path with a run-time `raise`, and gives the exception's type."""
+    ev.enter(raised.path)
+    position = ev.origins.get(id(raised.value), raised.position)
+    frame, ev.frame = ev.frame, position[0] if position else ev.frame
+    try:
+        operand, type_ = residual.to_runtime(ev, ev.atomic(residual.runtime_value, _own_copy(ev, raised.value)))
+    finally:
+        ev.frame = frame
+    ev.block.terminator = ("raise", operand, position, handler)
+    return type_
+
+
+def _own_copy(ev: Evaluator, error: Value) -> Value:
+    if type(error) is Dynamic or ev.heap.is_virtual(error):
+        return error
+    return objects.new_exception(ev, type(error), error.args)
+
+
+def error_matches(ev: Evaluator, error: Dynamic, cls: type) -> Value:
+    """`isinstance` for an operator's error, whose class is known only at run time."""
+    possible = t.contents_of(error.shape).parts["[classes]"]
+    classes = [shape.variety.cls for shape in possible]
+    if all(issubclass(one, cls) for one in classes):
+        return True
+    if BaseException not in classes and not any(issubclass(one, cls) for one in classes):
+        return False
+    return ev.query("py::isinstance", Dynamic(error.var, error.shape._replace(variety=_ERROR)), cls, gives=t.BOOL)
+
+
+_ERROR = t.Variety("error", BaseException)
+
+
+def _error_type(classes: frozenset[type]) -> t.Type:
+    possible = tuple(t.Shape(t.Variety("object", cls)) for cls in classes)
+    return (t.Shape(_ERROR, contents=t.Contents({"[classes]": possible, "args": t.container(tuple, t.ANY)})),)
+
+
+def _landing(ev: Evaluator, pad: Block, version: Version, type_: t.Type) -> Exit:
+    ev.enter(Path(pad, version))
+    return Exit("raise", ev.query("py::caught", gives=type_), ev.path, ev.position)
+
+
+def _blurred(ev: Evaluator, node: ast.AST, entry: Version, began: int, versions: Sequence[Version]) -> Version:
+    slots = written_slots(entry, versions)
+    ev.heap.switch(entry)
+    unknown = Unknown(frozenset([node]))
+    for record, key in slots:
+        if record is not ev.heap.facts and record.serial < began:
+            ev.heap.write(record, key, unknown)
+    return ev.heap.version
+
+
+def _states(ev: Evaluator, entry: Version, sites: Sequence[Site]) -> dict[Version, list[Site]]:
+    """The sites, by the last write before them that a handler could see."""
+    states: dict[Version, list[Site]] = {}
+    found = {entry: entry}
+    for site in sites:
+        version, skipped = site.version, []
+        while version not in found and (
+            version.record.is_finished or version.record is ev.heap.facts or version.key == ALIVE
+        ):
+            skipped.append(version)
+            version = version.parent
+        state = found.get(version, version)
+        found.update(dict.fromkeys(skipped, state))
+        states.setdefault(state, []).append(site)
+    return states
+
+
+def _guard(
+    ev: Evaluator, node: ast.AST, body: Callable[[], Value], caught: Callable[[], _Classes] | None = None
+) -> tuple[list[Exit], list[list[Exit]]]:
+    """Runs `body`. Gives its normal end, and the ways it fails with one of the `caught` classes, grouped by class."""
+    entry, began, first_raise, first_site = ev.heap.version, t.next_serial(), len(ev.raises), len(ev.sites)
+    ev.guards += 1
+    try:
+        ends = ev.run(body)
+    finally:
+        ev.guards -= 1
+    if (first_raise, first_site) == (len(ev.raises), len(ev.sites)):
+        return ends, []
+    ev.enter(Path(Block(), entry))
+    ev.frame.node = node
+    classes = caught() if caught else (BaseException,)
+    is_careful = node in ev.careful_guards
+
+    by_class: dict[Any, list[Exit]] = {}
+    raises, ev.raises[first_raise:] = ev.raises[first_raise:], []
+    for raised in raises:
+        cls = class_of(raised.value)
+        is_taken = issubclass(cls, classes) or (type(raised.value) is Dynamic and raised.value.kind == "error")
+        (by_class.setdefault(cls, []) if is_taken else ev.raises).append(raised)
+    failures = []
+    for group in by_class.values():
+        if len(group) > _MOST_MERGED_RAISES and not is_careful:
+            pad = Block()
+            type_ = t.join(*(emit_raise(ev, raised, pad) for raised in group))
+            version = _blurred(ev, node, entry, began, [raised.path.version for raised in group])
+            group = [_landing(ev, pad, version, type_)]
+        failures.append(group)
+
+    recent, ev.sites[first_site:] = ev.sites[first_site:], []
+    errors = {s.errors for s in recent}
+    errors = {some for some in errors if BaseException in some or any(issubclass(e, classes) for e in some)}
+    ev.sites += [site for site in recent if site.errors not in errors]
+    if sites := [site for site in recent if site.errors in errors]:
+        states = _states(ev, entry, sites)
+        if len(states) > (_MOST_MERGED_STATES if caught else 1) and not is_careful:
+            states = {_blurred(ev, node, entry, began, list(states)): sites}
+        type_, group = _error_type(frozenset().union(*errors)), []
+        for version, members in states.items():
+            pad = Block()
+            for site in members:
+                site.node.handler = pad
+            group.append(_landing(ev, pad, version, type_))
+        failures.append(group)
+    return ends, failures
+
+
+def _handling(ev: Evaluator, error: Value, action: Callable[[], Value]) -> Value:
+    ev.handling.append(error)
+    try:
+        return action()
+    finally:
+        ev.handling.pop()
+
+
+def _with_cleanup(
+    ev: Evaluator, node: ast.AST, body: Callable[[], Value], cleanup: Callable[[], Value], on_error: Callable[..., Value]
+) -> None:
+    """Runs `cleanup` on every way out of `body` but an error, which goes to `on_error`, and a `yield`."""
+    start = len(ev.exits)
+    ends, failures = _guard(ev, node, body)
+    leaving = {kind: ev.take_exits(start, kind) for kind in ("return", "break", "continue")}
+
+    def clean(kind: str, value: Value) -> None:
+        ev.frame.node = node
+        cleanup()
+        if kind != "normal":
+            ev.leave(kind, value)
+
+    after = []
+    for kind, group in (("normal", ends), *leaving.items()):
+        after += ev.resume(group, lambda value: clean(kind, value))  # noqa: B023
+    for group in failures:
+        ev.frame.node = node
+        after += ev.resume(group, lambda error: _handling(ev, error, lambda: on_error(error)))
+    ev.join(after)
+
+
+def run_with(ev: Evaluator, node: ast.With) -> None:
+    (item,) = node.items
+    frame, entered = ev.frame, ABSENT
+    if frame.route:
+        leave = ev.read(frame.record, node)
+    else:
+        manager = expressions.evaluate(ev, item.context_expr)
+        frame.node = item.context_expr
+        enter, leave = ev.atomic(_protocol, manager)
+        entered = calls.call(ev, enter)
+        statements.keep_across_yields(ev, node, leave)
+
+    def body() -> None:
+        if item.optional_vars and entered is not ABSENT:
+            statements.assign(ev, item.optional_vars, entered)
+        statements.run_block(ev, node.body)
+
+    def on_error(error: Value) -> None:
+        is_swallowed = operators.truth(ev, calls.call(ev, leave, (ev.atomic(class_value, error), error, TRACEBACK)))
+        ev.branch(is_swallowed, lambda: None, lambda: raise_value(ev, error))
+
+    _with_cleanup(ev, node, body, lambda: calls.call(ev, leave, (None, None, None)), on_error)
+
+
+def _protocol(ev: Evaluator, manager: Value) -> tuple[Value, Value]:
+    manager = ev.need(manager)
+    enter, leave = (attributes.special_method(ev, manager, name) for name in ("__enter__", "__exit__"))
+    if enter is ABSENT or leave is ABSENT:
+        ev.throw(TypeError, f"'{class_of(manager).__name__}' object does not support the context manager protocol")
+    return enter, leave
+
+
+def class_value(ev: Evaluator, value: Value) -> Value:
+    """`type(value)`."""
+    value = ev.need(value)
+    if type(value) is Dynamic and value.kind == "error":
+        return Dynamic(value.var, value.shape._replace(variety=t.Variety("error class", type)))
+    return class_of(value)
+
+
+def run_try(ev: Evaluator, node: ast.Try) -> None:
+    if not node.finalbody:
+        _run_handlers(ev, node)
+        return
+    if ev.frame.route and not ev.frame.route[0].isdisjoint(node.finalbody):
+        raise ev.error("a `yield` inside `finally` is not supported")
+
+    def on_error(error: Value) -> None:
+        statements.run_block(ev, node.finalbody)
+        raise_value(ev, error)
+
+    _with_cleanup(ev, node, lambda: _run_handlers(ev, node), lambda: statements.run_block(ev, node.finalbody), on_error)
+
+
+def _run_handlers(ev: Evaluator, node: ast.Try) -> None:
+    route = ev.frame.route and ev.frame.route[0]
+    if not node.handlers:
+        statements.run_block(ev, node.body)
+    elif route and not route.isdisjoint(node.orelse):
+        statements.run_block(ev, node.orelse)
+    elif route and route.isdisjoint(node.body):
+        handler = next(handler for handler in node.handlers if handler in route)
+        _handling(ev, ev.read(ev.frame.record, handler), lambda: statements.run_block(ev, handler.body))
+    else:
+        ends, failures = _guard(
+            ev, node.handlers[0], lambda: statements.run_block(ev, node.body), lambda: _caught_classes(ev, node)
+        )
+        after = ev.resume(ends, lambda _: statements.run_block(ev, node.orelse))
+        for group in failures:
+            after += ev.resume(group, lambda error: _handling(ev, error, lambda: _dispatch(ev, node.handlers, error)))
+        ev.join(after)
+
+
+def _caught_classes(ev: Evaluator, node: ast.Try) -> _Classes:
+    classes: list[Any] = []
+    for handler in node.handlers:
+        mark = ev.mark()
+        found = ev.run(lambda: expressions.evaluate(ev, handler.type) if handler.type else BaseException)  # noqa: B023
+        ev.roll_back(mark)
+        listed = found[0].value if found else None
+        classes += listed if type(listed) is tuple else [listed]
+    return tuple(classes) if all(isinstance(cls, type) for cls in classes) else (BaseException,)
+
+
+def _dispatch(ev: Evaluator, handlers: Sequence[ast.ExceptHandler], error: Value) -> None:
+    if not handlers:
+        raise_value(ev, error)
+    handler = handlers[0]
+
+    def handle() -> None:
+        statements.keep_across_yields(ev, handler, error)
+        if handler.name:
+            statements.store_name(ev, handler.name, error)
+        statements.run_block(ev, handler.body)
+        if handler.name:
+            statements.store_name(ev, handler.name, ABSENT)
+
+    matches = calls.call(ev, isinstance, (error, expressions.evaluate(ev, handler.type))) if handler.type else True
+    ev.branch(matches, handle, lambda: _dispatch(ev, handlers[1:], error))

@@ -1,0 +1,64 @@
+"""What the prelude asks of the evaluator. `frontend/intrinsics/` implements those that are only declared here."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..frontend import types as t
+from ..frontend.registry import Intrinsic
+
+
+def operator(name: str, gives: t.Type | None = None, may_raise: bool = False) -> Any:
+    """A function that emits one operator of the IR."""
+    return Intrinsic(lambda ev, *values: (ev.emit if may_raise else ev.query)(name, *values, gives=gives))
+
+
+def _declared() -> Any:
+    def compiled_only(*arguments: Any) -> Any:
+        raise RuntimeError("this function exists only in compiled code")
+
+    return compiled_only
+
+
+is_known = _declared()  # (value): whether it is static, all the way through
+natively = _declared()  # (function, *known arguments)
+keys_of = _declared()  # (dict or set): a tuple
+copy_entries = _declared()  # (target, source)
+sort_by = _declared()  # (list, keys, reverse)
+extreme_of_numbers = _declared()  # ("min" or "max", a, b)
+write = _declared()  # (text)
+limit = _declared()  # ("finfo" or "iinfo", dtype, field)
+from_data = _declared()  # (data, dtype, device, copy)
+gradients = _declared()  # (outputs, inputs, grad_outputs, retain_graph, create_graph, allow_unused)
+register_hook = _declared()  # (tensor, hook)
+attach_backward = _declared()  # (name, inputs, outputs, saved, (dirty, constant, materialize), backward)
+run_checkpointed = _declared()  # (body, tensors, preserve_rng_state, early_stop)
+
+
+class Limits:
+    """`torch.finfo` or `torch.iinfo` of a dtype that is known only at run time."""
+
+    def __init__(self, family: str, dtype: Any) -> None:
+        self._family, self._dtype = family, dtype
+
+    def __getattr__(self, name: str) -> Any:
+        return limit(self._family, self._dtype, name)
+
+
+class Token:
+    """What `ContextVar.set` gives."""
+
+
+class _GradFn:
+    """`tensor.grad_fn` where there is one. It can be tested, and no more."""
+
+    def __getattr__(self, name: str) -> Any:
+        return unsupported(f"`grad_fn.{name}` is not supported")
+
+
+def _refuse(ev: Any, reason: str) -> None:
+    raise ev.error(reason)
+
+
+unsupported = Intrinsic(_refuse)
+GRAD_FN = _GradFn()

@@ -1,0 +1,101 @@
+"""Functions of `torch` that are neither an operator nor compiled from their own source."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..frontend.registry import replaces
+from .containers import rows
+from .primitives import from_data, unsupported
+
+_Tensor: Any = torch._C.TensorBase
+_LEGACY_TYPES = {
+    cls.dtype: cls
+    for cls in vars(torch).values()
+    if type(cls).__name__ == "tensortype" and cls.__module__ == "torch"
+}
+_LEGACY_NAMES = {dtype: cls.__name__ for dtype, cls in _LEGACY_TYPES.items()}
+_LEGACY_DTYPES = {name: dtype for dtype, name in _LEGACY_NAMES.items()}
+
+
+@replaces(torch.tensor)
+def tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False) -> Any:
+    made = from_data(data, dtype, device, True)
+    made = made.pin_memory() if pin_memory else made
+    return made.requires_grad_() if requires_grad else made
+
+
+@replaces(torch.as_tensor, torch.from_numpy)
+def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
+    return from_data(data, dtype, device, False)
+
+
+@replaces(_Tensor.new_tensor)
+def new_tensor(model: torch.Tensor, data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Any:
+    dtype, device = model.dtype if dtype is None else dtype, model.device if device is None else device
+    return tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def _legacy_constructor(cls: Any, dtype: Any) -> None:
+    @replaces(cls)
+    def construct(*arguments: Any) -> Any:
+        return torch.empty(0, dtype=dtype).new(*arguments)
+
+
+for _dtype, _cls in (*_LEGACY_TYPES.items(), (None, torch.Tensor)):
+    _legacy_constructor(_cls, _dtype)
+
+
+@replaces(_Tensor.type)
+def legacy_type(subject: torch.Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    if dtype is None:
+        return ("torch.cuda." if subject.is_cuda else "torch.") + _LEGACY_NAMES[subject.dtype]
+    if isinstance(dtype, torch.dtype):
+        return subject.to(dtype, non_blocking)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    return subject.to("cuda" if ".cuda." in name else "cpu", _LEGACY_DTYPES[name.rpartition(".")[2]], non_blocking)
+
+
+@replaces(torch.Tensor.__iter__)
+def iterate(subject: torch.Tensor) -> Any:
+    return iter(rows(subject))
+
+
+@replaces(torch.is_tensor)
+def is_tensor(obj: Any) -> bool:
+    return isinstance(obj, torch.Tensor)
+
+
+@replaces(torch._check_with)
+def check_with(error_type: Any, cond: Any, message: Any) -> None:
+    if not isinstance(cond, bool):
+        raise TypeError("the condition must be a bool")
+    if not cond:
+        raise error_type("a checked condition does not hold" if message is None else message() if callable(message) else message)
+
+
+@replaces(torch.sym_int)
+def symbolic_int(a: Any) -> int:
+    return int(a)
+
+
+@replaces(torch.sym_float)
+def symbolic_float(a: Any) -> float:
+    return float(a)
+
+
+def _symbolic_extreme(function: Any, choose: Any) -> None:
+    @replaces(function)
+    def extreme(a: Any, b: Any) -> Any:
+        return float(choose(a, b)) if isinstance(a, float) or isinstance(b, float) else choose(a, b)
+
+
+_symbolic_extreme(torch.sym_max, max)
+_symbolic_extreme(torch.sym_min, min)
+
+
+@replaces(_Tensor.numpy, torch.Tensor.__array__)
+def to_numpy(subject: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
+    return unsupported("NumPy arrays do not exist at run time")
