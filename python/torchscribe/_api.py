@@ -13,6 +13,7 @@ import torch
 
 from torchscribe import _C
 from torchscribe._compiled import Compiled, wrap
+from torchscribe.frontend import compile_program
 
 
 @contextlib.contextmanager
@@ -61,8 +62,6 @@ def script(
         if example_inputs is not None or example_kwargs is not None or mutable:
             raise TypeError("this is already compiled; pass the original to compile it with other options")
         return model_or_function
-    from torchscribe.frontend import compile_program
-
     with _neutral_modes():
         return wrap(compile_program(model_or_function, example_inputs, example_kwargs, mutable), model_or_function)
 

@@ -81,7 +81,9 @@ def bind_attribute(ev: Evaluator, found: Value, subject: Value, owner: Any = Non
 
 def _is_data_descriptor(ev: Evaluator, found: Value) -> bool:
     kind = type(found)
-    return found is not ABSENT and kind not in _METHODS and class_attribute(ev, class_of(found), "__set__") is not ABSENT
+    return (
+        found is not ABSENT and kind not in _METHODS and class_attribute(ev, class_of(found), "__set__") is not ABSENT
+    )
 
 
 def get(ev: Evaluator, subject: Value, name: str) -> Value:

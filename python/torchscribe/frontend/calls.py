@@ -128,7 +128,9 @@ def inline(ev: Evaluator, function: Any, arguments: Sequence[Value], keywords: K
 def _make_cells(ev: Evaluator, callee: Callee, variables: dict[str, Value]) -> dict[str, Any]:
     if not callee.code.cells:
         return callee.cells
-    return callee.cells | {name: objects.new_cell(ev, variables.get(name, ABSENT)) for name in sorted(callee.code.cells)}
+    return callee.cells | {
+        name: objects.new_cell(ev, variables.get(name, ABSENT)) for name in sorted(callee.code.cells)
+    }
 
 
 def run_body(ev: Evaluator, callee: Callee, variables: dict[str, Value], arguments: Any = None) -> Value:

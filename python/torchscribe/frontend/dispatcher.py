@@ -195,7 +195,9 @@ def _emit(ev: Evaluator, schema: Schema, values: list[Value]) -> list[Value]:
         if (type_ := schemas.result_type(returned)) is None:
             raise ev.error(f"`{schema.op}` returns a {returned}, which compiled code cannot hold")
         # Internal operators leave out the results that were not asked for.
-        is_optional = type_ == t.TENSOR and len(schema.returns) > 1 and ((index and name[0] == "_") or "backward" in name)
+        is_optional = (
+            type_ == t.TENSOR and len(schema.returns) > 1 and ((index and name[0] == "_") or "backward" in name)
+        )
         outputs.append(ev.variable(type_ + t.NONE if is_optional else type_))
     ev.append(schema.op, operands, outputs, residual.OPERATOR_ERRORS)
     first = schema.parameters[0] if schema.parameters else None

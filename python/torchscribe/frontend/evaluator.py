@@ -93,7 +93,9 @@ class Evaluator:
             if self.guards:
                 self.sites.append(Site(node, self.heap.version, errors))
 
-    def emit(self, op: str, *values: Value, gives: t.Type | None = None, errors: frozenset[type] | None = None) -> Value:
+    def emit(
+        self, op: str, *values: Value, gives: t.Type | None = None, errors: frozenset[type] | None = None
+    ) -> Value:
         """Emits a primitive. Unless `errors` says otherwise, it may raise what Python's own operations do."""
         operands = [residual.to_runtime(self, value)[0] for value in values]
         outputs = [] if gives is None else [self.variable(gives)]
@@ -155,7 +157,12 @@ class Evaluator:
 
     def roll_back(self, mark: Mark) -> None:
         self.enter(Path(mark.block, mark.version))
-        del mark.block.nodes[mark.nodes :], self.exits[mark.exits :], self.raises[mark.raises :], self.sites[mark.sites :]
+        del (
+            mark.block.nodes[mark.nodes :],
+            self.exits[mark.exits :],
+            self.raises[mark.raises :],
+            self.sites[mark.sites :],
+        )
         mark.block.terminator = ("unreachable",)
 
     # What is known on this path

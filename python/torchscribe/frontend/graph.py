@@ -86,7 +86,9 @@ def with_callees(function: Function) -> list[Function]:
     """`function` and all that it calls, each with its captures filled in."""
     functions = [function]
     for caller in functions:
-        called = (n.operands[-1].function for n in caller.nodes() if n.operands and isinstance(n.operands[-1], Captures))
+        called = (
+            n.operands[-1].function for n in caller.nodes() if n.operands and isinstance(n.operands[-1], Captures)
+        )
         functions += [callee for callee in dict.fromkeys(called) if callee not in functions]
     changed = len(functions) > 1
     while changed:

@@ -50,7 +50,9 @@ def of_function(function: Any) -> dict[str, Any]:
 def of_class(cls: type) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
-        found |= _resolved(vars(base).get("__annotations__", {}), getattr(sys.modules.get(base.__module__), "__dict__", {}))
+        found |= _resolved(
+            vars(base).get("__annotations__", {}), getattr(sys.modules.get(base.__module__), "__dict__", {})
+        )
     return found
 
 
@@ -63,7 +65,9 @@ def type_of(annotation: Any, depth: int = 0) -> t.Type:
         return t.join(*(type_of_value(value) for value in arguments))
     if annotation is Any or annotation is object:
         return t.ANY
-    parts = [type_of(part, depth + 1) for part in arguments if part is not Ellipsis] if origin is not abc.Callable else []
+    parts = (
+        [type_of(part, depth + 1) for part in arguments if part is not Ellipsis] if origin is not abc.Callable else []
+    )
     if origin in (typing.Union, types.UnionType, typing.Final):
         return t.join(*parts)
     if origin is None or origin in t.SIMPLE:
@@ -86,7 +90,11 @@ def type_of(annotation: Any, depth: int = 0) -> t.Type:
     if origin in (abc.Sequence, abc.Iterable, abc.Collection):
         return t.container(list, item) + t.container(tuple, item)
     if origin in (dict, abc.Mapping, abc.MutableMapping, collections.OrderedDict):
-        classes = (origin,) if origin is collections.OrderedDict else (dict, collections.OrderedDict)[: 1 + (origin is not dict)]
+        classes = (
+            (origin,)
+            if origin is collections.OrderedDict
+            else (dict, collections.OrderedDict)[: 1 + (origin is not dict)]
+        )
         return t.join(*(t.container(cls, item, parts[0] if parts else t.ANY) for cls in classes))
     return _record_type(origin, depth)
 
@@ -101,7 +109,9 @@ def _record_type(cls: type, depth: int) -> t.Type:
     return (t.Shape(t.Variety("object", cls), contents=t.Contents(parts)),)
 
 
-def type_of_value(value: Any, is_opaque: Callable[[Any], bool] = callable, seen: dict[int, t.Type] | None = None) -> t.Type:
+def type_of_value(
+    value: Any, is_opaque: Callable[[Any], bool] = callable, seen: dict[int, t.Type] | None = None
+) -> t.Type:
     """The type of a real value. What `is_opaque` picks out is known by identity."""
     seen = {} if seen is None else seen
     cls = type(value)

@@ -87,7 +87,9 @@ class _Loop:
                 if open_ended > _MOST_OPEN_ENDED:
                     raise failure
                 continue
-            if not (may_end or emitting >= (1 if is_long else _EMITTING_BEFORE_ROLLING) or count > _IDLE_BEFORE_ROLLING):
+            if not (
+                may_end or emitting >= (1 if is_long else _EMITTING_BEFORE_ROLLING) or count > _IDLE_BEFORE_ROLLING
+            ):
                 continue
             has_dynamic_test = any(exit_.kind == "stop" for exit_ in ev.exits[mark.exits :])
             carried = self._plan(mark)

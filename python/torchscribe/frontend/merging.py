@@ -47,7 +47,9 @@ def _on_each_path(deltas: Sequence[dict[Slot, Value]], record: Record, key: Any)
     return {index: delta.get(slot, before) for index, delta in enumerate(deltas) if not is_new or birth in delta}
 
 
-def _must_move(ev: Evaluator, paths: Sequence[Path], deltas: Sequence[dict[Slot, Value]]) -> list[tuple[Any, list[int]]]:
+def _must_move(
+    ev: Evaluator, paths: Sequence[Path], deltas: Sequence[dict[Slot, Value]]
+) -> list[tuple[Any, list[int]]]:
     """Objects that must become run-time ones before the paths meet, with the paths on which they are not yet."""
     moves, crowded = [], []
     for record, key in {slot: None for delta in deltas for slot in delta if slot[1] in (RUNTIME, CONTENTS)}:
@@ -58,7 +60,9 @@ def _must_move(ev: Evaluator, paths: Sequence[Path], deltas: Sequence[dict[Slot,
         if len(virtual) < len(runtime):
             moves.append((record.subject, virtual))
         elif key == CONTENTS and len(virtual) > 1 and isinstance(record.subject, (list, dict, set)):
-            held = [leaf for value in _on_each_path(deltas, record, key).values() for leaf in leaves(value, _unnarrowed)]
+            held = [
+                leaf for value in _on_each_path(deltas, record, key).values() for leaf in leaves(value, _unnarrowed)
+            ]
             forms = {compound[0] if (compound := parts_of(leaf)) else None for leaf in held}
             limit = _MOST_ALTERNATIVES if isinstance(record.subject, list) else _MOST_KEY_SETS
             if None not in forms and len(forms) > 1 and len(held) > limit:

@@ -24,7 +24,12 @@ _RUNTIME_FIELDS: dict[tuple[type, str], t.Type] = {
     (complex, "imag"): t.FLOAT,
 }
 _SLICE_FIELDS = ("start", "stop", "step")
-_UNTRACKED = {"__traceback__": unwinding.TRACEBACK, "__cause__": None, "__context__": None, "__suppress_context__": False}
+_UNTRACKED = {
+    "__traceback__": unwinding.TRACEBACK,
+    "__cause__": None,
+    "__context__": None,
+    "__suppress_context__": False,
+}
 
 
 def get(ev: Evaluator, field: Any, subject: Value) -> Value:
@@ -109,7 +114,11 @@ def assign(ev: Evaluator, field: Any, subject: Value, value: Value) -> None:
         registry.SETTERS[name](ev, subject, None if value is ABSENT else value)
     elif issubclass(cls, BaseException) and name in _UNTRACKED:
         return
-    elif issubclass(cls, BaseException) or type(subject) is Closure or (type(subject) is Dynamic and subject.shape.contents):
+    elif (
+        issubclass(cls, BaseException)
+        or type(subject) is Closure
+        or (type(subject) is Dynamic and subject.shape.contents)
+    ):
         attributes.store_own(ev, subject, name, value)
     elif type(subject) is not Dynamic and _is_held_in_record(field, subject):
         objects.store(ev, subject, value, field)

@@ -140,7 +140,10 @@ def model_of(ev: Evaluator, callee: Value) -> Value:
     if cls in _BOUND_NATIVES and (instance := callee.__self__) is not None:
         if callee.__name__ == "__new__":
             return _NEW
-        if not isinstance(instance, (type, types.ModuleType)):
+        if isinstance(instance, type):
+            stand_in = attributes.class_attribute(ev, instance, callee.__name__)
+            return bind(stand_in.__func__, instance) if type(stand_in) is classmethod else None
+        if not isinstance(instance, types.ModuleType):
             descriptor = getattr(type(instance), callee.__name__, None)
             return bind(descriptor, instance) if type(descriptor) in _DESCRIPTORS else None
     if cls is types.WrapperDescriptorType and callee.__name__ == "__init__":

@@ -42,7 +42,9 @@ def blank(cls: Any) -> Any:
 
 def new_instance(ev: Evaluator, cls: type) -> Value:
     if not is_modelled(cls):
-        raise ev.error(f"`{cls.__qualname__}` is built on `{native_base(cls).__qualname__}`, which has no Python source")
+        raise ev.error(
+            f"`{cls.__qualname__}` is built on `{native_base(cls).__qualname__}`, which has no Python source"
+        )
     if hasattr(cls, "__del__"):
         raise ev.error(f"`{cls.__qualname__}` has a `__del__`, and compiled code does not know when it would run")
     slots: dict[Any, Value] = {ATTRIBUTES: _EMPTY}
@@ -122,7 +124,7 @@ def _locate(ev: Evaluator, subject: Any, key: Any) -> Slot:
         subject, key = ev.heap.namespaces[id(subject)], ATTRIBUTES
     record = ev.heap.record(subject)
     if key not in record.slots:
-        record.slots[key] = ABSENT if record.serial else real_slot(subject, key)
+        record.slots[key] = real_slot(subject, key) if not record.serial or key is ATTRIBUTES else ABSENT
     return record, key
 
 

@@ -21,9 +21,7 @@ _MOST_WIDENINGS = 12
 Variables = dict[str, Value]
 
 
-def outline(
-    ev: Evaluator, function: Function, parameters: Sequence[t.Type], body: Callable[..., Value]
-) -> t.Type:
+def outline(ev: Evaluator, function: Function, parameters: Sequence[t.Type], body: Callable[..., Value]) -> t.Type:
     """Evaluates `body` on fresh parameters into `function`, and gives its result type. It may only read older objects."""
     mark, began = ev.mark(), t.next_serial()
     outer = ev.function, ev.guards, ev.handling
@@ -114,7 +112,9 @@ class _Outline:
 
 def _agree(ev: Evaluator, a: Variables, b: Variables) -> bool:
     """Whether two calls differ in data only."""
-    return all(same(a[name], b[name]) or (residual.is_data(ev, a[name]) and residual.is_data(ev, b[name])) for name in a)
+    return all(
+        same(a[name], b[name]) or (residual.is_data(ev, a[name]) and residual.is_data(ev, b[name])) for name in a
+    )
 
 
 def _alike(ev: Evaluator, a: Value, b: Value) -> bool:

@@ -137,7 +137,9 @@ class _Method:
     def _at_definition(self, ev: Evaluator) -> Iterator[None]:
         with contextlib.suppress(NoSource, AttributeError):
             function = self.signature.function
-            ev.frame = Frame(code_of(inspect.unwrap(getattr(function, "__func__", function))), {}, Record(None, 0), None)
+            ev.frame = Frame(
+                code_of(inspect.unwrap(getattr(function, "__func__", function))), {}, Record(None, 0), None
+            )
         yield
         ev.frame = None  # type: ignore[assignment]
 
@@ -180,7 +182,9 @@ def _methods(target: Any, example: Any, state: ModuleState) -> list[_Method]:
     if not isinstance(target, torch.nn.Module):
         return [_Method("forward", target, Signature(target, example), state)]
     cls = type(target)
-    exported = [name for name in dir(cls) if name != "forward" and marker_of(inspect.getattr_static(cls, name)) == "export"]
+    exported = [
+        name for name in dir(cls) if name != "forward" and marker_of(inspect.getattr_static(cls, name)) == "export"
+    ]
     methods = [_Method(name, getattr(target, name), Signature(getattr(target, name), None), state) for name in exported]
     if not exported or getattr(target.forward, "__func__", None) is not torch.nn.Module.forward:
         methods.insert(0, _Method("forward", target, Signature(target.forward, example), state))

@@ -45,7 +45,9 @@ def overloads(name: str) -> list[Schema]:
     """Not cached while empty: a library that defines the operator may be loaded later."""
     if name not in _known and (rows := _C.operator_schemas(name)):
         _known[name] = [
-            Schema(f"{name}.{overload}" if overload else name, tuple(Parameter(*p) for p in ps), tuple(rs), frozenset(tags))
+            Schema(
+                f"{name}.{overload}" if overload else name, tuple(Parameter(*p) for p in ps), tuple(rs), frozenset(tags)
+            )
             for overload, ps, rs, tags in rows
         ]
     return _known.get(name, [])

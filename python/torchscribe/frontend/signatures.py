@@ -57,7 +57,9 @@ class Signature:
                     self.parameters.append(Parameter(name, "keyword_only", ABSENT, value, False))
             else:
                 is_positional = index < len(example[0]) if example else one.default is one.empty
-                is_positional = one.kind is _Kind.POSITIONAL_ONLY or (is_positional and one.kind is not one.KEYWORD_ONLY)
+                is_positional = one.kind is _Kind.POSITIONAL_ONLY or (
+                    is_positional and one.kind is not one.KEYWORD_ONLY
+                )
                 default = ABSENT if one.default is one.empty else one.default
                 kind = _KIND_NAMES.get(one.kind, "positional")  # type: ignore[call-overload]
                 self.parameters.append(Parameter(one.name, kind, default, given.get(one.name, ABSENT), is_positional))
@@ -116,7 +118,9 @@ class Signature:
             ev.function.parameters.append(var)
             if is_assumed:
                 value = parameter.fixed
-                why = "the value that it was compiled for" + (f" because of\n{assumed_because}\n" if parameter.type else "")
+                why = "the value that it was compiled for" + (
+                    f" because of\n{assumed_because}\n" if parameter.type else ""
+                )
                 spec = "is", value if _is_literal(value) else ev.state.symbol(value)
                 ev.append("py::expect", [var, spec, f"{subject} {value!r:.80}, {why}"], [], frozenset([TypeError]))
                 if parameter.example is ABSENT and not parameter.is_positional:
@@ -156,4 +160,9 @@ def _from_example(example: Any, declared: t.Type | None) -> t.Type:
 
 
 def _is_vague(shape: t.Shape) -> bool:
-    return any(part is t.ANY for inner in t.reachable_shapes((shape,)) if inner.contents for part in inner.contents.parts.values())
+    return any(
+        part is t.ANY
+        for inner in t.reachable_shapes((shape,))
+        if inner.contents
+        for part in inner.contents.parts.values()
+    )

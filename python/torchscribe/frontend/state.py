@@ -237,7 +237,9 @@ class ModuleState:
                 slot = self.places.get(Place(t.Identity(holder), key, name))
                 slot = slot or self.places.get(Place(t.Identity(value), CONTENTS, WHOLE))
                 if slot or isinstance(value, torch.Tensor):
-                    role = "transient_buffer" if kind == "buffer" and name in module._non_persistent_buffers_set else kind
+                    role = (
+                        "transient_buffer" if kind == "buffer" and name in module._non_persistent_buffers_set else kind
+                    )
                     role = "training" if holder is module and name == "training" else role
                     yield name, role, slot.index if slot else self._tensor_slot(value)
 

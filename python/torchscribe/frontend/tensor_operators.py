@@ -77,7 +77,9 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 @registry.intrinsic(torch.Tensor.__invert__)
 def _invert(ev: Evaluator, tensor: Value) -> Value:
-    is_inexact = ev.query("py::getattr", ev.query("tensor::dtype", tensor, gives=t.DTYPE), "is_floating_point", gives=t.BOOL)
+    is_inexact = ev.query(
+        "py::getattr", ev.query("tensor::dtype", tensor, gives=t.DTYPE), "is_floating_point", gives=t.BOOL
+    )
     message = "~ (operator.invert) is only implemented on integer and Boolean-type tensors"
     ev.branch(is_inexact, lambda: ev.throw(TypeError, message), lambda: None)
     return dispatcher.call(ev, "bitwise_not", (tensor,))

@@ -185,7 +185,11 @@ def _handling(ev: Evaluator, error: Value, action: Callable[[], Value]) -> Value
 
 
 def _with_cleanup(
-    ev: Evaluator, node: ast.AST, body: Callable[[], Value], cleanup: Callable[[], Value], on_error: Callable[..., Value]
+    ev: Evaluator,
+    node: ast.AST,
+    body: Callable[[], Value],
+    cleanup: Callable[[], Value],
+    on_error: Callable[..., Value],
 ) -> None:
     """Runs `cleanup` on every way out of `body` but an error, which goes to `on_error`, and a `yield`."""
     start = len(ev.exits)

@@ -54,7 +54,9 @@ class Choice:
 
     __slots__ = ("alternatives", "tag", "whole")
 
-    def __init__(self, tag: Tag, alternatives: Sequence[tuple[frozenset[Any], Value]], whole: Var | None = None) -> None:
+    def __init__(
+        self, tag: Tag, alternatives: Sequence[tuple[frozenset[Any], Value]], whole: Var | None = None
+    ) -> None:
         self.tag, self.alternatives, self.whole = tag, alternatives, whole
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-from ..frontend.registry import replaces
+from ..frontend.registry import STAND_INS, replaces
 from .primitives import attach_backward, gradients, operator, register_hook, run_checkpointed, unsupported
 
 _backward = operator("autograd::backward", may_raise=True)
@@ -99,7 +99,6 @@ class _Context:
         self.materialize_grads = value
 
 
-@replaces(_Function.apply.__func__)
 def apply(cls: Any, *inputs: Any) -> Any:
     context: Any = _Context(tuple([isinstance(x, torch.Tensor) and x.requires_grad for x in inputs]))  # noqa: C409
     with torch.no_grad():
@@ -125,6 +124,7 @@ def apply(cls: Any, *inputs: Any) -> Any:
     return outputs if isinstance(result, tuple) else outputs[0]
 
 
+STAND_INS[_Function] = {"apply": classmethod(apply)}
 _HANDED_OVER = ("to_save", "dirty_tensors", "non_differentiable")
 
 

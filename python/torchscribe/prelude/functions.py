@@ -186,7 +186,11 @@ _UNCOPIED_TORCH = (torch.dtype, torch.device, torch.layout, torch.memory_format,
 
 def _copied(value: Any, inner: Any) -> Any:
     """A copy of `value` whose parts have been through `inner`."""
-    if isinstance(value, _UNCOPIED + _UNCOPIED_TORCH) or is_known(value) and not isinstance(value, (tuple, list, dict, set)):
+    if (
+        isinstance(value, _UNCOPIED + _UNCOPIED_TORCH)
+        or is_known(value)
+        and not isinstance(value, (tuple, list, dict, set))
+    ):
         return value
     if isinstance(value, tuple):
         return tuple.__new__(type(value), [inner(item) for item in value])

@@ -129,7 +129,9 @@ def islice(iterable: Any, *bounds: Any) -> Iterator[Any]:
     if start < 0 or step < 1 or (span.stop is not None and span.stop < 0):
         raise ValueError("the bounds of islice() must not be negative")
     counter = itertools.count() if span.stop is None else range(max(start, span.stop))
-    return (item for index, item in zip(counter, source, strict=False) if index >= start and (index - start) % step == 0)
+    return (
+        item for index, item in zip(counter, source, strict=False) if index >= start and (index - start) % step == 0
+    )
 
 
 @replaces(itertools.accumulate)

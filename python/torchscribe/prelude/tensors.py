@@ -12,16 +12,16 @@ from .primitives import from_data, unsupported
 
 _Tensor: Any = torch._C.TensorBase
 _LEGACY_TYPES = {
-    cls.dtype: cls
-    for cls in vars(torch).values()
-    if type(cls).__name__ == "tensortype" and cls.__module__ == "torch"
+    cls.dtype: cls for cls in vars(torch).values() if type(cls).__name__ == "tensortype" and cls.__module__ == "torch"
 }
 _LEGACY_NAMES = {dtype: cls.__name__ for dtype, cls in _LEGACY_TYPES.items()}
 _LEGACY_DTYPES = {name: dtype for dtype, name in _LEGACY_NAMES.items()}
 
 
 @replaces(torch.tensor)
-def tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False) -> Any:
+def tensor(
+    data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False
+) -> Any:
     made = from_data(data, dtype, device, True)
     made = made.pin_memory() if pin_memory else made
     return made.requires_grad_() if requires_grad else made
@@ -33,7 +33,9 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
 
 
 @replaces(_Tensor.new_tensor)
-def new_tensor(model: torch.Tensor, data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Any:
+def new_tensor(
+    model: torch.Tensor, data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+) -> Any:
     dtype, device = model.dtype if dtype is None else dtype, model.device if device is None else device
     return tensor(data, dtype=dtype, device=device, requires_grad=requires_grad)
 
@@ -73,7 +75,9 @@ def check_with(error_type: Any, cond: Any, message: Any) -> None:
     if not isinstance(cond, bool):
         raise TypeError("the condition must be a bool")
     if not cond:
-        raise error_type("a checked condition does not hold" if message is None else message() if callable(message) else message)
+        raise error_type(
+            "a checked condition does not hold" if message is None else message() if callable(message) else message
+        )
 
 
 @replaces(torch.sym_int)

@@ -41,7 +41,9 @@ def _register_hook(ev: Evaluator, tensor: Value, hook: Value) -> None:
 
 
 @intrinsic(primitives.attach_backward)
-def _attach(ev: Evaluator, name: str, inputs: Value, outputs: Value, saved: Value, marks: Value, backward: Value) -> Value:
+def _attach(
+    ev: Evaluator, name: str, inputs: Value, outputs: Value, saved: Value, marks: Value, backward: Value
+) -> Value:
     materializes = ev.need_bool(marks[-1])
     (outputs, output_type), (saved, saved_type) = _type_of(ev, ev.need(outputs)), _type_of(ev, ev.need(saved))
 

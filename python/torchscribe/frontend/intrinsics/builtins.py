@@ -52,7 +52,9 @@ def _is_instance_of_any(ev: Evaluator, value: Value, classes: list[Any], is_peek
             return answer
         if answer is not False:
             rest = classes[index + 1 :]
-            return ev.branch(operators.truth(ev, answer), lambda: True, lambda: _is_instance_of_any(ev, value, rest, False))  # noqa: B023
+            return ev.branch(
+                operators.truth(ev, answer), lambda: True, lambda: _is_instance_of_any(ev, value, rest, False)
+            )  # noqa: B023
     return False
 
 
@@ -98,7 +100,9 @@ intrinsic(abs, operator.abs)(lambda ev, value: operators.unary(ev, "abs", value)
 intrinsic(typing.cast, "torchscribe.frontend.markers.annotate", "torch.jit.annotate")(lambda ev, typ, val: val)
 intrinsic(object.__init__, object.__init_subclass__)(lambda ev, subject: None)
 intrinsic(*(m for cls in iteration.ITERATOR_CLASSES for m in methods("__iter__", cls)))(lambda ev, iterator: iterator)
-intrinsic(*(m for name in ("lt", "le", "gt", "ge") for m in methods(f"__{name}__", object)))(lambda ev, a, b: NotImplemented)
+intrinsic(*(m for name in ("lt", "le", "gt", "ge") for m in methods(f"__{name}__", object)))(
+    lambda ev, a, b: NotImplemented
+)
 intrinsic(types.MethodType)(lambda ev, function, instance: bind(function, instance))
 
 
@@ -116,7 +120,9 @@ def _object_ne(ev: Evaluator, a: Value, b: Value) -> Value:
 @intrinsic(types.MethodType.__eq__)
 def _method_eq(ev: Evaluator, a: Value, b: Value) -> Value:
     b = ev.need(b)
-    return type(b) is types.MethodType and a.__func__ is b.__func__ and comparisons.identical(ev, a.__self__, b.__self__)
+    return (
+        type(b) is types.MethodType and a.__func__ is b.__func__ and comparisons.identical(ev, a.__self__, b.__self__)
+    )
 
 
 @intrinsic(id)
@@ -207,7 +213,10 @@ def _locals(ev: Evaluator) -> Value:
     frame = ev.frame
     held = {name: ev.read(frame.record, name) for name in sorted(frame.code.locals - frame.code.cells)}
     held |= {name: objects.load(ev, cell) for name, cell in frame.cells.items()}
-    certain = {name: ev.need(value) if any(leaf is ABSENT for leaf in leaves(value, ev.narrow)) else value for name, value in held.items()}
+    certain = {
+        name: ev.need(value) if any(leaf is ABSENT for leaf in leaves(value, ev.narrow)) else value
+        for name, value in held.items()
+    }
     return objects.new_dict(ev, {name: value for name, value in certain.items() if value is not ABSENT})
 
 

@@ -34,7 +34,9 @@ def _key(ev: Evaluator, key: Value) -> tuple[Value, bool]:
     method = attributes.class_attribute(ev, class_of(key), "__hash__")
     if method is None:
         ev.throw(TypeError, f"unhashable type: '{class_of(key).__name__}'")
-    if (ev.heap.is_virtual(key) and method is not object.__hash__) or (isinstance(key, tuple) and not natives.is_inert(ev, key)):
+    if (ev.heap.is_virtual(key) and method is not object.__hash__) or (
+        isinstance(key, tuple) and not natives.is_inert(ev, key)
+    ):
         raise ev.error(f"a {class_of(key).__name__} made by compiled code cannot be a key")
     return key, True
 
@@ -134,7 +136,9 @@ def _keys(ev: Evaluator, table: Value) -> Value:
 @intrinsic(*methods("__iter__", *_SETS))
 def _iterate_set(ev: Evaluator, members: Value) -> Value:
     if type(ev.need(members)) is Dynamic:
-        raise ev.error("the order of a set that depends on the inputs is CPython's own", "iterate over `sorted(...)` of it")
+        raise ev.error(
+            "the order of a set that depends on the inputs is CPython's own", "iterate over `sorted(...)` of it"
+        )
     return iteration.cursor(ev, _keys(ev, members))
 
 

@@ -47,7 +47,11 @@ _answer(0, torch._C._len_torch_dispatch_stack, torch._C._len_torch_function_stac
 _answer(None, torch._C._get_tracing_state, torch._C._log_api_usage_once)
 
 _LOGGING = ("debug", "info", "warning", "warn", "error", "exception", "critical", "log")
-_answer(None, warnings.warn, *(getattr(owner, name) for owner in (logging, logging.Logger) for name in _LOGGING if hasattr(owner, name)))
+_answer(
+    None,
+    warnings.warn,
+    *(getattr(owner, name) for owner in (logging, logging.Logger) for name in _LOGGING if hasattr(owner, name)),
+)
 _answer(None, warnings.simplefilter, warnings.filterwarnings)
 _answer(None, warnings.catch_warnings.__init__, warnings.catch_warnings.__enter__, warnings.catch_warnings.__exit__)
 

@@ -36,7 +36,9 @@ def _index(ev: Evaluator, key: Value) -> Value:
     if type(key) is slice:
         parts = [ev.narrow(part) for part in (key.start, key.stop, key.step)]
         parts = [part if operators.is_runtime(part) else ev.need(part) for part in parts]
-        return slice(*(part if part is None or type(part) is Choice else sequences.as_index(ev, part) for part in parts))
+        return slice(
+            *(part if part is None or type(part) is Choice else sequences.as_index(ev, part) for part in parts)
+        )
     return key if class_of(key) is slice else sequences.as_index(ev, key)
 
 
@@ -48,7 +50,9 @@ def _is_static(key: Value) -> bool:
 intrinsic(tuple)(lambda ev, iterable=(): sequences.to_tuple(ev, iterable))
 intrinsic(slice)(lambda ev, first, *rest: slice(first, *rest))
 intrinsic(*methods("__iter__", list, tuple, str, range))(lambda ev, source: iteration.cursor(ev, ev.need(source)))
-intrinsic(torch.Size)(lambda ev, sizes=(): ev.split(sequences.to_tuple(ev, sizes), lambda s: sequences.make_size(ev, s)))
+intrinsic(torch.Size)(
+    lambda ev, sizes=(): ev.split(sequences.to_tuple(ev, sizes), lambda s: sequences.make_size(ev, s))
+)
 
 
 @intrinsic(range)
@@ -96,7 +100,9 @@ def _get_item(ev: Evaluator, sequence: Value, key: Value) -> Value:
     if known is not None and cls is not str:
         if not residual.is_plain(ev, tuple(known)) and not is_slice:
             options = {index: known[index] for index in range(-len(known), len(known))}
-            return sequences.select(ev, key, options, lambda: ev.throw(IndexError, f"{cls.__name__} index out of range"))
+            return sequences.select(
+                ev, key, options, lambda: ev.throw(IndexError, f"{cls.__name__} index out of range")
+            )
         ev.selections += not residual.is_plain(ev, tuple(known))
         sequence = tuple(known)
     if not is_slice:
@@ -115,7 +121,9 @@ def _just_measured(ev: Evaluator, shape: Dynamic) -> Value:
     return Dynamic(last.operands[0], t.TENSOR[0]) if last and is_shape else None
 
 
-def _change(ev: Evaluator, target: Value, op: str, action: Callable[[list[Value]], Value], *values: Value, **how: Any) -> Value:
+def _change(
+    ev: Evaluator, target: Value, op: str, action: Callable[[list[Value]], Value], *values: Value, **how: Any
+) -> Value:
     """Applies `action` to a virtual list, or else emits `op`. `how` names what goes `into` it and what it `gives`."""
     target = ev.need(target)
     if type(target) is not Dynamic and all(map(_is_static, values)):
@@ -128,7 +136,9 @@ def _change(ev: Evaluator, target: Value, op: str, action: Callable[[list[Value]
     contents.root.is_written = True
     stored = [residual.put(ev, target, t.ITEM, how["into"])] if "into" in how else []
     errors = frozenset() if op == "list::append" else None
-    return ev.emit(op, target, *values, *stored, gives=contents.read(t.ITEM) if how.get("gives") else None, errors=errors)
+    return ev.emit(
+        op, target, *values, *stored, gives=contents.read(t.ITEM) if how.get("gives") else None, errors=errors
+    )
 
 
 @intrinsic(list.append)
@@ -221,7 +231,11 @@ def _comparison(name: str) -> Any:
             return NotImplemented
         if natives.is_inert(ev, (left, right)):
             return natives.run(ev, getattr(operator, name), *residual.concrete(ev, (left, right)))
-        if name in ("eq", "ne") and Dynamic not in (type(left), type(right)) and _length(ev, left) != _length(ev, right):
+        if (
+            name in ("eq", "ne")
+            and Dynamic not in (type(left), type(right))
+            and _length(ev, left) != _length(ev, right)
+        ):
             return name == "ne"
         if residual.is_data(ev, (left, right)):
             return ev.emit(f"py::{name}", *sequences.detached(ev, (left, right)), gives=t.BOOL)

@@ -61,6 +61,7 @@ def _string_method(method: Any) -> Any:
 for _name, _method in vars(str).items():
     if not _name.startswith("_") and _name not in ("join", "format", "maketrans"):
         intrinsic(_method)(_string_method(_method))
+intrinsic(ascii)(lambda ev, value: _either(ev, ascii, "py::ascii", t.STR, value))
 intrinsic(ord)(lambda ev, value: _either(ev, ord, "py::ord", t.INT, value))
 intrinsic(chr)(lambda ev, value: _either(ev, chr, "py::chr", t.STR, value))
 intrinsic(str.__contains__)(lambda ev, a, b: _either(ev, str.__contains__, "py::contains", t.BOOL, a, b))

@@ -114,8 +114,7 @@ def _to_list(ev: Evaluator, tensor: Value) -> Value:
 
 @intrinsic(_Tensor.requires_grad_)
 def _requires_grad(ev: Evaluator, tensor: Value, requires_grad: Value = True) -> Value:
-    ev.emit("tensor::set_requires_grad", tensor, requires_grad)
-    return tensor
+    return dispatcher.call(ev, "requires_grad_", (tensor, requires_grad))
 
 
 @intrinsic(_Tensor.to)
