@@ -13,6 +13,7 @@ constexpr std::string_view kSingleConstants = R"(
 #define EXP_LOW_f32 -104.0f
 #define EXP_HIGH_f32 89.0f
 #define SATURATED_f32 20.0f
+#define ERF_SATURATED_f32 4.0f
 #define REDUCIBLE_f32 0x1p16f
 static const float LN2_f32[] = {0x1.62e4p-1f, 1.42860682e-6f};
 static const float HALF_PI_f32[] = {0x1.921fb6p0f, -0x1.777a5cp-25f, -0x1.ee59dap-50f};
@@ -20,6 +21,10 @@ static const float EXPM1_f32[] = {0.00138827561f, 0.00836652553f, 0.0416671962f,
 static const float LOG_f32[] = {0.298717939f, 0.399775398f, 0.666667764f};
 static const float SIN_f32[] = {-0.000195130559f, 0.00833214762f, -0.166666545f};
 static const float COS_f32[] = {2.43850657e-5f, -0.00138867076f, 0.0416666216f, -0.5f};
+static const float ERF_f32[] = {
+    7.88913715e-5f, -0.000802084592f, 0.00518953577f, -0.0268544447f, 0.112836002f, -0.376126271f, 0.128379166f};
+static const float LOG_ERFC_f32[] = {
+    0.000185570942f, -0.00182615317f, 0.00989088105f, -0.0415006838f, -0.843118337f, -2.63896682f, -1.84960552f};
 )";
 
 constexpr std::string_view kDoubleConstants = R"(
@@ -29,6 +34,7 @@ constexpr std::string_view kDoubleConstants = R"(
 #define EXP_LOW_f64 -746.0
 #define EXP_HIGH_f64 710.0
 #define SATURATED_f64 40.0
+#define ERF_SATURATED_f64 6.0
 #define REDUCIBLE_f64 0x1p30
 static const double LN2_f64[] = {0x1.62e42fefa2p-1, 7.371002565167799e-13};
 static const double HALF_PI_f64[] = {0x1.921fb54442d18p0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
@@ -44,6 +50,15 @@ static const double SIN_f64[] = {
 static const double COS_f64[] = {
     -1.1352993919850919e-11, 2.0875578237829496e-9, -2.755731310392345e-7, 2.480158728411985e-5,
     -0.0013888888888862222, 0.04166666666666648, -0.5};
+static const double ERF_f64[] = {
+    -7.801206828419116e-10, 1.3722984763845902e-8, -1.6209177579375208e-7, 1.64475178510626e-6,
+    -1.4924744673218898e-5, 0.00012055295320760416, -0.0008548325989696137, 0.005223977607423227,
+    -0.026866170643276156, 0.11283791670945252, -0.3761263890318355, 0.12837916709551256};
+static const double LOG_ERFC_f64[] = {
+    1.4139844360615375e-11, -3.025318056800426e-10, 2.7066204349810814e-9, -1.1463790812685062e-8,
+    3.6166293926075777e-10, 3.1356116179756023e-7, -2.2812494276594902e-6, 9.821171467861629e-6,
+    -2.7308273158607407e-5, 2.6353576207322897e-5, 0.0002372953942581217, -0.001977895978128983, 0.01003382434225586,
+    -0.04156109794620227, -0.8431072563632128, -2.6389675142347055, -1.8496055099332485};
 )";
 
 // {0}: the element; {1}: its C type; {2} and {3}: the signed and unsigned integers of its width; {4}: libm's suffix.
@@ -89,6 +104,14 @@ INLINE {0} tanh_{0}({0} x) {
   {0} scale = from_exponent_{0}(biased);
   {0} grown = fma_{0}(q, scale, scale - 1);
   return ({0})(({2})(grown / (grown + 2)) | sign_bit_{0}(x));
+}
+INLINE {0} erf_{0}({0} x) {
+  {3} biased;
+  {0} size = min_{0}(splat_{0}(ERF_SATURATED_{0}), fabs_{0}(x));
+  {0} near = fma_{0}(POLY_{0}(ERF_{0}, size * size), size, size);
+  {0} q = exp_parts_{0}(POLY_{0}(LOG_ERFC_{0}, size - 1), BIAS_{0}, &biased);
+  {0} scale = from_exponent_{0}(biased);
+  return ({0})(({2})blend_{0}(({2})(size >= 1), 1 - fma_{0}(q, scale, scale), near) | sign_bit_{0}(x));
 }
 
 /* Finds k and returns log(m), where x = m 2^k and m is between sqrt(1/2) and sqrt(2). */
@@ -169,23 +192,7 @@ INLINE {0} fmod_{0}({0} a, {0} b) {
 }
 )";
 
-constexpr std::string_view kSingleOnly = R"(
-static const float ERF_NEAR_f32[] = {
-    7.88913715e-5f, -0.000802084592f, 0.00518953577f, -0.0268544447f, 0.112836002f, -0.376126271f, 0.128379166f};
-static const float LOG_ERFC_f32[] = {
-    0.000185570942f, -0.00293957882f, 0.021805211f, -0.103037159f, -0.638225903f, -1.12703991f, -0.000353748681f};
-INLINE f32 erf_f32(f32 x) {
-  u32 biased;
-  f32 size = min_f32(splat_f32(4), fabs_f32(x));
-  f32 near = fma_f32(POLY_f32(ERF_NEAR_f32, size * size), size, size);
-  f32 q = exp_parts_f32(POLY_f32(LOG_ERFC_f32, size), BIAS_f32, &biased);
-  f32 scale = from_exponent_f32(biased);
-  return (f32)((i32)blend_f32(size >= 1, 1 - fma_f32(q, scale, scale), near) | sign_bit_f32(x));
-}
-)";
-
-constexpr std::string_view kDoubleOnly = R"(
-INLINE f64 erf_f64(f64 x) { EACH_LANE x[lane] = __builtin_erf(x[lane]); return x; }
+constexpr std::string_view kDoublePower = R"(
 INLINE f64 pow_f64(f64 x, f64 y) { EACH_LANE x[lane] = __builtin_pow(x[lane], y[lane]); return x; }
 )";
 
@@ -208,9 +215,9 @@ INLINE f32 pow_f32(f32 x, f32 y) {
 
 std::string c_math(Element element) {
   if (element == Element::F32) {
-    return std::string(kSingleConstants) + fill(kFunctions, {"f32", "float", "i32", "u32", "f"}).append(kSingleOnly);
+    return std::string(kSingleConstants) + fill(kFunctions, {"f32", "float", "i32", "u32", "f"});
   }
-  return std::string(kDoubleConstants) + fill(kFunctions, {"f64", "double", "i64", "u64", ""}).append(kDoubleOnly);
+  return std::string(kDoubleConstants) + fill(kFunctions, {"f64", "double", "i64", "u64", ""}).append(kDoublePower);
 }
 
 std::string c_single_power() { return std::string(kSinglePower); }

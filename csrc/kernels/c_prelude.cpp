@@ -104,7 +104,8 @@ constexpr std::string_view kSameWidth = R"(#define widen_{0}(x) (x)
 #define narrow_{0}(x) (x)
 )";
 
-// {1}: the instruction that extends it. Compilers make poor code of a conversion by more than one size at a time.
+// For a narrow dtype, round_ brings a register into its range. What is stored has been through that.
+// {1}: the instruction that extends it; {2}: `x`, wrapped. Compilers make poor code of a conversion by more than one size at a time.
 constexpr std::string_view kSmallInteger = R"(INLINE i32 widen_{0}(raw_{0} x) {
 #if X86 && !defined(__clang__)
   i32 r; __asm__("{1} %1, %0" : "=v"(r) : "vm"(x)); return r;
@@ -112,6 +113,7 @@ constexpr std::string_view kSmallInteger = R"(INLINE i32 widen_{0}(raw_{0} x) {
   return convert(convert(x, i16), i32);
 #endif
 }
+INLINE i32 round_{0}(i32 x) { return {2}; }
 INLINE raw_{0} narrow_{0}(i32 x) { return convert(convert(x, i16), raw_{0}); }
 )";
 
@@ -120,9 +122,10 @@ INLINE raw_mask narrow_mask(mask x) { return narrow_u8(-convert(x, i32)); }
 )";
 
 constexpr std::string_view kBFloat16 = R"(INLINE f32 widen_bf16(raw_bf16 x) { return (f32)(convert(x, u32) << 16); }
-INLINE raw_bf16 narrow_bf16(f32 x) {
+INLINE raw_bf16 narrow_bf16(f32 x) { return convert((u32)x >> 16, u16); }
+INLINE f32 round_bf16(f32 x) {
   u32 rounded = (u32)x + 0x7fff + ((u32)x >> 16 & 1);
-  return convert((u32)blend_f32(x == x, (f32)rounded, splat_f32(__builtin_nanf(""))) >> 16, u16);
+  return (f32)((rounded | (u32)(x != x)) & 0xffff0000);
 }
 )";
 
@@ -144,6 +147,7 @@ INLINE raw_f16 narrow_f16(f32 x) {
   return convert(bits | (u32)((x != x) & 0x200) | (u32)sign_bit_f32(x) >> 16, u16);
 }
 #endif
+INLINE f32 round_f16(f32 x) { return widen_f16(narrow_f16(x)); }
 )";
 
 // {0}: the dtype; {1}: the C type in memory; {2}: the element. Lanes past `count` repeat the first, so that they
@@ -182,9 +186,9 @@ std::string conversions(ScalarType dtype) {
     case ScalarType::Bool: return std::string(kMask);
     case ScalarType::Half: return std::string(kHalf);
     case ScalarType::BFloat16: return std::string(kBFloat16);
-    case ScalarType::Byte: return fill(kSmallInteger, {name, "vpmovzxbd"});
-    case ScalarType::Char: return fill(kSmallInteger, {name, "vpmovsxbd"});
-    case ScalarType::Short: return fill(kSmallInteger, {name, "vpmovsxwd"});
+    case ScalarType::Byte: return fill(kSmallInteger, {name, "vpmovzxbd", "x & 0xff"});
+    case ScalarType::Char: return fill(kSmallInteger, {name, "vpmovsxbd", "(i32)((u32)x << 24) >> 24"});
+    case ScalarType::Short: return fill(kSmallInteger, {name, "vpmovsxwd", "(i32)((u32)x << 16) >> 16"});
     default: return fill(kSameWidth, {name});
   }
 }

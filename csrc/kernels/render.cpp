@@ -109,7 +109,7 @@ std::string render_expression(const Kernel& kernel, Register id, const std::vect
     case Op::Parameter:
       return fill("splat_{0}(numbers[{1}].as_{2})",
                   {element, std::to_string(instruction.index), instruction.element == Element::Bool ? "i32" : element});
-    case Op::Narrow: return fill("widen_{0}(narrow_{0}({1}))", {storage_name(instruction.dtype), operand(0)});
+    case Op::Narrow: return fill("round_{0}({1})", {storage_name(instruction.dtype), operand(0)});
     default:
       return fill(pattern_of(instruction.op, instruction.element),
                   {element, operand(0), operand(1), operand(2), instruction.element == Element::I64 ? "u64" : "u32"});

@@ -38,6 +38,7 @@ FROM_LIBRARY(exp) FROM_LIBRARY(expm1) FROM_LIBRARY(log) FROM_LIBRARY(log1p) FROM
 FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tanh) FROM_LIBRARY(erf)
 #define FOR_SMALL(name, T) \
   INLINE i32 widen_##name(T x) { return x; } \
+  INLINE i32 round_##name(i32 x) { return (T)x; } \
   INLINE T narrow_##name(i32 x) { return (T)x; }
 FOR_SMALL(i16, short) FOR_SMALL(i8, signed char) FOR_SMALL(u8, unsigned char)
 INLINE f32 widen_bf16(unsigned short x) { return __uint_as_float((u32)x << 16); }
@@ -45,9 +46,11 @@ INLINE unsigned short narrow_bf16(f32 x) {
   u32 bits = __float_as_uint(x);
   return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+INLINE f32 round_bf16(f32 x) { return widen_bf16(narrow_bf16(x)); }
 #ifdef __CUDA_ARCH__
 INLINE f32 widen_f16(unsigned short x) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x)); return r; }
 INLINE unsigned short narrow_f16(f32 x) { unsigned short r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(x)); return r; }
+INLINE f32 round_f16(f32 x) { return widen_f16(narrow_f16(x)); }
 #endif
 )";
 
