@@ -105,7 +105,8 @@ constexpr std::string_view kSameWidth = R"(#define widen_{0}(x) (x)
 )";
 
 // For a narrow dtype, round_ brings a register into its range. What is stored has been through that.
-// {1}: the instruction that extends it; {2}: `x`, wrapped. Compilers make poor code of a conversion by more than one size at a time.
+// {1}: the instruction that extends it; {2}: `x`, wrapped. Compilers make poor code of a conversion by more than one
+// size at a time.
 constexpr std::string_view kSmallInteger = R"(INLINE i32 widen_{0}(raw_{0} x) {
 #if X86 && !defined(__clang__)
   i32 r; __asm__("{1} %1, %0" : "=v"(r) : "vm"(x)); return r;
