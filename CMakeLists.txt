@@ -51,11 +51,27 @@ function(add_folder name)
   target_link_libraries(${name} PRIVATE settings)
 endfunction()
 
-set(core_folders values ir kernels passes runtime archive api)
+set(core_folders values ir dense kernels passes runtime archive api)
 foreach(folder IN LISTS core_folders)
   add_folder(${folder})
   target_precompile_headers(${folder} REUSE_FROM precompiled)
 endforeach()
+
+# csrc/dense/simd/ is compiled once for each instruction set; see csrc/dense/isa.h.
+function(add_simd isa lanes)
+  file(GLOB sources CONFIGURE_DEPENDS csrc/dense/simd/*.cpp)
+  add_library(simd_${isa} OBJECT ${sources})
+  target_link_libraries(simd_${isa} PRIVATE settings)
+  target_compile_definitions(simd_${isa} PRIVATE TORCHSCRIBE_ISA=${isa} TORCHSCRIBE_LANES=${lanes})
+  target_compile_options(simd_${isa} PRIVATE -ffp-contract=fast ${ARGN})
+  set(core_folders ${core_folders} simd_${isa} PARENT_SCOPE)
+endfunction()
+
+add_simd(baseline 4)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_simd(avx2 8 -mavx2 -mfma)
+  add_simd(avx512 16 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+endif()
 
 set(unicode_tables "${PROJECT_BINARY_DIR}/generated/unicode_tables.inc")
 add_custom_command(OUTPUT "${unicode_tables}" DEPENDS csrc/values/unicode_tables.py

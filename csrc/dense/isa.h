@@ -1,0 +1,37 @@
+// Every file in dense/simd/ is compiled once for each instruction set, into a namespace of that name. Such a file must
+// call no inline function or template from outside that namespace: the linker could keep its AVX-512 copy for everyone.
+#pragma once
+
+namespace torchscribe::dense {
+
+enum class Isa { Baseline, Avx2, Avx512 };
+
+// The one that PyTorch's own kernels use, so ATEN_CPU_CAPABILITY lowers it.
+Isa host_isa();
+
+}  // namespace torchscribe::dense
+
+// Inside torchscribe::dense, TORCHSCRIBE_PER_ISA(void f(int);) declares f for each instruction set, and
+// TORCHSCRIBE_HOST_ISA(f) is the one to call.
+#if defined(__x86_64__)
+#define TORCHSCRIBE_PER_ISA(...) \
+  namespace baseline {           \
+  __VA_ARGS__                    \
+  }                              \
+  namespace avx2 {               \
+  __VA_ARGS__                    \
+  }                              \
+  namespace avx512 {             \
+  __VA_ARGS__                    \
+  }
+#define TORCHSCRIBE_HOST_ISA(name)                                                                            \
+  (::torchscribe::dense::host_isa() == ::torchscribe::dense::Isa::Avx512 ? ::torchscribe::dense::avx512::name \
+   : ::torchscribe::dense::host_isa() == ::torchscribe::dense::Isa::Avx2 ? ::torchscribe::dense::avx2::name   \
+                                                                         : ::torchscribe::dense::baseline::name)
+#else
+#define TORCHSCRIBE_PER_ISA(...) \
+  namespace baseline {           \
+  __VA_ARGS__                    \
+  }
+#define TORCHSCRIBE_HOST_ISA(name) (::torchscribe::dense::baseline::name)
+#endif

@@ -1,0 +1,203 @@
+#include "dense/product.h"
+
+#include "dense/simd/vector.h"
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+namespace torchscribe::dense::TORCHSCRIBE_ISA {
+namespace {
+
+// A tile's sums fill three quarters of the registers.
+constexpr int kPanelVectors = kVectorLanes == 16 ? 4 : 2;
+constexpr int kWidth = kPanelVectors * kVectorLanes;
+// With one or two rows, a single panel has too few sums to hide the latency of a multiply-add.
+constexpr int kVectorsForOneRow = 8;
+constexpr int kVectorsForTwoRows = 4;
+
+struct Prefetch {
+  uintptr_t address = 0;
+  uintptr_t step = 0;  // in bytes, for each row of B
+};
+
+// The tile whose corner is (row, column). Only its last vector may reach past the product's last column.
+template <int Rows, int Vectors>
+void tile(const Product& p, int64_t row, int64_t column, Prefetch ahead) {
+  const Epilogue& epilogue = p.epilogue;
+  const int64_t b_stride = p.b_stride ? p.b_stride : kWidth;
+  const int64_t panel_stride = p.panel_stride;
+  const int64_t depth = p.depth;
+  const float* b = p.b + column / kWidth * panel_stride;
+
+  Vector sums[Rows][Vectors];
+  UNROLLED for (int v = 0; v < Vectors; ++v) { UNROLLED for (int i = 0; i < Rows; ++i) sums[i][v] = Vector{}; }
+  for (int64_t tap = 0; tap < p.taps; ++tap) {
+    const float* a[Rows];
+    if (p.a_pointers) {
+      UNROLLED for (int i = 0; i < Rows; ++i) a[i] = p.a_pointers[(row + i) * p.taps + tap];
+    } else {
+      const float* base = p.a + (p.tap_offsets ? p.tap_offsets[tap] : 0);
+      UNROLLED for (int i = 0; i < Rows; ++i) {
+        a[i] = base + (p.row_offsets ? p.row_offsets[row + i] : (row + i) * p.a_stride);
+      }
+    }
+    _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; ++k, b += b_stride) {
+      if constexpr (Rows > 2) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
+        if constexpr (kWidth > 16) {
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead.address + ahead.step / 2), 0, 2);
+        }
+        ahead.address += ahead.step;
+      }
+      Vector weights[Vectors];
+      UNROLLED for (int v = 0; v < Vectors; ++v) {
+        weights[v] = load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kVectorLanes);
+      }
+      UNROLLED for (int i = 0; i < Rows; ++i) {
+        const Vector x = splat(a[i][k]);
+        UNROLLED for (int v = 0; v < Vectors; ++v) sums[i][v] += x * weights[v];
+      }
+    }
+  }
+
+  if (epilogue.bias) {
+    UNROLLED for (int v = 0; v < Vectors; ++v) {
+      const Vector bias = load(epilogue.bias + column + v * kVectorLanes);
+      UNROLLED for (int i = 0; i < Rows; ++i) sums[i][v] += bias;
+    }
+  }
+  const int64_t columns = p.columns - column;
+  const int64_t c_stride = p.c_stride;
+  const int64_t addend_stride = epilogue.addend_stride;
+  float* c = p.c + row * c_stride + column;
+  const float* addend = epilogue.addend ? epilogue.addend + row * addend_stride + column : nullptr;
+  const bool clamps = epilogue.activation == Activation::Clamp;
+  if (columns < Vectors * kVectorLanes) [[unlikely]] {
+    Vector spilled[Rows * Vectors];
+    UNROLLED for (int i = 0; i < Rows * Vectors; ++i) spilled[i] = sums[i / Vectors][i % Vectors];
+    _Pragma("GCC unroll 1") for (int i = 0; i < Rows * Vectors; ++i) {
+      const int64_t j = i % Vectors * kVectorLanes;
+      Vector x = spilled[i];
+      if (addend) x += load(addend + i / Vectors * addend_stride + j, columns - j);
+      if (clamps) x = clamp(x, splat(epilogue.low), splat(epilogue.high));
+      store(c + i / Vectors * c_stride + j, x, columns - j);
+    }
+    return;
+  }
+  if (addend) {
+    UNROLLED for (int i = 0; i < Rows; ++i) {
+      UNROLLED for (int v = 0; v < Vectors; ++v) sums[i][v] += load(addend + i * addend_stride + v * kVectorLanes);
+    }
+  }
+  if (clamps) {
+    const Vector low = splat(epilogue.low), high = splat(epilogue.high);
+    UNROLLED for (int i = 0; i < Rows; ++i) {
+      UNROLLED for (int v = 0; v < Vectors; ++v) sums[i][v] = clamp(sums[i][v], low, high);
+    }
+  }
+  UNROLLED for (int i = 0; i < Rows; ++i) {
+    UNROLLED for (int v = 0; v < Vectors; ++v) store(c + i * c_stride + v * kVectorLanes, sums[i][v]);
+  }
+}
+
+using Tile = void (*)(const Product&, int64_t, int64_t, Prefetch);
+
+template <int Vectors = kPanelVectors>
+Tile find_tile(int64_t rows, int64_t vectors) {
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) return find_tile<Vectors - 1>(rows, vectors);
+  }
+  static constexpr Tile kTiles[kTileRows] = {tile<1, Vectors>, tile<2, Vectors>, tile<3, Vectors>,
+                                             tile<4, Vectors>, tile<5, Vectors>, tile<6, Vectors>};
+  return kTiles[rows - 1];
+}
+
+// What the tiles leave undone of the epilogue, while their results are still in the cache.
+void finish(const Product& p, int64_t column, int64_t columns) {
+  const bool activated = p.epilogue.activation == Activation::None || p.epilogue.activation == Activation::Clamp;
+  if (activated && !p.epilogue.factor) return;
+  Epilogue rest = p.epilogue;
+  if (rest.factor) rest.factor += column;
+  TORCHSCRIBE_ISA::activate(p.c + column, p.rows, columns, p.c_stride, rest);
+}
+
+// Returns the number of columns done.
+template <int Rows, int Vectors>
+int64_t multiply_few_rows(const Product& p) {
+  int64_t column = 0;
+  for (; column + Vectors * kVectorLanes <= p.columns; column += Vectors * kVectorLanes) {
+    tile<Rows, Vectors>(p, 0, column, {});
+  }
+  finish(p, 0, column);
+  return column;
+}
+
+void transpose4(const float* from, int64_t from_stride, float* to) {
+  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+  const auto row = [&](int i) -> Four { return *reinterpret_cast<const Four*>(from + i * from_stride); };
+  const Four low01 = __builtin_shufflevector(row(0), row(1), 0, 4, 1, 5);
+  const Four low23 = __builtin_shufflevector(row(2), row(3), 0, 4, 1, 5);
+  const Four high01 = __builtin_shufflevector(row(0), row(1), 2, 6, 3, 7);
+  const Four high23 = __builtin_shufflevector(row(2), row(3), 2, 6, 3, 7);
+  *reinterpret_cast<Four*>(to) = __builtin_shufflevector(low01, low23, 0, 1, 4, 5);
+  *reinterpret_cast<Four*>(to + kWidth) = __builtin_shufflevector(low01, low23, 2, 3, 6, 7);
+  *reinterpret_cast<Four*>(to + 2 * kWidth) = __builtin_shufflevector(high01, high23, 0, 1, 4, 5);
+  *reinterpret_cast<Four*>(to + 3 * kWidth) = __builtin_shufflevector(high01, high23, 2, 3, 6, 7);
+}
+
+}  // namespace
+
+const int kLanes = kVectorLanes;
+const int kPanelWidth = kWidth;
+
+void multiply(const Product& p) {
+  if (p.rows <= 0) return;
+  int64_t column = p.rows == 1   ? multiply_few_rows<1, kVectorsForOneRow>(p)
+                   : p.rows == 2 ? multiply_few_rows<2, kVectorsForTwoRows>(p)
+                                 : 0;
+  // Tiles of nearly equal height, since a last one of a row or two would take half as long as a full one.
+  const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
+  const int64_t height = p.rows / tiles, taller = p.rows % tiles;
+  const uintptr_t step = p.prefetch ? (kWidth * sizeof(float) + tiles - 1) / tiles : 0;
+  for (; column < p.columns; column += kWidth) {
+    const int64_t columns = smaller(kWidth, p.columns - column);
+    const int64_t vectors = (columns + kVectorLanes - 1) / kVectorLanes;
+    const Tile tall = taller ? find_tile(height + 1, vectors) : nullptr, low = find_tile(height, vectors);
+    Prefetch ahead{reinterpret_cast<uintptr_t>(p.b) + (column / kWidth + p.prefetch) * p.panel_stride * sizeof(float),
+                   step};
+    for (int64_t index = 0, row = 0; index < tiles; row += height + (index < taller), ++index) {
+      (index < taller ? tall : low)(p, row, column, ahead);
+      ahead.address += step * p.taps * p.depth;
+    }
+    finish(p, column, columns);
+  }
+}
+
+void pack(const float* source, int64_t depth, int64_t columns, int64_t depth_stride, int64_t column_stride,
+          float* panels) {
+  for (int64_t column = 0; column < columns; column += kWidth, panels += depth * kWidth) {
+    const float* from = source + column * column_stride;
+    const int64_t width = smaller(kWidth, columns - column);
+    if (column_stride == 1) {
+      for (int64_t k = 0; k < depth; ++k) {
+        for (int j = 0; j < kWidth; j += kVectorLanes) {
+          store(panels + k * kWidth + j, load(from + k * depth_stride + j, width - j));
+        }
+      }
+      continue;
+    }
+    for (int64_t k = 0; k < depth; k += 4) {
+      const int64_t end = smaller(k + 4, depth);
+      int64_t j = 0;
+      if (depth_stride == 1 && end == k + 4) {
+        for (; j + 4 <= width; j += 4) transpose4(from + j * column_stride + k, column_stride, panels + k * kWidth + j);
+      }
+      for (; j < kWidth; ++j) {
+        for (int64_t i = k; i < end; ++i) {
+          panels[i * kWidth + j] = j < width ? from[i * depth_stride + j * column_stride] : 0.0f;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace torchscribe::dense::TORCHSCRIBE_ISA

@@ -1,0 +1,42 @@
+// The widest float vector of the instruction set that this file is being compiled for.
+#pragma once
+
+#include <cstdint>
+
+#define TORCHSCRIBE_INLINE inline __attribute__((always_inline))
+
+namespace torchscribe::dense::TORCHSCRIBE_ISA {
+
+inline constexpr int kVectorLanes = TORCHSCRIBE_LANES;
+inline constexpr float kInfinity = __builtin_inff();
+
+using Vector = float __attribute__((vector_size(4 * kVectorLanes)));
+using IntVector = int32_t __attribute__((vector_size(4 * kVectorLanes)));
+using UnalignedVector = float __attribute__((vector_size(4 * kVectorLanes), aligned(4), may_alias));
+
+TORCHSCRIBE_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+TORCHSCRIBE_INLINE Vector splat(float value) { return value - Vector{}; }
+TORCHSCRIBE_INLINE Vector load(const float* from) { return *reinterpret_cast<const UnalignedVector*>(from); }
+TORCHSCRIBE_INLINE void store(float* to, Vector value) { *reinterpret_cast<UnalignedVector*>(to) = value; }
+
+// These touch only the first `count` floats, which may be more than a vector holds. The other lanes load as zero.
+TORCHSCRIBE_INLINE Vector load(const float* from, int64_t count) {
+  if (count >= kVectorLanes) return load(from);
+  float lanes[kVectorLanes] = {};
+  for (int lane = 0; lane < count; ++lane) lanes[lane] = from[lane];
+  return load(lanes);
+}
+TORCHSCRIBE_INLINE void store(float* to, Vector value, int64_t count) {
+  if (count >= kVectorLanes) return store(to, value);
+  float lanes[kVectorLanes];
+  store(lanes, value);
+  for (int lane = 0; lane < count; ++lane) to[lane] = lanes[lane];
+}
+
+// A NaN in x stays.
+TORCHSCRIBE_INLINE Vector at_least(Vector x, Vector low) { return low > x ? low : x; }
+TORCHSCRIBE_INLINE Vector at_most(Vector x, Vector high) { return high < x ? high : x; }
+TORCHSCRIBE_INLINE Vector clamp(Vector x, Vector low, Vector high) { return at_most(at_least(x, low), high); }
+
+}  // namespace torchscribe::dense::TORCHSCRIBE_ISA

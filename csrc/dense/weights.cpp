@@ -1,0 +1,172 @@
+#include "dense/weights.h"
+
+#include <ATen/Parallel.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <mutex>
+#include <new>
+
+namespace torchscribe::dense {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+constexpr size_t kHugePage = 2 << 20;
+// Pages of a region that are never touched cost nothing. A region lives as long as anything in it.
+constexpr size_t kRegionBytes = 16 << 20;
+// Smaller weights come from the heap, so that a small model does not hold a huge page.
+constexpr size_t kMinRegionUse = 128 << 10;
+
+// Starting the threads costs about as much as this many multiply-adds. Reading a weight costs as much as a few rows.
+constexpr int64_t kMinWorkForThread = 200'000;
+constexpr int64_t kRowsPerRead = 5;
+// A block of A stays in the L2 cache while the panels pass by.
+constexpr int64_t kBlockDepth = 512;
+constexpr int64_t kBlockFloats = 56 << 10;
+
+int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+std::shared_ptr<char> map_region(size_t bytes) {
+  const size_t length = bytes + kHugePage;
+  void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  char* aligned = static_cast<char*>(start) + -reinterpret_cast<uintptr_t>(start) % kHugePage;
+#ifdef MADV_HUGEPAGE
+  madvise(aligned, bytes, MADV_HUGEPAGE);
+#endif
+  return {aligned, [=](char*) { munmap(start, length); }};
+}
+
+// Where part `index` of `parts` nearly equal ones starts, as a multiple of `unit`.
+int64_t boundary(int64_t size, int64_t unit, int64_t index, int64_t parts) {
+  return std::min(size, divide_up(size, unit) * index / parts * unit);
+}
+
+void multiply_in_blocks(const Product& whole) {
+  if (whole.rows <= kTileRows) return multiply(whole);
+  const bool splits_depth = whole.taps == 1 && !whole.a_pointers && whole.depth > kBlockDepth;
+  const int64_t layers = splits_depth ? divide_up(whole.depth, kBlockDepth) : 1;
+  const int64_t row_floats = std::max<int64_t>(1, whole.taps * whole.depth / layers);
+  const int64_t blocks = divide_up(whole.rows, std::max<int64_t>(8 * kTileRows, kBlockFloats / row_floats));
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int64_t row = boundary(whole.rows, kTileRows, block, blocks);
+    const Product rows =
+        part_of(whole, row, boundary(whole.rows, kTileRows, block + 1, blocks) - row, 0, whole.columns);
+    for (int64_t layer = 0; layer < layers; ++layer) {
+      Product part = rows;
+      const int64_t k = boundary(whole.depth, 16, layer, layers);
+      part.depth = boundary(whole.depth, 16, layer + 1, layers) - k;
+      if (layer > 0) {
+        part.a += k;
+        part.b += k * (part.b_stride ? part.b_stride : panel_width());
+        part.epilogue.bias = nullptr;
+        part.epilogue.addend = part.c;
+        part.epilogue.addend_stride = part.c_stride;
+      }
+      if (layer + 1 < layers) part.epilogue.activation = Activation::None, part.epilogue.factor = nullptr;
+      multiply(part);
+    }
+  }
+}
+
+// Among how many threads to share the columns; the rest share the rows. A thread reads all of its part of A and of B.
+int64_t choose_column_parts(int64_t rows, int64_t columns, int64_t threads) {
+  constexpr int64_t kCostOfReadingA = 2;
+  int64_t best = 1, best_cost = INT64_MAX;
+  for (int64_t parts = threads; parts >= 1; --parts) {
+    if (threads % parts) continue;
+    const int64_t width = divide_up(divide_up(columns, panel_width()), parts) * panel_width();
+    const int64_t height = divide_up(rows, threads / parts);
+    const int64_t cost = height * width + kRowsPerRead * width + kCostOfReadingA * height;
+    if (cost < best_cost) best = parts, best_cost = cost;
+  }
+  return best;
+}
+
+}  // namespace
+
+std::shared_ptr<float> allocate_weights(int64_t count) {
+  const size_t bytes = divide_up(std::max<int64_t>(count, 1) * sizeof(float), kCacheLine) * kCacheLine;
+  if (bytes < kMinRegionUse) {
+    constexpr std::align_val_t kAlignment{kCacheLine};
+    return {static_cast<float*>(operator new(bytes, kAlignment)),
+            [](float* data) { operator delete(data, kAlignment); }};
+  }
+  static std::mutex mutex;
+  static std::weak_ptr<char> current;
+  static size_t used = 0, capacity = 0;
+  std::lock_guard lock(mutex);
+  std::shared_ptr<char> region = current.lock();
+  if (!region || used + bytes > capacity) {
+    const size_t size = std::max(4 * bytes < 8 * kRegionBytes ? 4 * bytes : bytes, kRegionBytes);
+    current = region = map_region(size);
+    used = 0, capacity = size;
+  }
+  used += bytes;
+  return {region, reinterpret_cast<float*>(region.get() + used - bytes)};
+}
+
+PackedMatrix::PackedMatrix(const float* source, int64_t depth, int64_t columns, int64_t depth_stride,
+                           int64_t column_stride, const float* bias)
+    : depth_(depth), columns_(columns) {
+  const int64_t width = panel_width(), panels = divide_up(columns, width);
+  panels_ = allocate_weights(panels * width * (depth + 1));
+  at::parallel_for(0, panels, divide_up(1 << 17, width * (depth + 1)), [&](int64_t first, int64_t last) {
+    pack(source + first * width * column_stride, depth, std::min(columns, last * width) - first * width, depth_stride,
+         column_stride, panels_.get() + first * width * depth);
+  });
+  if (!bias) return;
+  float* padded = panels_.get() + panels * width * depth;
+  std::fill(std::copy_n(bias, columns, padded), padded + panels * width, 0.0f);
+  bias_ = padded;
+}
+
+Product PackedMatrix::product() const {
+  return {.columns = columns_,
+          .depth = depth_,
+          .b = panels_.get(),
+          .panel_stride = depth_ * panel_width(),
+          .prefetch = true,
+          .epilogue = {.bias = bias_}};
+}
+
+Product part_of(const Product& product, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  Product part = product;
+  part.rows = rows;
+  part.columns = columns;
+  if (part.a_pointers) {
+    part.a_pointers += row * part.taps;
+  } else if (part.row_offsets) {
+    part.row_offsets += row;
+  } else {
+    part.a += row * part.a_stride;
+  }
+  if (column) part.b += column / panel_width() * part.panel_stride;
+  part.c += row * part.c_stride + column;
+  Epilogue& epilogue = part.epilogue;
+  if (epilogue.bias) epilogue.bias += column;
+  if (epilogue.addend) epilogue.addend += row * epilogue.addend_stride + column;
+  if (epilogue.factor) epilogue.factor += row * epilogue.factor_stride + column;
+  return part;
+}
+
+void multiply_in_parallel(std::span<const Product> products) {
+  int64_t work = 0;
+  for (const Product& p : products) work += (p.rows + kRowsPerRead) * p.columns * p.taps * p.depth;
+  const int64_t threads =
+      work < 2 * kMinWorkForThread ? 1 : std::min<int64_t>(at::get_num_threads(), work / kMinWorkForThread);
+  if (threads == 1) return void(std::ranges::for_each(products, multiply_in_blocks));
+  at::parallel_for(0, threads, 1, [&](int64_t first, int64_t last) {
+    for (const Product& p : products) {
+      const int64_t across = choose_column_parts(p.rows, p.columns, threads), down = threads / across;
+      for (int64_t thread = first; thread < last; ++thread) {
+        const int64_t row = boundary(p.rows, 1, thread / across, down);
+        const int64_t column = boundary(p.columns, panel_width(), thread % across, across);
+        multiply_in_blocks(part_of(p, row, boundary(p.rows, 1, thread / across + 1, down) - row, column,
+                                   boundary(p.columns, panel_width(), thread % across + 1, across) - column));
+      }
+    }
+  });
+}
+
+}  // namespace torchscribe::dense

@@ -1,0 +1,42 @@
+// Memory for packed weights, and the threaded product over them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "dense/product.h"
+
+namespace torchscribe::dense {
+
+// Long-lived floats, aligned to a cache line and not initialised. They lie in huge pages where the system grants them.
+std::shared_ptr<float> allocate_weights(int64_t count);
+
+// The right-hand side of a product with its bias. Copies share the memory.
+class PackedMatrix {
+ public:
+  // B(k, j) = source[k * depth_stride + j * column_stride]. The bias is null, or contiguous.
+  PackedMatrix(const float* source, int64_t depth, int64_t columns, int64_t depth_stride, int64_t column_stride,
+               const float* bias = nullptr);
+
+  // A product with this matrix's depth, columns, panels and bias. With taps, divide its depth by their number.
+  Product product() const;
+
+  int64_t depth() const { return depth_; }
+  int64_t columns() const { return columns_; }
+
+ private:
+  int64_t depth_;
+  int64_t columns_;
+  std::shared_ptr<float> panels_;
+  const float* bias_ = nullptr;
+};
+
+// The given rows and columns of a product. The first column starts a panel.
+Product part_of(const Product& product, int64_t row, int64_t rows, int64_t column, int64_t columns);
+
+// Runs the products in blocks that fit the cache, on ATen's threads if they are large enough. A product's addend or
+// factor may be the result of an earlier one that has the same rows and columns.
+void multiply_in_parallel(std::span<const Product> products);
+
+}  // namespace torchscribe::dense
