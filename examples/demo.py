@@ -48,7 +48,11 @@ def run_natively(path: Path, x: Tensor) -> tuple[Tensor, int, float]:
 
 
 def milliseconds(function: nn.Module, x: Tensor) -> float:
-    return min(timeit.repeat(lambda: function(x), number=10, repeat=10)) * 100
+    """The fastest of the calls that fit into half a second."""
+    times: list[float] = []
+    while sum(times) < 0.5:
+        times.append(timeit.timeit(lambda: function(x), number=1))
+    return min(times) * 1000
 
 
 def main() -> None:
