@@ -44,7 +44,8 @@ Effects effects_of(const Function& function, const Node& node) {
   if (op.training_argument && is_false(node.inputs[*op.training_argument])) {
     effects.writes = Effects::kNothing;
     effects.reads &= ~Effects::kRandom;
-    effects.operands = Operands::Aliased;
+    bool is_norm = op.name == "aten::batch_norm" || op.name == "aten::instance_norm";
+    effects.operands = is_norm ? Operands::Read : Operands::Aliased;
   }
   // These operators reach tensors and containers only through their operands.
   if (!any_input_may_be(function, node, kHolders)) effects.reads &= ~Effects::kContainers;

@@ -91,6 +91,12 @@ Node make_fusion_group(const Function& parent, std::vector<Node> nodes, std::vec
   return group;
 }
 
+Node make_constant(Function& function, VarId output, Value tensor) {
+  function.variables[output].type = Type::of(Kind::Tensor);
+  function.variables[output].constant = std::move(tensor);
+  return {.op = &get_operator("ts::constant"), .outputs = {output}};
+}
+
 const Function* Program::find_function(std::string_view name) const {
   auto found = std::ranges::find(functions, name, &Function::name);
   return found == functions.end() ? nullptr : &*found;

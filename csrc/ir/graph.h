@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -51,6 +52,17 @@ bool same_operands(const std::vector<Operand>& a, const std::vector<Operand>& b)
 
 struct Function;
 
+// A faster way to run the body of one ts::fused node. It may hold data of its own, such as packed weights.
+class NativeKernel {
+ public:
+  virtual ~NativeKernel() = default;
+
+  virtual std::string name() const = 0;  // for printed graphs and profiles
+  // Returns false, with nothing changed, if the body has to run instead. Any number of threads may call it at once.
+  // An input at its last use has left its register, so a kernel that succeeds may reuse what no one else holds.
+  virtual bool run(std::span<Value> inputs, std::span<Value> outputs) const = 0;
+};
+
 struct Node {
   const Operator* op = nullptr;
   std::vector<Operand> inputs;  // for a dispatcher operator, one for each schema argument, defaults included
@@ -58,6 +70,7 @@ struct Node {
   LocationId location = kNoLocation;
   // Only on ts::fused: a function of one block that takes the inputs and returns one operand for each output.
   std::shared_ptr<const Function> body;
+  std::shared_ptr<const NativeKernel> native;  // if set, it is tried in place of generated kernels
 };
 
 struct Edge {
@@ -82,9 +95,22 @@ struct Block {
   std::optional<Edge> unwind;
 };
 
+// What specialisation has proved of a variable whenever it holds a tensor. Strides are never known.
+struct TensorFacts {
+  static constexpr int64_t kUnknownSize = -1;
+
+  std::optional<c10::ScalarType> dtype;
+  Value device;                               // None if it is unknown
+  std::optional<std::vector<int64_t>> sizes;  // set if the rank is known
+
+  std::optional<int64_t> rank() const { return sizes ? std::optional(std::ssize(*sizes)) : std::nullopt; }
+};
+
 struct Variable {
   Type type = Type::any();
   std::string hint;  // a name for printing; need not be unique
+  TensorFacts facts;
+  Value constant;  // a tensor that the variable always holds and that nothing writes; else None
 };
 
 struct Function {
@@ -141,5 +167,8 @@ std::vector<int32_t> count_uses(const Function& function);
 // Wraps `nodes`, which are in order and use the variables of `parent`, into one ts::fused node that defines `outputs`.
 // Its inputs are the variables that the nodes use but do not define, in order of first use.
 Node make_fusion_group(const Function& parent, std::vector<Node> nodes, std::vector<VarId> outputs);
+
+// A ts::constant node that defines `output` as `tensor`. The caller makes sure that `output` is not exposed.
+Node make_constant(Function& function, VarId output, Value tensor);
 
 }  // namespace torchscribe

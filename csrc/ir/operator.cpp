@@ -59,6 +59,7 @@ constexpr IntrinsicRow kIntrinsics[] = {
     {"py::caught", Intrinsic::Caught, 0, 0, 1, kWritesWorld},
     {"py::print", Intrinsic::Print, 1, 1, 0, checked(kWritesWorld)},
     {"ts::fused", Intrinsic::Fused, 0, kAny, kAny, kBarrier},
+    {"ts::constant", Intrinsic::Constant, 0, 0, 1, {}},
     {"ts::call", Intrinsic::Call, 1, kAny, 1, kBarrier},
     {"ts::host_call", Intrinsic::HostCall, 3, 3, 1, kBarrier},
     {"ts::closure", Intrinsic::Closure, 1, kAny, 1, {.operands = Operands::Exposed, .fresh = true}},
@@ -114,8 +115,40 @@ bool checks_only_shapes(const c10::OperatorHandle& handle, std::string_view name
 }
 
 // A schema without annotations does not promise a new tensor: dropout, type_as and _unsafe_view return their input or
-// a view of it. Only public pointwise and core operators that have kernels of their own are trusted to.
+// a view of it. Only public pointwise and core operators that have kernels of their own are trusted to,
+// and the layers listed here.
 bool returns_new_tensors(const c10::OperatorHandle& handle, std::string_view name) {
+  bool listed = one_of(name, {"batch_norm",
+                              "conv1d",
+                              "conv2d",
+                              "conv3d",
+                              "conv_transpose1d",
+                              "conv_transpose2d",
+                              "conv_transpose3d",
+                              "embedding",
+                              "group_norm",
+                              "gru",
+                              "gru_cell",
+                              "instance_norm",
+                              "layer_norm",
+                              "linear",
+                              "log_softmax",
+                              "lstm",
+                              "lstm_cell",
+                              "matmul",
+                              "rms_norm",
+                              "scaled_dot_product_attention",
+                              "softmax",
+                              "stack",
+                              "where",
+                              "baddbmm",
+                              "prelu",
+                              "repeat",
+                              "outer",
+                              "max_pool2d",
+                              "adaptive_avg_pool2d",
+                              "square"});
+  if (listed) return !handle.schema().hasAnyAliasInfo();
   return (handle.hasTag(at::Tag::pointwise) || handle.hasTag(at::Tag::core)) && !name.starts_with('_') &&
          !handle.schema().hasAnyAliasInfo() &&
          !handle.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);

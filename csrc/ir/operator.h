@@ -53,6 +53,7 @@ struct Effects {
 enum class Intrinsic : uint8_t {
   None,
   Fused,
+  Constant,
   Caught,
   Print,
   StateGet,

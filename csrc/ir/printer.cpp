@@ -151,6 +151,7 @@ class FunctionPrinter {
     out += node.op->name + "(" + (node.op->is_dispatched() ? named_operands(node) : operands(node.inputs)) + ")";
     out += location(node.location);
     if (node.body) {
+      if (node.native) out += " kernel(" + node.native->name() + ")";
       out += " func";
       FunctionPrinter(*node.body, constants_, locations_).print(out, indent);
     }

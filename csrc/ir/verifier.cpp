@@ -155,6 +155,10 @@ class ProgramVerifier {
           case Intrinsic::Call:
           case Intrinsic::Closure: verify_callee(function, node); break;
           case Intrinsic::Fused: verify_group(function, node); break;
+          case Intrinsic::Constant:
+            if (!function.variables[node.outputs[0]].constant.is_tensor())
+              reject(function, "ts::constant has no value");
+            break;
           default: break;
         }
       }

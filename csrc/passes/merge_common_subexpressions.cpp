@@ -105,7 +105,7 @@ class Merger {
       for (Operand& input : node.inputs) substitution_.apply(input);
       Effects effects = effects_of(function_, node);
       advance(versions, effects.writes);
-      if (effects.writes || node.body || node.outputs.empty()) continue;
+      if (effects.writes || node.body || node.outputs.empty() || node.op->intrinsic == Intrinsic::Constant) continue;
       if (effects.fresh && !is_anonymous(node, effects, grad_modes_.before(id, index).value_or(true))) continue;
 
       Expression expression{&node, versions};

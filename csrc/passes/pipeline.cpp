@@ -23,17 +23,22 @@ constexpr int kMaxRounds = 6;
 
 // These run once, afterwards: the passes above do not look inside a group.
 constexpr Pass kLowerings[] = {
+    {"mark_constant_tensors", mark_constant_tensors},
     {"fuse_pointwise", [](Function& function, const PassContext&) { return fuse_pointwise(function); }},
 };
 
 }  // namespace
 
-void optimize(Function& function, const PassContext& context) {
+void simplify(Function& function, const PassContext& context) {
   bool changed = true;
   for (int round = 0; changed && round < kMaxRounds; ++round) {
     changed = false;
     for (const Pass& pass : kSimplifications) changed |= pass.run(function, context);
   }
+}
+
+void optimize(Function& function, const PassContext& context) {
+  simplify(function, context);
   for (const Pass& pass : kLowerings) pass.run(function, context);
 }
 

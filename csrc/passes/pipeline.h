@@ -1,6 +1,9 @@
 // The passes, in the order in which they run.
 #pragma once
 
+#include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -9,12 +12,34 @@
 
 namespace torchscribe {
 
+// What the passes derive from constants, such as packed weights. All specialisations of a program share one copy.
+class DerivedObjects {
+ public:
+  // `make` returns a std::shared_ptr to a T. The key starts with a name that only makers of T use.
+  template <typename T, typename Make>
+  std::shared_ptr<const T> get(const std::string& key, Make&& make) {
+    std::lock_guard lock(mutex_);
+    std::shared_ptr<const void>& object = objects_[key];
+    if (!object) object = make();
+    return std::static_pointer_cast<const T>(object);
+  }
+
+ private:
+  std::recursive_mutex mutex_;
+  std::map<std::string, std::shared_ptr<const void>> objects_;
+};
+
 // What a pass may assume about the calls of the function that it rewrites.
 struct PassContext {
-  std::span<const Slot> slots;       // the values of constant slots may be folded in
-  std::optional<bool> grad_enabled;  // the grad mode on entry, if it is known
-  bool guarded = false;              // a caller inside the program could catch an error
+  std::span<const Slot> slots;                          // the values of constant slots may be folded in
+  std::optional<bool> grad_enabled;                     // the grad mode on entry, if it is known
+  bool guarded = false;                                 // a caller inside the program could catch an error
+  const std::vector<bool>* constant_tensors = nullptr;  // by slot: nothing writes the tensor that it holds
+  std::shared_ptr<DerivedObjects> derived = std::make_shared<DerivedObjects>();
 };
+
+// Runs the passes that leave plain operators, until nothing changes.
+void simplify(Function& function, const PassContext& context);
 
 // Runs every pass on a verified function.
 void optimize(Function& function, const PassContext& context);

@@ -89,8 +89,9 @@ class Assembler {
       tracked_[var] = !function_.variables[var].type.within(kUnboxed);
     for (const Block& block : function_.blocks) {
       for (const Node& node : block.nodes) {
-        if (!reads_constant_slot(node)) continue;
-        places_[node.outputs[0]] = add_constant(slots_[node.inputs[0].constant().as_int()].value);
+        if (!is_constant_node(node)) continue;
+        places_[node.outputs[0]] = add_constant(node.inputs.empty() ? function_.variables[node.outputs[0]].constant
+                                                                    : slots_[node.inputs[0].constant().as_int()].value);
         tracked_[node.outputs[0]] = false;
       }
     }
@@ -106,7 +107,8 @@ class Assembler {
     }
   }
 
-  bool reads_constant_slot(const Node& node) const {
+  bool is_constant_node(const Node& node) const {
+    if (node.op->intrinsic == Intrinsic::Constant) return true;
     return node.op->intrinsic == Intrinsic::StateGet && slots_[node.inputs[0].constant().as_int()].constant;
   }
 
@@ -187,7 +189,7 @@ class Assembler {
       if (uses_left_[parameter] == 0) release(parameter);
     }
     for (const Node& node : block.nodes) {
-      if (!reads_constant_slot(node)) emit_node(node);
+      if (!is_constant_node(node)) emit_node(node);
     }
     emit_terminator(id, held);
     for (VarId var : held) {
@@ -212,7 +214,8 @@ class Assembler {
     }
     if (opcode == Opcode::Dispatch) site.dispatcher_call = std::make_shared<const DispatcherCall>(node);
     if (opcode == Opcode::Fused) {
-      site.group = std::make_shared<const FusedGroup>(node.body);
+      site.native = node.native;
+      if (!node.native) site.group = std::make_shared<const FusedGroup>(node.body);
       site.unfused = std::make_shared<const Code>(assemble(*node.body, slots_));
     }
 

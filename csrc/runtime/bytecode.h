@@ -76,7 +76,8 @@ struct Site {
   std::vector<Place> outputs;
   std::shared_ptr<const DispatcherCall> dispatcher_call;
   std::shared_ptr<const FusedGroup> group;
-  std::shared_ptr<const Code> unfused;  // the group's body, for when no kernel applies
+  std::shared_ptr<const NativeKernel> native;  // in place of the group
+  std::shared_ptr<const Code> unfused;         // the group's body, for when no kernel applies
 };
 
 // What an error at an instruction needs.

@@ -3,7 +3,9 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
-#include "passes/pipeline.h"
+#include <algorithm>
+
+#include "passes/constant_tensors.h"
 
 namespace torchscribe {
 
@@ -12,9 +14,6 @@ CodeCache::CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<Mod
       state_(std::move(state)),
       constant_slots_(state_->snapshot()),
       entries_(program_->functions.size()) {
-  for (Slot& slot : constant_slots_) {
-    if (!slot.constant) slot.value = Value();
-  }
   for (const Function& function : program_->functions) indices_.emplace(function.name, indices_.size());
   for (const Function& function : program_->functions) {
     for (const Block& block : function.blocks) {
@@ -24,13 +23,28 @@ CodeCache::CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<Mod
       }
     }
   }
+  constant_tensors_.resize(constant_slots_.size());
+  if (std::ranges::any_of(constant_slots_, &Slot::constant)) {
+    std::vector<Function> functions = program_->functions;
+    for (Function& function : functions) simplify(function, {.slots = constant_slots_, .guarded = true});
+    constant_tensors_ = find_constant_tensors(functions, constant_slots_);
+  }
+  for (Slot& slot : constant_slots_) {
+    if (!slot.constant) slot.value = Value();
+  }
 }
 
 Function CodeCache::optimized(size_t function) const {
   Function copy = program_->functions[function];
+  bool grad_enabled = c10::GradMode::is_enabled();
+  // What the passes derive from constants outlives this call and its modes.
+  c10::InferenceMode normal_tensors(false);
+  c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   optimize(copy, {.slots = constant_slots_,
-                  .grad_enabled = c10::GradMode::is_enabled(),
-                  .guarded = entries_[function].called_from_program});
+                  .grad_enabled = grad_enabled,
+                  .guarded = entries_[function].called_from_program,
+                  .constant_tensors = &constant_tensors_,
+                  .derived = derived_});
   return copy;
 }
 

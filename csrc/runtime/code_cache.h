@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "passes/pipeline.h"
 #include "runtime/bytecode.h"
 #include "runtime/module_state.h"
 
@@ -36,6 +37,8 @@ class CodeCache : public std::enable_shared_from_this<CodeCache> {
   std::shared_ptr<const Program> program_;
   std::shared_ptr<ModuleState> state_;
   std::vector<Slot> constant_slots_;  // the others hold None
+  std::vector<bool> constant_tensors_;
+  std::shared_ptr<DerivedObjects> derived_ = std::make_shared<DerivedObjects>();
   std::unordered_map<std::string_view, size_t> indices_;
   std::vector<Entry> entries_;
   std::mutex mutex_;

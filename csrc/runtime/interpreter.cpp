@@ -199,7 +199,8 @@ class Frame {
     std::vector<Value> inputs = take_all(site.inputs);
     c10::SmallVector<Value, 4> outputs(site.outputs.size());
     std::span results(outputs.data(), outputs.size());
-    if (!site.group->run(inputs, results)) Frame(cache_, *site.unfused, std::move(inputs)).run(results);
+    bool ran = site.native ? site.native->run(inputs, results) : site.group->run(inputs, results);
+    if (!ran) Frame(cache_, *site.unfused, std::move(inputs)).run(results);
     for (size_t index = 0; index < outputs.size(); ++index) registers_[site.outputs[index]] = std::move(outputs[index]);
   }
 

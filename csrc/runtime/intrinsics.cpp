@@ -69,6 +69,7 @@ Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache) {
 
     case Intrinsic::None:
     case Intrinsic::Fused:
+    case Intrinsic::Constant:
     case Intrinsic::Caught:
     case Intrinsic::Call: throw std::logic_error("this operator has an opcode of its own");
   }
