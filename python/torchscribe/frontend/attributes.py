@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import calls, native_attributes, objects, operators, registry, residual, unwinding
 from . import types as t
+from .code import PRELUDE
 from .heap import ATTRIBUTES
 from .values import ABSENT, Closure, Dynamic, Super, Value, bind, class_of
 
@@ -69,7 +70,8 @@ def bind_attribute(ev: Evaluator, found: Value, subject: Value, owner: Any = Non
     if subject is ABSENT:
         return found
     if isinstance(found, property):
-        return calls.call(ev, found.fget, (subject,)) if found.fget else ABSENT
+        fget = objects.load(ev, found, vars(property)["fget"])
+        return ABSENT if fget is None else calls.call(ev, fget, (subject,))
     if kind in _NATIVE_FIELDS:
         return native_attributes.get(ev, found, subject)
     if kind is _TUPLE_FIELD:
@@ -98,6 +100,8 @@ def find(ev: Evaluator, subject: Value, name: str) -> Value:
 
 
 def missing(ev: Evaluator, subject: Value, name: str) -> Value:
+    if class_of(subject).__module__.startswith(PRELUDE):  # what it stands in for may well have the attribute
+        raise ev.error(f"the attribute `{name}` of this object is not supported")
     ev.throw(AttributeError, f"'{class_of(subject).__name__}' object has no attribute '{name}'")
 
 

@@ -7,7 +7,7 @@ import types
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import attributes, binding, host, natives, objects, outlining, registry, statements
+from . import attributes, binding, generated, host, natives, objects, outlining, progress, registry, statements
 from .code import Code, code_of
 from .errors import CompileError
 from .frames import Frame
@@ -76,6 +76,8 @@ def _call_intrinsic(ev: Evaluator, callee: registry.Intrinsic, arguments: Sequen
 def _call_function(ev: Evaluator, function: Any, arguments: Sequence[Value], keywords: Keywords) -> Value:
     if natives.is_run_natively(function):
         return natives.call(ev, function, arguments, keywords)
+    if function.__name__ == "__repr__" and function.__code__ in generated.RECURSION_GUARDS:
+        function = function.__wrapped__
     marker = marker_of(function)
     if marker is None or marker == "export":
         return inline(ev, function, arguments, keywords)
@@ -157,7 +159,12 @@ def run_frame(ev: Evaluator, frame: Frame) -> list[Any]:
     active = ev.active.setdefault(frame.code, [])
     active.append(frame)
     try:
+        progress.tick(ev)
         return ev.run(lambda: statements.run_block(ev, frame.code.tree.body))
+    except CompileError:
+        raise
+    except Exception as fault:
+        raise ev.error(f"the compiler failed here, which is a bug in it: {fault!r}") from fault
     finally:
         active.pop()
         ev.frame = caller

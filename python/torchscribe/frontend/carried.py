@@ -1,7 +1,7 @@
 """What a loop carries from one iteration to the next: a pattern that covers the state at each arrival at its head.
 
-The pattern has a root for each slot that the loop changes in an object older than itself. Objects that the loop made are
-matched by where they are found, so that the cache of one iteration can stand for that of every other.
+The pattern has a root for each slot that the loop changes in an object older than itself. Objects that the loop made
+are matched by where they are found, so that the cache of one iteration can stand for that of every other.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .evaluator import Evaluator
 
 _DATA = ("data",)
+_DEEPEST = 60
 _NOT_SEEN: Any = object()
 
 
@@ -138,8 +139,10 @@ class _Walk:
         self.moves: Moves = []
         self.seen: dict[int, tuple[_Spot, Any]] = {}
 
-    def visit(self, spot: _Spot, value: Value) -> None:
+    def visit(self, spot: _Spot, value: Value, depth: int = 0) -> None:
         ev = self.ev
+        if depth > _DEEPEST:
+            raise ev.error("the objects that this loop makes nest ever deeper")
         value = value if type(value) is Unknown else ev.narrow(value)
         if type(value) is Choice and not residual.is_plain(ev, value) and value.tag.var.serial > self.carried.began:
             value = ev.need(value)
@@ -158,7 +161,7 @@ class _Walk:
         self.moves.append((spot, form, value))
         inner = spot.forms[form]
         for part_spot, part in zip(inner, parts, strict=True):
-            self.visit(part_spot, part)
+            self.visit(part_spot, part, depth + 1)
         if form[0] == "object" and CONTENTS in form[2] and self.must_move(inner[form[2].index(CONTENTS)], value):
             self._move_to_runtime(spot)
             ev.materialised += 1  # walk again

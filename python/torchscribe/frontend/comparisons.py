@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..prelude import containers
 from . import attributes, calls, natives, operators, residual, tensor_operators
 from . import types as t
-from .values import ABSENT, ATOMS, Dynamic, Tag, Value, class_of, is_tensor
+from .values import ABSENT, ATOMS, Choice, Dynamic, Tag, Value, class_of, is_tensor, leaves
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
@@ -29,8 +29,24 @@ def _is_scalar(value: Value) -> bool:
     return type(value) in ATOMS or (type(value) is Dynamic and value.kind in _SCALAR_KINDS)
 
 
+def _is_free_of_tensors(ev: Evaluator, value: Choice) -> bool:
+    return (
+        value.whole is not None
+        and residual.is_builtin_data(ev, value)
+        and not any(map(is_tensor, leaves(value, ev.narrow)))
+    )
+
+
 def _compare(ev: Evaluator, name: str, left: Value, right: Value) -> Value:
     left, right = ev.narrow(left), ev.narrow(right)
+    if name in ("eq", "ne") and all(
+        type(value) is Choice and _is_free_of_tensors(ev, value) for value in (left, right)
+    ):
+        return _emit(ev, name, left, right)
+    left, right = (
+        value if is_tensor(value) or operators.number_kinds(ev, value) else operators.need_or_number(ev, value)
+        for value in (left, right)
+    )
     numbers = [bool(operators.number_kinds(ev, value)) for value in (left, right)]
     if all(numbers) and (operators.is_runtime(left) or operators.is_runtime(right)):
         return _emit(ev, name, left, right)

@@ -181,25 +181,69 @@ class _Desugarer(ast.NodeTransformer):
         iterator = _at(first, ast.Call(_load(BUILTIN_PREFIX + "iter"), [first], []))
         return _at(node, ast.Call(Function(_function("<genexpr>", parameters, body)), [iterator], []))
 
-    def _lift_yield(self, node: Any) -> Any:
-        found = node.value
-        if not isinstance(found, (ast.Yield, ast.YieldFrom)) or isinstance(node, ast.AugAssign):
+    def _lift_yields(self, node: Any) -> Any:
+        field = "test" if isinstance(node, ast.If) else "value"
+        if not _has_yield(getattr(node, field)):
             return self.generic_visit(node)
+        before: list[Any] = []
+        after: list[Any] = []
+        if isinstance(node, ast.AugAssign):
+            if not isinstance(node.target, ast.Name):
+                return self.generic_visit(node)
+            held = _hold(_at(node.target, _load(node.target.id)), before)
+            after, node.target = [_at(node, ast.Assign([node.target], held))], _at(node, _store(held.id))
+        setattr(node, field, _without_yields(getattr(node, field), before))
+        visited = [*map(self.visit, before), self.generic_visit(node), *map(self.visit, after)]
+        return [one for entry in visited for one in (entry if isinstance(entry, list) else [entry])]
+
+    visit_Expr = visit_Assign = visit_AugAssign = visit_Return = visit_If = _lift_yields
+
+
+def _has_yield(node: ast.AST | None) -> bool:
+    if node is None or isinstance(node, ast.Lambda):
+        return False
+    return isinstance(node, (ast.Yield, ast.YieldFrom)) or any(map(_has_yield, ast.iter_child_nodes(node)))
+
+
+def _hold(value: Any, before: list[Any]) -> Any:
+    name = f"held {next(_serial)}"
+    before.append(_at(value, ast.Assign([_store(name)], value)))
+    return _at(value, _load(name))
+
+
+def _without_yields(node: Any, before: list[Any]) -> Any:
+    """Moves each `yield`, and all that is evaluated ahead of it, into statements. One under a condition stays."""
+    if isinstance(node, (ast.Yield, ast.YieldFrom)):
+        node.value = _without_yields(node.value or _at(node, ast.Constant(None)), before)
         result = f"sent {next(_serial)}"
-        if isinstance(found, ast.Yield):
-            value = self.visit(found.value or ast.Constant(None))
-            before = [_at(found, Suspend(value, None if isinstance(node, ast.Expr) else _store(result)))]
-        else:
-            before = [self.visit(statement) for statement in _delegation(found, result)]
-        if isinstance(node, ast.Expr):
-            return before
-        node.value = _at(found, _load(result))
-        return [*before, self.generic_visit(node)]
+        is_plain = isinstance(node, ast.Yield)
+        before += [_at(node, Suspend(node.value, _store(result)))] if is_plain else _delegation(node, result)
+        return _at(node, _load(result))
+    is_in_order = isinstance(node, _IN_ORDER) or (isinstance(node, ast.Compare) and len(node.ops) == 1)
+    if not is_in_order or not _has_yield(node):
+        return node
+    parts = [part for part in ast.iter_child_nodes(node) if isinstance(part, (ast.expr, ast.keyword))]
+    last = max(index for index, part in enumerate(parts) if _has_yield(part))
+    replaced = {}
+    for index, part in enumerate(parts[: last + 1]):
+        inner = part.value if isinstance(part, (ast.keyword, ast.Starred)) else part
+        value = _without_yields(inner, before)
+        replaced[inner] = value if index == last else _hold(value, before)
+    return _Replacer(replaced).generic_visit(node)
 
-    visit_Expr = visit_Assign = visit_Return = _lift_yield
+
+class _Replacer(ast.NodeTransformer):
+    def __init__(self, replaced: dict[Any, Any]) -> None:
+        self.replaced = replaced
+
+    def visit(self, node: ast.AST) -> Any:
+        return self.replaced.get(node) or self.generic_visit(node)
 
 
-def _delegation(node: ast.YieldFrom, result: str) -> list[ast.stmt]:
+_IN_ORDER = (ast.BinOp, ast.UnaryOp, ast.Call, ast.Tuple, ast.List, ast.Subscript, ast.Attribute)
+
+
+def _delegation(node: Any, result: str) -> list[ast.stmt]:
     tree = ast.parse(_DELEGATION)
     own = {name: f"{name} {result}" for name in ("source", "item", "sent", "error", "stop")} | {"result": result}
     for inner in ast.walk(tree):

@@ -180,7 +180,7 @@ def _operand(ev: Evaluator, value: Value) -> Any:
     elif isinstance(value, torch.Generator):
         raise ev.error("a `torch.Generator` must be passed to the program as an argument")
     elif isinstance(value, str):
-        value = str.__str__(value) if type(value) is str else "".join(value)
+        value = str.__str__(value)
     elif isinstance(value, (list, tuple)):
         items = objects.items(ev, value) if isinstance(value, list) else tuple(value)
         value = tuple(map(residual.plain_number, items))

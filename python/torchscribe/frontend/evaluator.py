@@ -125,7 +125,9 @@ class Evaluator:
 
     def throw(self, cls: type[BaseException], *arguments: Value) -> NoReturn:
         """Raises in the evaluated program. Only for where Python certainly would: the program may catch it."""
-        self.leave("raise", objects.new_exception(self, cls, arguments))
+        error = objects.new_exception(self, cls, arguments)
+        self.origins[id(error)] = self.position
+        self.leave("raise", error)
 
     def take_exits(self, start: int, *kinds: str) -> list[Exit]:
         recent = self.exits[start:]

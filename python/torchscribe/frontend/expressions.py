@@ -42,7 +42,7 @@ def evaluate(ev: Evaluator, node: ast.expr) -> Value:
 def _unsupported(ev: Evaluator, node: ast.expr) -> Value:
     ev.frame.node = node
     if isinstance(node, (ast.Yield, ast.YieldFrom)):
-        raise ev.error("`yield` must be a whole statement, or all of an assigned or returned value")
+        raise ev.error("a `yield` is not supported in this part of an expression")
     raise ev.error("this expression is not supported")
 
 

@@ -63,6 +63,12 @@ def _has_cleanup(route: frozenset[Any]) -> bool:
     return any(isinstance(node, (ast.With, ast.Try)) for node in route)
 
 
+def has_finaliser(ev: Evaluator, generator: Value) -> bool:
+    """Whether it may yield inside a `with` or before a `finally`."""
+    routes = ev.heap.record(generator).slots[calls.CODE].routes.values()
+    return any(isinstance(node, ast.With) or getattr(node, "finalbody", None) for route in routes for node in route)
+
+
 def arrive(ev: Evaluator, node: Suspend) -> None:
     assert ev.frame.route
     (_, arrival), ev.frame.route = ev.frame.route, None

@@ -21,7 +21,7 @@ _LONGEST_UNROLLED_RANGE = 32
 def cursor(ev: Evaluator, source: Value) -> Value:
     """An iterator over a tuple, list, string or range."""
     if type(source) is Range:
-        count = sequences.range_length(ev, source)
+        count = source.stop if _is(source.start, 0) and _is(source.step, 1) else sequences.range_length(ev, source)
     elif type(source) is range and source[_LONGEST_UNROLLED_RANGE:]:
         count = len(source[: 2**62])
     else:

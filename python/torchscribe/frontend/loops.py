@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import generators, iteration, residual, statements
+from . import generators, iteration, residual, statements, unwinding
 from . import types as t
 from .carried import Carried, Moves
 from .errors import CompileError
@@ -34,7 +34,11 @@ def run(
     if ev.frame.route and ev.frame.route[0].isdisjoint(node.body):
         statements.run_block(ev, node.orelse)
         return
-    ev.run(_Loop(ev, node, head, iterator).evaluate)
+    evaluate = _Loop(ev, node, head, iterator).evaluate
+    if closes and generators.has_finaliser(ev, iterator):
+        ev.run(lambda: unwinding.on_error_only(ev, node, evaluate, lambda: ev.atomic(generators.close, iterator)))
+    else:
+        ev.run(evaluate)
     if closes:
         for early in ev.take_exits(start, "break", "return"):
             closed = ev.run(lambda: ev.atomic(generators.close, iterator), early.path)
@@ -92,11 +96,11 @@ class _Loop:
             ):
                 continue
             has_dynamic_test = any(exit_.kind == "stop" for exit_ in ev.exits[mark.exits :])
-            carried = self._plan(mark)
-            if carried is None:
-                continue
             selections = ev.selections
             try:
+                carried = self._plan(mark)
+                if carried is None:
+                    continue
                 self._roll(mark, carried)
             except CompileError as error:
                 if has_dynamic_test:

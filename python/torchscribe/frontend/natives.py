@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import importlib
 import re
 import sys
 import types
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import attributes, binding, calls, dispatcher, objects, registry, residual, sequences
+from . import attributes, binding, calls, dispatcher, objects, registry, residual, sequences, source
 from .values import ATOMS, Choice, Dynamic, Value, bind, class_of, parts_of
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _NATIVE_MODULES = (
     *("torch.backends", "torch.version"),
 )
 _NATIVE_FUNCTIONS = {
-    "builtins": "bin hex oct ord chr ascii bytes frozenset issubclass dir complex property staticmethod classmethod",
+    "builtins": "bin hex oct ord chr ascii bytes frozenset issubclass dir staticmethod classmethod",
     "os": "getenv cpu_count _Environ.__getitem__ _Environ.__iter__ _Environ.__len__",
     "collections": "namedtuple",
     "torch": "finfo iinfo get_num_threads are_deterministic_algorithms_enabled get_float32_matmul_precision"
@@ -46,10 +47,12 @@ _NATIVE_FUNCTIONS = {
 }
 _NATIVE_NAMES = {(module, name) for module, names in _NATIVE_FUNCTIONS.items() for name in names.split()}
 _BACKEND_FLAG = re.compile(r"_get_(cudnn|mkldnn|cublas|deterministic|\w+_enabled|fp32|float32|privateuse1)\w*")
+_BACKEND_SETTER = re.compile(r"(^|\.|_)(set|enable|allow|preferred|flags|sdp_kernel)(_|$|attr)")
 _ARRAY_READERS = frozenset(
     "__getitem__ __len__ __bool__ __int__ __float__ __index__ __neg__ __abs__ __contains__ tolist item sum prod max min"
     " mean all any astype reshape copy round".split()
 ) | {f"__{side}{op}__" for side in ("", "r") for op in "add sub mul truediv floordiv mod pow eq ne lt le gt ge".split()}
+_ACCELERATED = ("_heapq", "_bisect", "_collections")
 _LRU_CACHE = type(functools.cache(len))
 _BOUND_NATIVES = (types.BuiltinFunctionType, types.MethodWrapperType)
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -66,6 +69,8 @@ def is_run_natively(function: Any) -> bool:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "")
     if module.startswith("numpy."):
         module = "numpy" if "random" not in module else module
+    if module.startswith("torch.backends") and _BACKEND_SETTER.search(name):
+        return False
     return _is_native_module(module) or (module, name) in _NATIVE_NAMES
 
 
@@ -135,6 +140,8 @@ def model_of(ev: Evaluator, callee: Value) -> Value:
     cls = type(callee)
     if (operator := dispatcher.intrinsic_for(callee)) is not None:
         return operator
+    if cls is types.BuiltinFunctionType and callee.__module__ in _ACCELERATED:
+        return source.python_twin(importlib.import_module(callee.__module__[1:]), callee.__name__)
     if cls is _LRU_CACHE:
         return bind(_CACHED_CALL, callee)
     if cls in _BOUND_NATIVES and (instance := callee.__self__) is not None:

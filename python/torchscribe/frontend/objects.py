@@ -30,7 +30,7 @@ def native_base(cls: type) -> type:
 def is_modelled(cls: type) -> bool:
     """Whether an instance holds nothing but attributes and items, which is all that a record can."""
     base = native_base(cls)
-    return base in _MODELLED_BASES or issubclass(base, BaseException) or base is functools.partial
+    return base in _MODELLED_BASES or issubclass(base, BaseException) or base in (functools.partial, property)
 
 
 def blank(cls: Any) -> Any:

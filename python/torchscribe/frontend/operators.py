@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import attributes, calls, natives, residual, tensor_operators
 from . import types as t
+from .signals import Undecided
 from .values import ABSENT, ATOMS, Choice, Dynamic, Tag, Value, class_of, is_tensor, leaves
 
 if TYPE_CHECKING:
@@ -35,6 +36,18 @@ def is_runtime(value: Value) -> bool:
     return type(value) is Dynamic
 
 
+def need_or_number(ev: Evaluator, value: Value) -> Value:
+    """Like `Evaluator.need`, but the kinds of a run-time number stay together: the interpreter tells them apart."""
+    value = ev.narrow(value)
+    if type(value) is not Choice or (is_runtime(value) and number_kinds(ev, value)):
+        return value
+    numbers = [keys for keys, option in value.alternatives if is_runtime(option) and number_kinds(ev, option)]
+    if len(numbers) > 1:
+        others = [keys for keys, _ in value.alternatives if keys not in numbers]
+        raise Undecided(value.tag, [frozenset().union(*numbers), *others])
+    return ev.need(value)
+
+
 def _result_type(name: str, left: set[str], right: set[str], exponent: Value) -> t.Type:
     results = []
     for a in sorted(left):
@@ -61,7 +74,9 @@ def _binary(ev: Evaluator, name: str, left: Value, right: Value, in_place: bool)
         if is_runtime(left) or is_runtime(right):
             return ev.emit(f"py::{name}", left, right, gives=_result_type(name, kinds[0], kinds[1], right))
         return natives.run(ev, getattr(operator, f"__{name}__"), ev.need(left), ev.need(right))
-    left, right = (value if kind else ev.need(value) for value, kind in zip((left, right), kinds, strict=True))
+    left, right = (
+        value if kind else need_or_number(ev, value) for value, kind in zip((left, right), kinds, strict=True)
+    )
     if (is_tensor(left) or kinds[0]) and (is_tensor(right) or kinds[1]):
         return tensor_operators.binary(ev, name, left, right, in_place)
     left, right = ev.need(left), ev.need(right)

@@ -22,7 +22,7 @@ Variables = dict[str, Value]
 
 
 def outline(ev: Evaluator, function: Function, parameters: Sequence[t.Type], body: Callable[..., Value]) -> t.Type:
-    """Evaluates `body` on fresh parameters into `function`, and gives its result type. It may only read older objects."""
+    """Evaluates `body` into `function`, and gives its result type. It writes no older object."""
     mark, began = ev.mark(), t.next_serial()
     outer = ev.function, ev.guards, ev.handling
     ev.function, ev.guards, ev.handling = function, 0, []

@@ -13,7 +13,7 @@ import torch
 
 from .. import _C
 from .._objects import symbol_name
-from . import calls, generators, objects, operators, residual, settling, unwinding
+from . import calls, generators, objects, operators, progress, residual, settling, unwinding
 from . import types as t
 from .code import code_of
 from .errors import CompileError
@@ -203,7 +203,7 @@ def compile_program(
     for path in mutable:
         state.make_mutable(path)
     methods = _methods(target, example, state)
-    with _deep_stack():
+    with _deep_stack(), progress.shown():
         entries = _compile_all(methods)
         lowering = Lowering()
         functions = [lowering.function(function) for entry in entries for function in with_callees(entry)]

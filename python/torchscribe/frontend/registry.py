@@ -73,7 +73,7 @@ def replaces(*targets: Any) -> Callable[[F], F]:
 
 
 def stands_in_for(*classes: type) -> Callable[[C], C]:
-    """Declares a prelude class whose methods are compiled in place of those of `classes`. Instances keep their class."""
+    """Declares a prelude class whose methods take the place of those of `classes`. Instances keep their class."""
 
     def declare(stand_in: C) -> C:
         methods = {name: value for name, value in vars(stand_in).items() if callable(value)}

@@ -12,6 +12,7 @@ import torch
 
 from . import objects
 from . import types as t
+from .code import PRELUDE
 from .graph import Var
 from .heap import ATTRIBUTES, CONTENTS, RUNTIME
 from .values import (
@@ -142,6 +143,32 @@ def is_data(ev: Evaluator, value: Value, with_objects: bool = False, seen: set[i
     return True
 
 
+def is_builtin_data(ev: Evaluator, value: Value) -> bool:
+    """Whether primitives compare and print the value as Python does: they know nothing of a class's own methods."""
+    for leaf in leaves(value, ev.narrow):
+        cls = type(leaf)
+        if cls is Dynamic:
+            classes = [shape.variety.cls for shape in t.reachable_shapes((leaf.shape,))]
+            if not all(map(_is_builtin, classes)):
+                return False
+        elif cls in (list, dict, set):
+            if not is_builtin_data(ev, objects.load(ev, leaf)):
+                return False
+        elif compound := parts_of(leaf):
+            if not (cls in (Items, Entries) or _is_builtin(cls)) or not all(
+                is_builtin_data(ev, p) for p in compound[1]
+            ):
+                return False
+        elif not is_plain(ev, leaf):
+            return False
+    return True
+
+
+def _is_builtin(cls: type) -> bool:
+    is_named_tuple = hasattr(cls, "_fields") and "_make" in vars(cls) and cls.__eq__ is tuple.__eq__
+    return cls in t.SIMPLE or cls in (tuple, list, dict, set, slice, torch.Size) or is_named_tuple
+
+
 def to_runtime(ev: Evaluator, value: Value) -> tuple[Any, t.Type]:
     """An operand for `value`, and its type. A mutable object is a run-time one from here on."""
     value = ev.narrow(value)
@@ -239,7 +266,7 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
     if type(known) is Dynamic:
         return known
     cls = type(subject)
-    if id(subject) in ev.heap.namespaces or not objects.is_modelled(cls):
+    if id(subject) in ev.heap.namespaces or not objects.is_modelled(cls) or cls.__module__.startswith(PRELUDE):
         what = "an object's `__dict__`" if cls is dict else f"a `{cls.__qualname__}`"
         raise ev.error(f"{what} would have to exist at run time here")
     kind = t.kind_of_class(cls)

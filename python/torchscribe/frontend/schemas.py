@@ -97,7 +97,7 @@ def _kind(value: Value) -> str:
 
 
 def fit(ev: Evaluator, value: Value, type_: str, length: int | None = None, wraps_numbers: bool = False) -> int:
-    """What it costs to pass `value`. A choice must fit whichever it is, but the kind of a number is checked as it runs."""
+    """What it costs to pass `value`. Every alternative must fit, but a number's kind is checked at run time."""
     value = ev.narrow(value)
     if type(value) is Choice:
         options = list(leaves(value, ev.narrow))

@@ -193,20 +193,23 @@ def as_index(ev: Evaluator, value: Value) -> Value:
     return operators.call_special(ev, value, "__index__", (), "'{}' object cannot be interpreted as an integer")
 
 
-def select(ev: Evaluator, key: Value, options: dict[Any, Value], otherwise: Any) -> Value:
-    """The option that a run-time key equals, as a choice."""
+def select(
+    ev: Evaluator, key: Value, options: dict[Any, Value], otherwise: Any, then: Any = lambda option: option
+) -> Value:
+    """`then` of the option that a run-time key equals, or else `otherwise()`."""
     ev.selections += 1
     groups: dict[int, list[Any]] = {}
     for known, option in options.items():
         groups.setdefault(id(option), []).append(known)
     ends = []
     for keys in groups.values():
-        if len(keys) == 1:
-            is_this = comparisons.compare(ev, "eq", key, keys[0])
-        else:
-            is_this = ev.query("py::contains", tuple(keys), key, gives=t.BOOL)
+        is_this = (
+            comparisons.compare(ev, "eq", key, keys[0])
+            if len(keys) == 1
+            else comparisons.contains(ev, tuple(keys), key)
+        )
         true, false = ev.partition(operators.truth(ev, is_this))
-        ends += [end._replace(value=options[keys[0]]) for end in true]
+        ends += ev.resume(true, lambda _, option=options[keys[0]]: then(option))  # type: ignore[misc]
         if not false:
             return ev.join(ends)
         ev.join(false)

@@ -17,7 +17,7 @@ from .frames import Position, call_chain
 from .graph import Function, Var, with_callees
 from .heap import ATTRIBUTES, CONTENTS, RUNTIME
 from .signals import Restart
-from .state import WHOLE, Place
+from .state import WHOLE, Place, Write
 from .values import ABSENT, Choice, Dynamic, Unknown, Value, leaves, parts_of, same
 
 if TYPE_CHECKING:
@@ -47,9 +47,10 @@ def _outcomes(ev: Evaluator, place: Place) -> list[Value]:
     return [leaf for option in held for leaf in leaves(place.within(option), ev.narrow)]
 
 
-def _is_scratch(place: Place) -> bool:
+def _is_scratch(place: Place, writes: list[Write]) -> bool:
     """A mode's context manager keeps the previous mode on itself, even if it was made long ago, by a decorator."""
-    return any(cls in registry.STAND_INS for cls in type(place.holder.target).__mro__)
+    is_stand_in = any(cls in registry.STAND_INS for cls in type(place.holder.target).__mro__)
+    return is_stand_in and all(write.position and write.position[0].code.is_hidden for write in writes)
 
 
 def lasting_writes(ev: Evaluator, before: dict[Place, Value]) -> dict[Place, Value]:
@@ -62,7 +63,7 @@ def lasting_writes(ev: Evaluator, before: dict[Place, Value]) -> dict[Place, Val
                 raise _refuse(f"this writes run-time values {_OUTLIVES}", position)
             is_stale |= state.add(place)
     for place, writes in state.writes.items():
-        if _is_scratch(place):
+        if _is_scratch(place, writes):
             continue
         original = before[place] if place in before else place.original()
         changed = [value for value in _outcomes(ev, place) if not same(value, original)]

@@ -121,3 +121,15 @@ def file_of(function: types.FunctionType) -> SourceFile:
         return parse(name, "".join(line if line.endswith("\n") else line + "\n" for line in lines))
     except SyntaxError as error:
         raise NoSource(f"{name} does not parse: {error}") from None
+
+
+@functools.cache
+def python_twin(module: types.ModuleType, name: str) -> Any:
+    """The Python version of a standard function that a C accelerator has taken the place of, or None."""
+    file = module.__file__ or ""
+    for statement in ast.parse("".join(linecache.getlines(file))).body:
+        if isinstance(statement, ast.FunctionDef) and statement.name == name:
+            defined: dict[str, Any] = {}
+            exec(compile(ast.Module([statement], []), file, "exec"), vars(module), defined)
+            return defined[name]
+    return None

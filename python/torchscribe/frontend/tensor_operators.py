@@ -35,7 +35,7 @@ _COMMUTATIVE = ("add", "mul", "and", "or", "xor")
 def is_operand(ev: Evaluator, value: Value) -> bool:
     if type(value).__module__ == "numpy" and not operators.number_kinds(ev, value):
         raise ev.error("arithmetic between a tensor and a NumPy array is not supported")
-    return is_tensor(value) or bool(operators.number_kinds(ev, value))
+    return is_tensor(value) or isinstance(value, (int, float)) or bool(operators.number_kinds(ev, value))
 
 
 def binary(ev: Evaluator, name: str, left: Value, right: Value, in_place: bool = False) -> Value:

@@ -48,10 +48,10 @@ def render_natively(ev: Evaluator, method: Any, how: Any, value: Value, *spec: V
         return render(ev, repr, value)
     if is_a(value, BaseException) and type(value) is not Dynamic:
         return calls.call(ev, strings.show_exception, (value, how is repr))
-    if residual.is_data(ev, value):
+    if residual.is_builtin_data(ev, value) or is_a(value, BaseException):
         return ev.emit(f"py::{how.__name__}", sequences.detached(ev, value), *spec, gives=t.STR)
-    if class_of(value) in (tuple, list, dict):
+    if any(method is cls.__repr__ for cls in (tuple, list, dict)):
         return calls.call(ev, strings.show_container, (value,))
-    if method is object.__repr__ or not ev.heap.is_virtual(value):
+    if type(value) is not Dynamic and (method is object.__repr__ or not ev.heap.is_virtual(value)):
         return natives.run(ev, method, value, *spec)
     raise ev.error(f"a {class_of(value).__name__} cannot be turned into text")

@@ -31,7 +31,8 @@ def raise_value(ev: Evaluator, error: Value) -> NoReturn:
     def raise_instance(instance: Value) -> NoReturn:
         if not is_a(instance, BaseException):
             ev.throw(TypeError, "exceptions must derive from BaseException")
-        ev.origins.setdefault(id(instance), ev.position)
+        if ev.heap.is_virtual(instance):
+            ev.origins.setdefault(id(instance), ev.position)
         ev.leave("raise", instance)
 
     def raise_one(one: Value) -> NoReturn:
@@ -209,6 +210,17 @@ def _with_cleanup(
         ev.frame.node = node
         after += ev.resume(group, lambda error: _handling(ev, error, lambda: on_error(error)))
     ev.join(after)
+
+
+def on_error_only(ev: Evaluator, node: ast.AST, body: Callable[[], Value], cleanup: Callable[[], Value]) -> None:
+    def on_error(error: Value) -> None:
+        cleanup()
+        raise_value(ev, error)
+
+    ends, failures = _guard(ev, node, body)
+    for group in failures:
+        ev.resume(group, on_error)
+    ev.join(ends)
 
 
 def run_with(ev: Evaluator, node: ast.With) -> None:

@@ -44,7 +44,7 @@ def grad(
     if not materialize_grads:
         return found
     pairs = zip(inputs, found, strict=False)
-    return tuple([torch.zeros_like(x, requires_grad=create_graph) if g is None else g for x, g in pairs])  # noqa: C409
+    return tuple([torch.zeros_like(x, requires_grad=create_graph) if g is None else g for x, g in pairs])
 
 
 @replaces(torch.autograd.backward)
@@ -100,7 +100,7 @@ class _Context:
 
 
 def apply(cls: Any, *inputs: Any) -> Any:
-    context: Any = _Context(tuple([isinstance(x, torch.Tensor) and x.requires_grad for x in inputs]))  # noqa: C409
+    context: Any = _Context(tuple([isinstance(x, torch.Tensor) and x.requires_grad for x in inputs]))
     with torch.no_grad():
         if cls.setup_context is _Function.setup_context:
             result = cls.forward(context, *inputs)
@@ -118,7 +118,7 @@ def apply(cls: Any, *inputs: Any) -> Any:
         found = (cls.backward if cls.vjp is _Function.vjp else cls.vjp)(twin, *grads)
         return found if isinstance(found, tuple) else (found,)
 
-    tensors = tuple([x if isinstance(x, torch.Tensor) else None for x in inputs])  # noqa: C409
+    tensors = tuple([x if isinstance(x, torch.Tensor) else None for x in inputs])
     outputs = result if isinstance(result, tuple) else (result,)
     outputs = attach_backward(cls.__name__, tensors, tuple(outputs), saved, marks, run_backward)
     return outputs if isinstance(result, tuple) else outputs[0]
@@ -143,6 +143,6 @@ def checkpoint(
     if use_reentrant is None or use_reentrant or context_fn is not None:
         unsupported("`checkpoint` is supported with `use_reentrant=False` and no `context_fn`")
     override = getattr(torch.utils.checkpoint, "_enable_checkpoint_early_stop", None)
-    tensors = tuple([x for x in args if isinstance(x, torch.Tensor)])  # noqa: C409
+    tensors = tuple([x for x in args if isinstance(x, torch.Tensor)])
     stops_early = early_stop if override is None else override
     return run_checkpointed(lambda: function(*args, **kwargs), tensors, preserve_rng_state, stops_early)

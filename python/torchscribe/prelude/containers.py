@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 import torch
 
 from ..frontend.registry import methods, replaces
-from .primitives import is_known, natively, sort_by
+from .primitives import is_known, natively, sort_by, unsupported
 
 
 def collect(iterable: Any) -> list[Any]:
@@ -30,7 +32,7 @@ def rows(tensor: torch.Tensor) -> Any:
 
 
 def search(iterable: Any, wanted: Any) -> bool:
-    for item in iterable:  # noqa: SIM110
+    for item in iterable:
         if _equal(item, wanted):
             return True
     return False
@@ -76,16 +78,28 @@ def repeat_in_place(items: list[Any], times: int) -> list[Any]:
     return items
 
 
+@replaces(functools.cmp_to_key)
+class Comparison:
+    def __init__(self, mycmp: Any) -> None:
+        self.compare = mycmp
+
+    def __call__(self, obj: Any) -> Any:
+        return unsupported("`cmp_to_key` is supported for sorting only")
+
+
 @replaces(list.sort)
 def sort(items: list[Any], *, key: Any = None, reverse: bool = False) -> None:
-    sort_by(items, items[:] if key is None else [key(item) for item in items], reverse)
+    if isinstance(key, Comparison):
+        insertion_sort(items, items[:], reverse, lambda a, b: key.compare(a, b) < 0)
+    else:
+        sort_by(items, items[:] if key is None else [key(item) for item in items], reverse)
 
 
-def insertion_sort(items: list[Any], keys: list[Any], reverse: bool) -> None:
+def insertion_sort(items: list[Any], keys: list[Any], reverse: bool, is_less: Any = operator.lt) -> None:
     order: list[Any] = []
     for key, item in zip(keys, items, strict=True):
         place = len(order)
-        while place and (order[place - 1][0] < key if reverse else key < order[place - 1][0]):
+        while place and (is_less(order[place - 1][0], key) if reverse else is_less(key, order[place - 1][0])):
             place -= 1
         order.insert(place, (key, item))
     items[:] = [item for _, item in order]

@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 import types
+import weakref
 from typing import Any
 
 import torch
@@ -34,7 +35,7 @@ def product(iterable: Any, /, *, start: Any = 1) -> Any:
 
 @replaces(any)
 def any_of(iterable: Any) -> bool:
-    for item in unordered(iterable):  # noqa: SIM110
+    for item in unordered(iterable):
         if item:
             return True
     return False
@@ -42,7 +43,7 @@ def any_of(iterable: Any) -> bool:
 
 @replaces(all)
 def all_of(iterable: Any) -> bool:
-    for item in unordered(iterable):  # noqa: SIM110
+    for item in unordered(iterable):
         if not item:
             return False
     return True
@@ -157,7 +158,7 @@ def cached_property(descriptor: Any, instance: Any, owner: Any = None) -> Any:
 
 @replaces(operator.itemgetter)
 def item_getter(*keys: Any) -> Any:
-    return lambda subject: subject[keys[0]] if len(keys) == 1 else tuple([subject[key] for key in keys])  # noqa: C409
+    return lambda subject: subject[keys[0]] if len(keys) == 1 else tuple([subject[key] for key in keys])
 
 
 @replaces(operator.attrgetter)
@@ -235,3 +236,22 @@ def deep_copy(x: Any, memo: Any = None) -> Any:
         return twin
 
     return inner(x)
+
+
+@replaces(weakref.ref)
+class Reference:
+    """What it refers to lives as long as the call, so it may as well be a strong one."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def __call__(self) -> Any:
+        return self.target
+
+
+@stands_in_for(property)
+class Property:
+    def __init__(self, fget: Any = None, fset: None = None, fdel: None = None, doc: Any = None) -> None:
+        if fset is not None or fdel is not None:
+            unsupported("a property that compiled code makes cannot have a setter")
+        self.fget = fget

@@ -34,13 +34,13 @@ class Enumerate(_Iterator):
 @replaces(zip)
 class Zip(_Iterator):
     def __init__(self, *iterables: Any, strict: bool = False) -> None:
-        self.sources, self.strict = tuple([iter(iterable) for iterable in iterables]), strict  # noqa: C409
+        self.sources, self.strict = tuple([iter(iterable) for iterable in iterables]), strict
 
     def __next__(self) -> Any:
         if not self.sources:
             raise StopIteration
         if not self.strict:
-            return tuple([next(source) for source in self.sources])  # noqa: C409
+            return tuple([next(source) for source in self.sources])
         try:
             first = next(self.sources[0])
         except StopIteration:
@@ -57,7 +57,7 @@ class Zip(_Iterator):
 @replaces(map)
 class Map(_Iterator):
     def __init__(self, function: Any, *iterables: Any) -> None:
-        self.function, self.sources = function, tuple([iter(iterable) for iterable in iterables])  # noqa: C409
+        self.function, self.sources = function, tuple([iter(iterable) for iterable in iterables])
 
     def __next__(self) -> Any:
         return self.function(*[next(source) for source in self.sources])
@@ -161,7 +161,7 @@ def _selections(iterable: Any, size: Any, admits: Any) -> Iterator[Any]:
     rows: Any = [()]
     for _ in range(len(pool) if size is None else size):
         rows = [(*row, index) for row in rows for index in range(len(pool)) if not row or admits(row, index)]
-    return iter([tuple([pool[index] for index in row]) for row in rows])  # noqa: C409
+    return iter([tuple([pool[index] for index in row]) for row in rows])
 
 
 @replaces(itertools.combinations)
@@ -225,7 +225,7 @@ def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[Any]:
         row = [next(source, _MISSING) for source in sources]
         if all([item is _MISSING for item in row]):  # noqa: C419
             return
-        yield tuple([fillvalue if item is _MISSING else item for item in row])  # noqa: C409
+        yield tuple([fillvalue if item is _MISSING else item for item in row])
 
 
 @replaces(itertools.groupby)

@@ -129,7 +129,7 @@ def _pairs(source: Any) -> Any:
     if isinstance(source, dict) and type(source).__iter__ is dict.__iter__:
         return _Walk(source, "items")
     if hasattr(source, "keys"):
-        return [(key, source[key]) for key in source.keys()]  # noqa: SIM118
+        return [(key, source[key]) for key in source.keys()]
     return source
 
 
@@ -229,7 +229,7 @@ def equal(table: Any, other: Any) -> Any:
         return False
     if isinstance(table, _Ordered) and isinstance(other, _Ordered) and keys_of(table) != keys_of(other):
         return False
-    for key, value in _Walk(table, "items"):  # noqa: SIM110
+    for key, value in _Walk(table, "items"):
         if not dict.__contains__(other, key) or (value,) != (dict.__getitem__(other, key),):
             return False
     return True
@@ -292,7 +292,7 @@ def symmetric_difference(members: Any, other: Any) -> Any:
 @replaces(*methods("issubset", *_SETS))
 def is_subset(members: Any, other: Any) -> bool:
     other = other if isinstance(other, (_View, *_SETS)) else set(other)
-    for member in unordered(members):  # noqa: SIM110
+    for member in unordered(members):
         if member not in other:
             return False
     return True

@@ -52,9 +52,6 @@ class Token:
 class _GradFn:
     """`tensor.grad_fn` where there is one. It can be tested, and no more."""
 
-    def __getattr__(self, name: str) -> Any:
-        return unsupported(f"`grad_fn.{name}` is not supported")
-
 
 def _refuse(ev: Any, reason: str) -> None:
     raise ev.error(reason)

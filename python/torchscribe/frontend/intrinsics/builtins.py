@@ -10,6 +10,7 @@ import operator
 import sys
 import types
 import typing
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,7 +18,7 @@ import torch
 from .. import attributes, calls, comparisons, generators, iteration, natives, objects, operators, sequences, unwinding
 from .. import types as t
 from ..errors import is_library_file
-from ..registry import intrinsic, methods
+from ..registry import intrinsic, methods, replacement_for
 from ..values import ABSENT, Closure, Dynamic, Generator, Super, Value, bind, class_of, is_a, is_tensor, leaves
 
 if TYPE_CHECKING:
@@ -46,21 +47,21 @@ def _isinstance(ev: Evaluator, value: Value, wanted: Value) -> Value:
 
 def _is_instance_of_any(ev: Evaluator, value: Value, classes: list[Any], is_peeking: bool) -> Value:
     """None, when only peeking, if the answer takes code."""
-    for index, cls in enumerate(classes):
-        answer = _is_instance(ev, value, cls, is_peeking)
-        if answer is None or answer is True:
-            return answer
-        if answer is not False:
-            rest = classes[index + 1 :]
-            return ev.branch(
-                operators.truth(ev, answer), lambda: True, lambda: _is_instance_of_any(ev, value, rest, False)
-            )  # noqa: B023
-    return False
+    if not classes:
+        return False
+    answer = _is_instance(ev, value, classes[0], is_peeking)
+    if answer is None:
+        return None
+    return ev.branch(
+        operators.truth(ev, answer), lambda: True, lambda: _is_instance_of_any(ev, value, classes[1:], is_peeking)
+    )
 
 
 def _is_instance(ev: Evaluator, value: Value, cls: Any, is_peeking: bool) -> Value:
     if type(value) is Dynamic and value.kind == "error":
         return None if is_peeking else unwinding.error_matches(ev, value, cls)
+    if type(value) is replacement_for(cls):
+        return True
     if type(cls).__name__ == "tensortype":  # torch.FloatTensor and its like
         if not is_tensor(value) or is_peeking:
             return None if is_tensor(value) else False
@@ -154,9 +155,9 @@ def _with_name(ev: Evaluator, subject: Value, name: Value, action: Any) -> Value
 
     def otherwise() -> Value:
         is_inherited = ev.query("py::contains", tuple(dir(subject)), name, gives=t.BOOL)
-        return ev.branch(is_inherited, lambda: ev.throw(RuntimeError, message), lambda: "<computed name>")
+        return ev.branch(is_inherited, lambda: ev.throw(RuntimeError, message), lambda: action("<computed name>"))
 
-    return ev.split(sequences.select(ev, name, {known: known for known in own}, otherwise), action)
+    return sequences.select(ev, name, {known: known for known in own}, otherwise, action)
 
 
 @intrinsic(getattr)
@@ -308,3 +309,4 @@ intrinsic(operator.contains)(comparisons.contains)
 intrinsic(operator.is_)(comparisons.identical)
 intrinsic(operator.is_not)(lambda ev, a, b: operators.negate(ev, comparisons.identical(ev, a, b)))
 intrinsic(operator.not_)(lambda ev, value: operators.negate(ev, operators.truth(ev, value)))
+intrinsic(weakref.ref.__call__)(lambda ev, reference: ev.need(reference)())

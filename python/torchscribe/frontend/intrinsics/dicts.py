@@ -23,10 +23,10 @@ _LONGEST_CHAIN = 8  # of comparisons with a run-time key
 def _key(ev: Evaluator, key: Value) -> tuple[Value, bool]:
     """The key, and whether it is static, so that a real dict can look it up."""
     key = ev.narrow(key)
-    if operators.is_runtime(key) and residual.is_plain(ev, key):
+    if operators.is_runtime(key) and residual.is_builtin_data(ev, key):
         return key, False
     key = ev.need(key)
-    if type(key) is Dynamic:
+    if type(key) is Dynamic and (key.kind != "object" or class_of(key).__hash__ is object.__hash__):
         return key, False
     if type(key) is tuple:
         parts = [_key(ev, part) for part in key]
@@ -34,7 +34,7 @@ def _key(ev: Evaluator, key: Value) -> tuple[Value, bool]:
     method = attributes.class_attribute(ev, class_of(key), "__hash__")
     if method is None:
         ev.throw(TypeError, f"unhashable type: '{class_of(key).__name__}'")
-    if (ev.heap.is_virtual(key) and method is not object.__hash__) or (
+    if ((ev.heap.is_virtual(key) or type(key) is Dynamic) and method is not object.__hash__) or (
         isinstance(key, tuple) and not natives.is_inert(ev, key)
     ):
         raise ev.error(f"a {class_of(key).__name__} made by compiled code cannot be a key")
@@ -54,6 +54,8 @@ def _contains(ev: Evaluator, table: Value, key: Value) -> Value:
         return ev.emit("py::contains", table, key, gives=t.BOOL)
     if not is_static:
         keys = tuple(objects.entries(ev, table))
+        if not residual.is_builtin_data(ev, keys):
+            return sequences.select(ev, key, dict.fromkeys(keys, True), lambda: False)
         return bool(keys) and ev.emit("py::contains", objects.new_set(ev, keys), key, gives=t.BOOL)
     found = objects.entry(ev, table, key)
     if all(leaf is not ABSENT for leaf in leaves(found, ev.narrow)):
@@ -74,7 +76,7 @@ def _lookup(ev: Evaluator, table: Value, key: Value, otherwise: Any) -> Value:
     if is_static:
         return ev.or_else(objects.entry(ev, table, key), otherwise)
     entries = objects.entries(ev, table)
-    if is_tensor(key) or (len(entries) > _LONGEST_CHAIN and residual.is_plain(ev, tuple(entries.values()))):
+    if is_tensor(key) or (len(entries) > _LONGEST_CHAIN and residual.is_plain(ev, tuple(entries.items()))):
         return ev.atomic(_lookup, residual.runtime_value(ev, objects.new_dict(ev, entries)), key, otherwise)
     return sequences.select(ev, key, entries, otherwise)
 

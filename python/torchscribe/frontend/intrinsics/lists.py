@@ -32,7 +32,7 @@ def _rebuilt(ev: Evaluator, cls: type, items: Any) -> Value:
 
 def _index(ev: Evaluator, key: Value) -> Value:
     """An int or a slice of ints, each static or not."""
-    key = key if operators.number_kinds(ev, key) and operators.is_runtime(ev.narrow(key)) else ev.need(key)
+    key = operators.need_or_number(ev, key)
     if type(key) is slice:
         parts = [ev.narrow(part) for part in (key.start, key.stop, key.step)]
         parts = [part if operators.is_runtime(part) else ev.need(part) for part in parts]
@@ -103,7 +103,8 @@ def _get_item(ev: Evaluator, sequence: Value, key: Value) -> Value:
             return sequences.select(
                 ev, key, options, lambda: ev.throw(IndexError, f"{cls.__name__} index out of range")
             )
-        ev.selections += not residual.is_plain(ev, tuple(known))
+        if type(key) is slice and type(key.step) is not Dynamic and not residual.is_data(ev, tuple(known)):
+            return _each_slice(ev, cls, known, key)
         sequence = tuple(known)
     if not is_slice:
         return sequences.runtime_item(ev, sequence, key)
@@ -112,6 +113,19 @@ def _get_item(ev: Evaluator, sequence: Value, key: Value) -> Value:
     held, item = sequences.item_type(ev, sequence)
     part = ev.emit("py::getitem", held, key, gives=t.container(_base(held), item))
     return sequences.converted(ev, cls, part, t.container(cls, item))
+
+
+def _each_slice(ev: Evaluator, cls: type, items: Any, key: slice) -> Value:
+    """A slice with run-time bounds of things that cannot exist at run time, as a choice among all that it may be."""
+    start, stop, step = calls.call(ev, slice.indices, (key, len(items)))
+
+    def known(bound: Value, then: Any) -> Value:
+        if type(bound) is int:
+            return then(bound)
+        options = {index: index for index in range(-1 if step < 0 else 0, len(items) + 1)}
+        return sequences.select(ev, bound, options, lambda: ev.join([]), then)
+
+    return known(start, lambda a: known(stop, lambda b: _rebuilt(ev, cls, [items[i] for i in range(a, b, step)])))
 
 
 def _just_measured(ev: Evaluator, shape: Dynamic) -> Value:
@@ -237,7 +251,7 @@ def _comparison(name: str) -> Any:
             and _length(ev, left) != _length(ev, right)
         ):
             return name == "ne"
-        if residual.is_data(ev, (left, right)):
+        if residual.is_builtin_data(ev, (left, right)):
             return ev.emit(f"py::{name}", *sequences.detached(ev, (left, right)), gives=t.BOOL)
         return calls.call(ev, containers.compare_sequences, (getattr(operator, name), left, right))
 
@@ -254,7 +268,7 @@ def _contains(ev: Evaluator, sequence: Value, item: Value) -> Value:
     item = item if operators.is_runtime(item) else ev.need(item)
     if natives.is_inert(ev, (sequence, item)):
         return natives.run(ev, operator.contains, *residual.concrete(ev, (sequence, item)))
-    if residual.is_data(ev, (sequence, item)) and (type(sequence) is Dynamic or _length(ev, sequence)):
+    if residual.is_builtin_data(ev, (sequence, item)) and (type(sequence) is Dynamic or _length(ev, sequence)):
         held = sequence if type(sequence) is Dynamic else tuple(sequences.known_items(ev, sequence) or ())
         return ev.emit("py::contains", *sequences.detached(ev, (held, item)), gives=t.BOOL)
     return calls.call(ev, containers.search, (sequence, item))
@@ -267,7 +281,7 @@ def _sort_by(ev: Evaluator, target: Value, keys: Value, reverse: Value) -> None:
         real, items = residual.concrete(ev, keys), objects.items(ev, target)
         order = natives.run(ev, sorted, range(len(items)), key=real.__getitem__, reverse=ev.need(reverse))
         objects.store(ev, target, Items([items[index] for index in order]))
-    elif residual.is_data(ev, keys):
+    elif residual.is_builtin_data(ev, keys):
         copied = sequences.detached(ev, keys)
         _change(ev, residual.materialise(ev, target), "list::sort", list.sort, copied, operators.truth(ev, reverse))
     else:

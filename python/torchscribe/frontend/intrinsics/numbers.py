@@ -26,18 +26,13 @@ _MATH_RESULTS = {
 }
 
 
-def _number(ev: Evaluator, value: Value) -> Value:
-    value = ev.narrow(value)
-    return value if operators.is_runtime(value) and operators.number_kinds(ev, value) else ev.need(value)
-
-
 def _is_runtime(value: Value) -> bool:
     return operators.is_runtime(value) or is_tensor(value)
 
 
 def _conversion(cls: type) -> Any:
     def handler(ev: Evaluator, *arguments: Value) -> Value:
-        values = [_number(ev, argument) for argument in arguments]
+        values = [operators.need_or_number(ev, argument) for argument in arguments]
         if values and type(values[0]) is Dynamic and class_of(values[0]) is cls and len(values) == 1:
             return values[0]
         if values and (ev.heap.is_virtual(values[0]) or (type(values[0]) is Dynamic and values[0].kind == "object")):
@@ -57,7 +52,7 @@ intrinsic(torch.Tensor.__bool__)(operators.truth)
 
 @intrinsic(round)
 def _round(ev: Evaluator, number: Value, ndigits: Value = None) -> Value:
-    number, digits = _number(ev, number), () if (ndigits := ev.need(ndigits)) is None else (ndigits,)
+    number, digits = operators.need_or_number(ev, number), () if (ndigits := ev.need(ndigits)) is None else (ndigits,)
     kinds = operators.number_kinds(ev, number)
     if not kinds:
         return operators.call_special(ev, number, "__round__", digits, "type {} doesn't define __round__ method")
@@ -81,7 +76,7 @@ def _math(function: Any) -> Any:
     name = function.__name__
 
     def handler(ev: Evaluator, *arguments: Value, **keywords: Value) -> Value:
-        values = [_number(ev, argument) for argument in arguments]
+        values = [operators.need_or_number(ev, argument) for argument in arguments]
         if not any(map(_is_runtime, values)) or keywords:
             return natives.call(ev, function, values, keywords)
         return ev.emit(f"math::{name}", *values, gives=_MATH_RESULTS.get(name, t.FLOAT))

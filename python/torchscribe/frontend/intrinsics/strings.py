@@ -28,7 +28,9 @@ for _method, _how in ((object.__format__, format), (object.__str__, str), (objec
     intrinsic(_method)(
         lambda ev, value, *spec, method=_method, how=_how: text.render_natively(ev, method, how, ev.need(value), *spec)
     )
-intrinsic(*methods("__format__", int, float, str))(lambda ev, value, spec: text.render(ev, format, value, spec))
+intrinsic(*methods("__format__", int, float, complex, str))(
+    lambda ev, value, spec: text.render(ev, format, value, spec)
+)
 
 
 def _result_type(name: str) -> t.Type:
@@ -48,6 +50,7 @@ def _either(ev: Evaluator, function: Any, op: str, gives: t.Type, *values: Value
         return natives.call(ev, function, values, keywords)
     if keywords.keys() - {"sep", "maxsplit"} or not _C.has_primitive(op):
         raise ev.error(f"this call of `{function.__qualname__}` is supported only on strings known at compile time")
+    values = tuple(str.__str__(value) if isinstance(value, str) else value for value in values)  # an enum of strings
     if keywords:
         values = (values[0], values[1] if values[1:] else keywords.get("sep"), keywords.get("maxsplit", -1))
     return ev.emit(op, *sequences.detached(ev, values), gives=gives)
@@ -86,7 +89,7 @@ for _name in ("add", "eq", "ne", "lt", "le", "gt", "ge"):
 @intrinsic(str.__mod__)
 def _percent(ev: Evaluator, template: Value, values: Value) -> Value:
     def shown(value: Value) -> Value:
-        return value if residual.is_data(ev, value) else calls.call(ev, str, (value,))
+        return value if residual.is_builtin_data(ev, value) else calls.call(ev, str, (value,))
 
     values = ev.need(values)
     if not natives.is_inert(ev, values):
