@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Keywords = dict[str, Value]
 DEEPEST_CALL = 400
-_MOST_IDLE_CALLS = 100_000
+_MOST_IDLE_CALLS = 50_000
 CODE, GLOBALS, CELLS, DEFAULTS, KEYWORD_DEFAULTS = "[code]", "[globals]", "[cells]", "[defaults]", "[keyword defaults]"
 RESUME = "[resume]"
 """Keys in the records of closures and generators."""

@@ -119,7 +119,8 @@ class Carried:
 
     def assign(self, moves: Moves) -> None:
         """Emits the copies into the head's variables, all at once: one may be the source of another."""
-        ev, pending = self.ev, []
+        ev = self.ev
+        pending: list[tuple[Var, Any]] = []
         for spot, form, value in moves:
             if spot.tag:
                 pending.append((spot.tag, list(spot.forms).index(form)))

@@ -9,12 +9,21 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
-from typing import Any
+from typing import Any, ClassVar
 
 _serial = itertools.count()
 
 
-class Comprehension(ast.expr):
+class _Made:
+    """Lets a node be made from its fields, as those of `ast` are."""
+
+    _fields: ClassVar[tuple[str, ...]]
+
+    def __init__(self, *values: Any) -> None:
+        vars(self).update(zip(self._fields, values, strict=False))
+
+
+class Comprehension(_Made, ast.expr):
     """Runs `body` in the enclosing frame and gives the variable `result`. `names` are its own, renamed, variables."""
 
     _fields = ("body",)
@@ -23,7 +32,7 @@ class Comprehension(ast.expr):
     names: set[str]
 
 
-class Collect(ast.stmt):
+class Collect(_Made, ast.stmt):
     """Adds `values` (an item, or a key and an item) to the container that a comprehension builds."""
 
     _fields = ("container", "values")
@@ -32,7 +41,7 @@ class Collect(ast.stmt):
     add: Any
 
 
-class Suspend(ast.stmt):
+class Suspend(_Made, ast.stmt):
     """`target = yield value`."""
 
     _fields = ("value", "target")
@@ -40,7 +49,7 @@ class Suspend(ast.stmt):
     target: ast.expr | None
 
 
-class Function(ast.expr):
+class Function(_Made, ast.expr):
     """A lambda, or the function behind a generator expression."""
 
     _fields = ("definition",)

@@ -77,7 +77,8 @@ def test(ev: Evaluator, node: ast.expr) -> tuple[list[Exit], list[Exit]]:
         ev.frame.node = node
         return ev.partition(operators.truth(ev, value))
     is_and = isinstance(node.op, ast.And)
-    undecided, decided = [Exit("normal", None, ev.path, None)], []
+    undecided = [Exit("normal", None, ev.path, None)]
+    decided: list[Exit] = []
     for operand in node.values:
         outcome = ev.resume(undecided, lambda _: test(ev, operand))  # noqa: B023
         true, false = outcome[0].value if outcome else ([], [])
@@ -149,7 +150,7 @@ def _subscript(ev: Evaluator, node: ast.Subscript) -> Value:
 
 def evaluate_all(ev: Evaluator, nodes: Sequence[ast.expr]) -> list[Value]:
     """The values of arguments or of a display. A starred one stays a `Spread` until its length is certain."""
-    values = []
+    values: list[Value] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
             iterable = evaluate(ev, node.value)

@@ -11,7 +11,7 @@ from typing import Any
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
 
 # The wrappers that keep a `__repr__` from recurring without end, by thread and `id`. The evaluator has its own limit.
-RECURSION_GUARDS = (reprlib.recursive_repr()(len).__code__, dataclasses.make_dataclass("_", []).__repr__.__code__)
+RECURSION_GUARDS = (reprlib.recursive_repr()(repr).__code__, dataclasses.make_dataclass("_", []).__repr__.__code__)
 
 
 def source_of(function: types.FunctionType, cls: Any) -> str | None:

@@ -58,7 +58,8 @@ def changes(base: Version, version: Version) -> dict[Slot, Value]:
 
 def written_slots(base: Version, versions: Iterable[Version]) -> dict[Slot, None]:
     """The slots written on the way from `base` to any of `versions`."""
-    seen, slots = {base}, {}
+    seen = {base}
+    slots: dict[Slot, None] = {}
     for version in versions:
         while version not in seen:
             seen.add(version)

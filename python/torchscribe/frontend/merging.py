@@ -188,6 +188,7 @@ class _Merger:
             ev = self.ev
             var = ev.variable(t.NEVER)
             for index, value in values.items():
+                type_: t.Type
                 if type(value) is Dynamic:
                     operand, type_ = value.var, (value.shape,)
                 else:

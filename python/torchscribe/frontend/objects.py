@@ -93,7 +93,7 @@ def real_attributes(subject: Any) -> Any:
 
 def real_slot(subject: Any, key: Any) -> Value:
     """What an object that was there before the program holds, until the program writes to it."""
-    cls = type(subject)
+    cls: Any = type(subject)
     if key == ATTRIBUTES:
         return Entries(real_attributes(subject))
     if isinstance(key, types.MemberDescriptorType):

@@ -136,8 +136,8 @@ def call(ev: Evaluator, function: Any, callee: calls.Callee, variables: Variable
         if building.accepts(ev, function, variables):
             return residual.from_runtime(building.emit_call(ev, variables))
     if (active := ev.active.get(callee.code)) and not callee.code.is_hidden:
-        similar = [f for f in active if f.arguments and f.arguments.function is function and f.forks < ev.forks]
-        similar = [f.arguments for f in similar if _agree(ev, f.arguments.variables, variables)]
+        frames = [f for f in active if f.arguments and f.arguments.function is function and f.forks < ev.forks]
+        similar = [f.arguments for f in frames if _agree(ev, f.arguments.variables, variables)]
         if similar and all(arguments.may_outline for arguments in similar):
             is_stuck = all(_alike(ev, value, variables[name]) for name, value in similar[-1].variables.items())
             if is_stuck or len(similar) > _DEEPEST_UNROLLED_RECURSION:

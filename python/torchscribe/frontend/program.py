@@ -16,9 +16,9 @@ from .._objects import symbol_name
 from . import calls, generators, objects, operators, progress, residual, settling, unwinding
 from . import types as t
 from .code import code_of
-from .errors import CompileError
+from .errors import CompileError, compile_error
 from .evaluator import Evaluator
-from .frames import Frame
+from .frames import Frame, call_chain
 from .graph import Function, Lowering, with_callees
 from .heap import ATTRIBUTES, Heap, Record
 from .markers import marker_of
@@ -91,8 +91,8 @@ class _Method:
             unwinding.emit_raise(ev, raised)
         results = [self._return(ev, end) for end in returns]
         if not returns:
-            self._check_is_deliberate(ev)
-        ev.enter((results or ev.raises or [ev])[0].path)
+            raise self._never_returns(ev)
+        ev.enter(results[0].path)
         return ev
 
     def _for_each_mode(self, ev: Evaluator, call: Any) -> None:
@@ -143,18 +143,16 @@ class _Method:
         yield
         ev.frame = None  # type: ignore[assignment]
 
-    def _check_is_deliberate(self, ev: Evaluator) -> None:
+    def _never_returns(self, ev: Evaluator) -> CompileError:
         """A method that can only raise is a mistake, better told now."""
         if not ev.raises:
-            return
+            with self._at_definition(ev):
+                return ev.error("no call of this would ever return")
         last = ev.raises[-1] if self.assumptions.training is None else ev.raises[0]
-        raised = next((r for r in reversed(ev.raises) if _is_slip(r.value)), last)
+        raised = next((one for one in reversed(ev.raises) if _is_slip(one.value)), last)
         ev.enter(raised.path)
         position = ev.origins.get(id(raised.value), raised.position)
-        if position:
-            ev.frame = position[0]
-            ev.frame.node = position[1]
-        raise ev.error(f"every call would raise {_show(ev, raised.value)}")
+        return compile_error(f"every call would raise {_show(ev, raised.value)}", call_chain(position))
 
 
 def _is_slip(error: Value) -> bool:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .evaluator import Evaluator
 
 _Kind = inspect.Parameter
-_KIND_NAMES = {_Kind.POSITIONAL_ONLY: "positional_only", _Kind.KEYWORD_ONLY: "keyword_only"}
+_KIND_NAMES: dict[Any, str] = {_Kind.POSITIONAL_ONLY: "positional_only", _Kind.KEYWORD_ONLY: "keyword_only"}
 
 
 @dataclasses.dataclass
@@ -61,7 +61,7 @@ class Signature:
                     is_positional and one.kind is not one.KEYWORD_ONLY
                 )
                 default = ABSENT if one.default is one.empty else one.default
-                kind = _KIND_NAMES.get(one.kind, "positional")  # type: ignore[call-overload]
+                kind = _KIND_NAMES.get(one.kind, "positional")
                 self.parameters.append(Parameter(one.name, kind, default, given.get(one.name, ABSENT), is_positional))
         annotations = hints.of_function(function)
         for parameter in self.parameters:

@@ -48,7 +48,7 @@ class Write(NamedTuple):
 
 
 class _Slot(NamedTuple):
-    index: int
+    number: int
     types: t.Contents
 
 
@@ -180,7 +180,7 @@ class ModuleState:
         self.writes, self.copies = {}, []
         for place, slot in self.places.items():
             holder, is_whole = place.holder.target, place.name is WHOLE
-            var = self._load(ev, slot.index, slot.types.read(_VALUE), "" if is_whole else str(place.name))
+            var = self._load(ev, slot.number, slot.types.read(_VALUE), "" if is_whole else str(place.name))
             if is_whole:
                 ev.heap.write(ev.heap.record(holder), RUNTIME, residual.from_runtime(var))
                 continue
@@ -208,7 +208,7 @@ class ModuleState:
             if place in self.places:
                 operand, type_ = residual.to_runtime(ev, new)
                 self.places[place].types.widen(_VALUE, type_)
-                ev.append("state::set", [self.places[place].index, operand], [])
+                ev.append("state::set", [self.places[place].number, operand], [])
             else:
                 self.writes.setdefault(place, []).append(Write(new, ev.position))
 
@@ -241,7 +241,7 @@ class ModuleState:
                         "transient_buffer" if kind == "buffer" and name in module._non_persistent_buffers_set else kind
                     )
                     role = "training" if holder is module and name == "training" else role
-                    yield name, role, slot.index if slot else self._tensor_slot(value)
+                    yield name, role, slot.number if slot else self._tensor_slot(value)
 
 
 _MODULE_FIELDS = frozenset(vars(torch.nn.Module()))

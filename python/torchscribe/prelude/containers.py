@@ -132,7 +132,7 @@ def range_contains(span: range, number: Any) -> Any:
     return (number - span.start) % span.step == 0 and 0 <= (number - span.start) // span.step < len(span)
 
 
-@replaces(range.__bool__)
+@replaces(*methods("__bool__", range))
 def range_truth(span: range) -> bool:
     return len(span) > 0
 

@@ -197,7 +197,8 @@ def _copied(value: Any, inner: Any) -> Any:
         return tuple.__new__(type(value), [inner(item) for item in value])
     if isinstance(value, torch.Tensor) or type(value).__reduce_ex__ is not object.__reduce_ex__:
         unsupported("copying this object is not supported")
-    twin = type(value).__new__(type(value))
+    cls: Any = type(value)
+    twin = cls.__new__(cls)
     if isinstance(value, list):
         list.extend(twin, [inner(item) for item in value])
     elif isinstance(value, set):

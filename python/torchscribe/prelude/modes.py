@@ -93,9 +93,8 @@ class Autocast:
         self.saved = _enter_autocast(self.device, self.fast_dtype, _checked(self._enabled), self._cache_enabled)
         return self
 
-    def __exit__(self, *error: Any) -> bool:
+    def __exit__(self, *error: Any) -> None:
         _exit_autocast(self.saved)
-        return False
 
 
 @replaces(torch.is_autocast_enabled)

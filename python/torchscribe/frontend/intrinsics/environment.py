@@ -57,8 +57,8 @@ _answer(None, warnings.catch_warnings.__init__, warnings.catch_warnings.__enter_
 
 # What these guard is in the overlay, which belongs to one compilation.
 for _lock in (type(threading.Lock()), type(threading.RLock())):
-    _answer(True, _lock.__enter__, _lock.acquire)  # type: ignore[attr-defined]
-    _answer(None, _lock.__exit__, _lock.release)  # type: ignore[attr-defined]
+    _answer(True, _lock.__enter__, _lock.acquire)
+    _answer(None, _lock.__exit__, _lock.release)
 
 
 @intrinsic(contextvars.ContextVar.get)

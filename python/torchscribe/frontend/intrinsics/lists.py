@@ -149,7 +149,7 @@ def _change(
     contents = t.contents_of(target.shape)
     contents.root.is_written = True
     stored = [residual.put(ev, target, t.ITEM, how["into"])] if "into" in how else []
-    errors = frozenset() if op == "list::append" else None
+    errors: frozenset[type] | None = frozenset() if op == "list::append" else None
     return ev.emit(
         op, target, *values, *stored, gives=contents.read(t.ITEM) if how.get("gives") else None, errors=errors
     )

@@ -106,7 +106,7 @@ def _format(ev: Evaluator, template: Value, /, *values: Value, **named: Value) -
     def field(name: str) -> Value:
         first, *_ = name.replace("[", ".").split(".")
         key = next(automatic, len(values)) if not first else int(first) if first.isdigit() else first
-        value = natives.run(ev, (named if isinstance(key, str) else values).__getitem__, key)  # type: ignore[attr-defined]
+        value = natives.run(ev, (named if isinstance(key, str) else values).__getitem__, key)
         for part in name[len(first) :].replace("[", ".[").split(".")[1:]:
             index = part.strip("[]")
             if part.startswith("["):
