@@ -279,3 +279,25 @@ def test_print(capsys):
     assert capsys.readouterr().out == ""
     program(X, "size")
     assert capsys.readouterr().out == "size: torch.Size([4]): 0.5!\n"
+
+
+def test_code_for_another_device_fails_only_when_it_is_reached():
+    def tuned(x):
+        try:
+            if x.device.type != "cpu" and random.random() < 2:
+                return x * 2
+        except RuntimeError:
+            return None
+        return x + 1 if x.device.type in ("cpu", "mps") else x * random.random()
+
+    program = reloaded(ts.script(tuned))
+    assert torch.equal(program(X), X + 1)
+    with pytest.raises(RuntimeError, match=r"(?s)for this device.*random\.random\(\)"):
+        program(X.to("meta"))
+    with pytest.raises(ts.CompileError):
+        ts.script(lambda x: x if x.is_cuda else x * random.random())
+
+
+def test_wrappers_for_another_compiler_are_seen_through():
+    compiled, disabled = torch.compile(gated), torch.compiler.disable(gated)
+    torch.testing.assert_close(ts.script(lambda x: compiled(x) + disabled(x))(X), gated(X) * 2)

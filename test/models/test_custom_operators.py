@@ -31,7 +31,7 @@ def clipped(x: Tensor, limit: float):
     y, count = torch.ops.scribe_test.clip_and_count(x, limit=limit)
     total = torch.zeros(())
     before = total + 1
-    torch.ops.scribe_test.accumulate(total, y)  # has no result, and must be neither dropped nor moved
+    torch.ops.scribe_test.accumulate.default(total, y)  # has no result, and must be neither dropped nor moved
     return y, count, before, total + 1, torch.ops.scribe_test.clip_and_count(x)[1]
 
 

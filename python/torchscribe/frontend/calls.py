@@ -76,8 +76,8 @@ def _call_intrinsic(ev: Evaluator, callee: registry.Intrinsic, arguments: Sequen
 def _call_function(ev: Evaluator, function: Any, arguments: Sequence[Value], keywords: Keywords) -> Value:
     if natives.is_run_natively(function):
         return natives.call(ev, function, arguments, keywords)
-    if function.__name__ == "__repr__" and function.__code__ in generated.RECURSION_GUARDS:
-        function = function.__wrapped__
+    if _is_transparent_wrapper(function):
+        return _call(ev, function.__wrapped__, arguments, keywords)
     marker = marker_of(function)
     if marker is None or marker == "export":
         return inline(ev, function, arguments, keywords)
@@ -92,6 +92,14 @@ def _call_function(ev: Evaluator, function: Any, arguments: Sequence[Value], key
         if marker == "unused":
             ev.throw(RuntimeError, f"`{function.__qualname__}` is marked unused, and could not be compiled:\n{error}")
     return host.call(ev, function, arguments, keywords)
+
+
+def _is_transparent_wrapper(function: Any) -> bool:
+    """Wrappers that change how a function is run but not what it gives, as those of `torch.compile` do."""
+    if "__wrapped__" not in function.__dict__:
+        return False
+    is_for_compiler = function.__globals__.get("__name__") in ("torch._dynamo.eval_frame", "torch._compile")
+    return is_for_compiler or function.__code__ in generated.RECURSION_GUARDS
 
 
 class Callee:
@@ -207,6 +215,8 @@ def describe(callee: Value) -> str:
         return "this value"
     if isinstance(callee, functools.partial):
         return describe(callee.func)
-    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None) or type(callee).__qualname__
+    name = getattr(callee, "__qualname__", "")
+    if not name or name.startswith("pybind11_"):
+        name = getattr(callee, "__name__", type(callee).__qualname__)
     module = getattr(callee, "__module__", None)
     return f"`{module}.{name}`" if module and module != "builtins" else f"`{name}`"

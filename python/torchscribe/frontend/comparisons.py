@@ -7,7 +7,7 @@ import types
 from typing import TYPE_CHECKING
 
 from ..prelude import containers
-from . import attributes, calls, natives, operators, residual, tensor_operators
+from . import attributes, calls, devices, natives, operators, residual, tensor_operators
 from . import types as t
 from .values import ABSENT, ATOMS, Choice, Dynamic, Tag, Value, class_of, is_tensor, leaves
 
@@ -83,6 +83,7 @@ def _emit(ev: Evaluator, name: str, left: Value, right: Value) -> Value:
     for subject, other in ((left, right), (right, left)):
         if type(subject) is Dynamic and type(other) is class_of(subject) and len(subject.var.type) == 1:
             result.var.implies = {name == "eq": {Tag(subject.var): frozenset([other])}}
+            devices.note_test(ev, subject, [other], result, name == "eq")
     return result
 
 

@@ -6,10 +6,11 @@ in a list for the construct that handles it, and raises `PathEnded` to get back 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from . import merging, objects, residual
+from . import devices, merging, objects, residual
 from . import types as t
 from .errors import CompileError, compile_error
 from .frames import Frame, Position, call_chain
@@ -57,6 +58,9 @@ class Evaluator:
         self.handling: list[Value] = []  # the exceptions whose handlers are running
         self.origins: dict[int, Position | None] = {}  # where each virtual exception was first raised
         self.active: dict[Any, list[Frame]] = {}  # the running activations of each function's code
+        self.uncatchable: set[int] = set()  # exceptions that eager would not raise, so no handler may hide
+        self.device_types: set[Var] = set()
+        self.elsewhere = Var(t.BOOL, function)  # never emitted: known to be true in code for another device
         self.loaded: dict[int, Dynamic] = {}  # the module's tensors, by identity
         self.class_attributes: dict[tuple[type, str], Value] = {}
         self.changed_class_attributes: set[str] = set()
@@ -138,10 +142,16 @@ class Evaluator:
         """Runs `action`, and gives the path on which it ends normally, if there is one."""
         if path:
             self.enter(path)
+        mark = self.mark() if self.device_types and devices.is_elsewhere(self) else None
         try:
             value = action()
         except PathEnded:
             return []
+        except CompileError as error:
+            if mark is None:
+                raise
+            self.roll_back(mark)
+            return self.run(functools.partial(devices.defer, self, error))
         return [Exit("normal", value, self.path, None)]
 
     def join(self, ends: Sequence[Exit]) -> Value:
@@ -305,7 +315,10 @@ class Evaluator:
 
     def resume(self, ends: Sequence[Exit], action: Callable[[Value], Value]) -> list[Exit]:
         """Joins `ends` and runs `action` on the merged value."""
-        return self.run(lambda: action(self.join(ends)))
+        if not ends:
+            return []
+        value = self.join(ends)
+        return self.run(lambda: action(value))
 
     def branch(self, condition: Value, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
         if type(condition) is bool:

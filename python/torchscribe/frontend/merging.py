@@ -205,7 +205,11 @@ class _Merger:
         if self._selector is None:
             for tag, answers in self.facts.items():
                 known = [answer for answer in answers.values() if answer is not ABSENT]
-                if len(known) == len(self.paths) and sum(map(len, known)) == len(frozenset().union(*known)):
+                if (
+                    tag.var is not self.ev.elsewhere
+                    and len(known) == len(self.paths)
+                    and sum(map(len, known)) == len(frozenset().union(*known))
+                ):
                     self._selector = tag, answers
                     return self._selector
             var = self.ev.variable(t.INT, "path")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import attributes, calls, objects, registry, unwinding
+from . import attributes, calls, devices, objects, registry, unwinding
 from . import types as t
 from .heap import ATTRIBUTES
 from .values import ABSENT, Closure, Dynamic, Range, Value, class_of, is_tensor
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from .evaluator import Evaluator
 
 _RUNTIME_FIELDS: dict[tuple[type, str], t.Type] = {
-    (torch.device, "type"): t.STR,
     (torch.device, "index"): t.INT + t.NONE,
     **{(torch.dtype, name): t.BOOL for name in ("is_floating_point", "is_complex", "is_signed")},
     (torch.dtype, "itemsize"): t.INT,
@@ -78,6 +77,8 @@ def _of_exception(ev: Evaluator, error: Value, name: str) -> Value:
 
 def _of_runtime_value(ev: Evaluator, subject: Dynamic, name: str) -> Value:
     cls = class_of(subject)
+    if (cls, name) == (torch.device, "type"):
+        return devices.type_of(ev, subject)
     if (cls, name) in _RUNTIME_FIELDS:
         return ev.query("py::getattr", subject, name, gives=_RUNTIME_FIELDS[cls, name])
     if cls is slice and subject.shape.items:

@@ -34,6 +34,8 @@ _NATIVE_FUNCTIONS = {
     "builtins": "bin hex oct ord chr ascii bytes frozenset issubclass dir staticmethod classmethod",
     "os": "getenv cpu_count _Environ.__getitem__ _Environ.__iter__ _Environ.__len__",
     "collections": "namedtuple",
+    "functools": "singledispatch.<locals>.dispatch",
+    "torch._ops": "_Ops.__getattr__ _OpNamespace.__getattr__ OpOverloadPacket.__getattr__",
     "torch": "finfo iinfo get_num_threads are_deterministic_algorithms_enabled get_float32_matmul_precision"
     " get_default_device promote_types can_cast typename _is_deterministic_algorithms_warn_only_enabled",
     "torch.cuda": "is_available device_count is_bf16_supported get_device_capability",

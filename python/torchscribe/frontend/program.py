@@ -197,7 +197,7 @@ def compile_program(
 ) -> _C.Program:
     has_example = example_inputs is not None or example_kwargs is not None
     example = (tuple(example_inputs or ()), dict(example_kwargs or {})) if has_example else None
-    state = ModuleState(target if isinstance(target, torch.nn.Module) else None)
+    state = ModuleState(target if isinstance(target, torch.nn.Module) else None, example)
     for path in mutable:
         state.make_mutable(path)
     methods = _methods(target, example, state)

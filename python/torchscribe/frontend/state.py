@@ -14,7 +14,7 @@ import torch
 
 from .. import _C
 from .._objects import symbol_name
-from . import hints, objects, residual
+from . import devices, hints, objects, residual
 from . import types as t
 from .frames import Position
 from .graph import Node, Var
@@ -53,9 +53,10 @@ class _Slot(NamedTuple):
 
 
 class ModuleState:
-    def __init__(self, root: torch.nn.Module | None) -> None:
+    def __init__(self, root: torch.nn.Module | None, examples: Any) -> None:
         self.root = root
         self.modules: list[torch.nn.Module] = list(torch.nn.Module.modules(root)) if root is not None else []
+        self.devices = devices.in_use([examples, *(list(module._parameters.values()) for module in self.modules)])
         self.values: list[Any] = []
         self.places: dict[Place, _Slot] = {}
         self.writes: dict[Place, list[Write]] = {}  # to objects from outside, in the current evaluation

@@ -149,6 +149,8 @@ def _guard(
     for raised in raises:
         cls = class_of(raised.value)
         is_taken = issubclass(cls, classes) or (type(raised.value) is Dynamic and raised.value.kind == "error")
+        if id(raised.value) in ev.uncatchable:
+            is_taken, cls = caught is None, id(raised.value)
         (by_class.setdefault(cls, []) if is_taken else ev.raises).append(raised)
     failures = []
     for group in by_class.values():

@@ -243,7 +243,9 @@ def deep_copy(x: Any, memo: Any = None) -> Any:
 class Reference:
     """What it refers to lives as long as the call, so it may as well be a strong one."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Any, callback: None = None) -> None:
+        if callback is not None:
+            unsupported("a weak reference with a callback is not supported")
         self.target = target
 
     def __call__(self) -> Any:

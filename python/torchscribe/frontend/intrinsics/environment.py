@@ -46,6 +46,9 @@ _answer(
 _answer(0, torch._C._len_torch_dispatch_stack, torch._C._len_torch_function_stack)
 _answer(None, torch._C._get_tracing_state, torch._C._log_api_usage_once)
 
+_HINTS = ("mark_static_address", "mark_static", "mark_dynamic", "maybe_mark_dynamic", "graph_break")
+_answer(None, *(f"torch._dynamo.decorators.{name}" for name in _HINTS))  # for another compiler; eager ignores them
+
 _LOGGING = ("debug", "info", "warning", "warn", "error", "exception", "critical", "log")
 _answer(
     None,

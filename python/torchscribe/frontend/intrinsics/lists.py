@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ...prelude import containers, primitives
-from .. import calls, iteration, natives, objects, operators, residual, sequences
+from .. import calls, devices, iteration, natives, objects, operators, residual, sequences
 from .. import types as t
 from ..registry import intrinsic, methods
 from ..values import ABSENT, Choice, Dynamic, Items, Range, Value, class_of, is_a
@@ -270,7 +270,10 @@ def _contains(ev: Evaluator, sequence: Value, item: Value) -> Value:
         return natives.run(ev, operator.contains, *residual.concrete(ev, (sequence, item)))
     if residual.is_builtin_data(ev, (sequence, item)) and (type(sequence) is Dynamic or _length(ev, sequence)):
         held = sequence if type(sequence) is Dynamic else tuple(sequences.known_items(ev, sequence) or ())
-        return ev.emit("py::contains", *sequences.detached(ev, (held, item)), gives=t.BOOL)
+        result = ev.emit("py::contains", *sequences.detached(ev, (held, item)), gives=t.BOOL)
+        if natives.is_inert(ev, held):
+            devices.note_test(ev, item, held, result)
+        return result
     return calls.call(ev, containers.search, (sequence, item))
 
 

@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ...prelude import primitives
-from .. import calls, comparisons, dispatcher, natives, operators, residual, schemas, sequences, tensor_operators
+from .. import (
+    calls,
+    comparisons,
+    devices,
+    dispatcher,
+    natives,
+    operators,
+    residual,
+    schemas,
+    sequences,
+    tensor_operators,
+)
 from .. import types as t
 from ..registry import GETTERS, SETTERS, intrinsic
 from ..values import Dynamic, Spread, Value, class_of, is_a, is_tensor
@@ -28,8 +39,7 @@ def _shape(ev: Evaluator, tensor: Value) -> Value:
 
 def _device_test(kind: str) -> Any:
     def handler(ev: Evaluator, tensor: Value) -> Value:
-        found = ev.query("py::getattr", GETTERS["device"](ev, tensor), "type", gives=t.STR)
-        return comparisons.compare(ev, "eq", found, kind)
+        return comparisons.compare(ev, "eq", devices.type_of(ev, GETTERS["device"](ev, tensor)), kind)
 
     return handler
 
