@@ -10,6 +10,7 @@ bool fold_grad_modes(Function& function, const PassContext& context);
 bool simplify_cfg(Function& function, const PassContext& context);
 bool merge_common_subexpressions(Function& function, const PassContext& context);
 bool mark_constant_tensors(Function& function, const PassContext& context);
+bool fuse_convolutions(Function& function, const PassContext& context);
 bool remove_dead_code(Function& function, const PassContext& context);
 
 }  // namespace torchscribe

@@ -24,6 +24,7 @@ constexpr int kMaxRounds = 6;
 // These run once, afterwards: the passes above do not look inside a group.
 constexpr Pass kLowerings[] = {
     {"mark_constant_tensors", mark_constant_tensors},
+    {"fuse_convolutions", fuse_convolutions},
     {"fuse_pointwise", [](Function& function, const PassContext&) { return fuse_pointwise(function); }},
 };
 

@@ -1,0 +1,71 @@
+#include "conv/filter.h"
+
+#include <ATen/Parallel.h>
+
+#include "dense/image.h"
+#include "dense/weights.h"
+
+namespace torchscribe::conv {
+namespace {
+
+constexpr int64_t kFloatsForOneThread = 1 << 16;
+
+std::vector<float> padded(const std::vector<double>& values) {
+  std::vector<float> result(values.begin(), values.end());
+  result.resize(values.size() + dense::panel_width());
+  return result;
+}
+
+}  // namespace
+
+Filter::Filter(at::Tensor weight, int64_t groups, const Affine& after, bool normalized)
+    : weight_(std::move(weight)),
+      groups_(groups),
+      normalized_(normalized),
+      scales_(padded(after.factors)),
+      bias_(padded(after.offsets)) {}
+
+const float* Filter::direct() const {
+  Form& form = forms_[0];
+  std::call_once(form.made, [&] { form.data = is_depthwise() ? pack_depthwise() : pack_panels(0); });
+  return form.data.get();
+}
+
+const float* Filter::winograd(int64_t tile) const {
+  Form& form = forms_[tile / 2];
+  std::call_once(form.made, [&] { form.data = pack_panels(tile); });
+  return form.data.get();
+}
+
+std::shared_ptr<float> Filter::pack_depthwise() const {
+  const at::Tensor weight = weight_.contiguous();
+  const float* from = weight.const_data_ptr<float>();
+  const int64_t channels = outputs(), taps = weight.numel() / channels;
+  std::shared_ptr<float> data = dense::allocate_weights(taps * channels + dense::kMostLanes);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    for (int64_t c = 0; c < channels; ++c) data.get()[tap * channels + c] = from[c * taps + tap] * scales_[c];
+  }
+  std::fill_n(data.get() + taps * channels, dense::kMostLanes, 0.0f);
+  return data;
+}
+
+std::shared_ptr<float> Filter::pack_panels(int64_t tile) const {
+  const at::Tensor weight = weight_.contiguous();
+  const float* from = weight.const_data_ptr<float>();
+  const int64_t width = dense::panel_width(), channels = weight.size(1), taps = weight.size(2) * weight.size(3);
+  const int64_t depth = channels * taps, columns = outputs() / groups_, panels = (columns + width - 1) / width;
+  const int64_t panel_size = (tile ? (tile + 2) * (tile + 2) : taps) * channels * width;
+  std::shared_ptr<float> data = dense::allocate_weights(groups_ * panels * panel_size);
+  at::parallel_for(0, groups_ * panels, kFloatsForOneThread / panel_size + 1, [&](int64_t begin, int64_t end) {
+    std::vector<float> plain(depth * width);
+    for (int64_t panel = begin; panel < end; ++panel) {
+      const int64_t column = panel % panels * width, output = panel / panels * columns + column;
+      dense::pack(from + output * depth, depth, std::min(width, columns - column), 1, depth, plain.data());
+      const auto finish = tile ? TORCHSCRIBE_HOST_ISA(transform_filter) : TORCHSCRIBE_HOST_ISA(arrange_filter);
+      finish(plain.data(), &scales_[output], channels, tile ? tile : taps, data.get() + panel * panel_size);
+    }
+  });
+  return data;
+}
+
+}  // namespace torchscribe::conv

@@ -1,0 +1,282 @@
+#include "conv/matching.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "conv/network_kernel.h"
+
+namespace torchscribe::conv {
+namespace {
+
+using Kind = Operation::Kind;
+using Strides = Operation::Strides;
+using dense::Combination;
+using Pair = std::array<int64_t, 2>;
+
+// For a size, stride or padding. Products of a few of them cannot overflow.
+constexpr int64_t kLargestSetting = 1 << 12;
+
+struct ActivationRow {
+  std::string_view name;
+  Activation activation;
+  Strides strides = Strides::Pointwise;
+};
+constexpr ActivationRow kActivations[] = {
+    {"relu", {dense::Activation::Clamp, 0, INFINITY}},
+    {"relu6", {dense::Activation::Clamp, 0, 6}, Strides::OfOperand},
+    {"hardswish", {dense::Activation::Hardswish}},
+    {"hardsigmoid", {dense::Activation::Hardsigmoid}},
+    {"sigmoid", {dense::Activation::Sigmoid}},
+    {"silu", {dense::Activation::Silu}},
+    {"tanh", {dense::Activation::Tanh}},
+};
+
+// Each reader notes it if an argument is not of the form asked for, and then returns something harmless.
+class Matcher {
+ public:
+  Matcher(const Function& function, const Node& node) : function_(function), node_(node) {}
+
+  std::optional<Match> run() {
+    std::string name = node_.op->name.substr(std::size("aten::") - 1);
+    const size_t end = std::min(name.find('.'), name.size());
+    operation_.in_place = name[end - 1] == '_';
+    if (operation_.in_place) name.erase(end - 1, 1);
+    if (!node_.inputs[0].is_var()) return std::nullopt;
+    match_.operands = {node_.inputs[0].var()};
+    if (!read_layer(name) && !read_activation(name) && !read_arithmetic(name)) return std::nullopt;
+    return valid_ ? std::optional(std::move(match_)) : std::nullopt;
+  }
+
+ private:
+  bool read_layer(std::string_view name) {
+    if (name == "conv2d" || name == "conv2d.padding") {
+      read_convolution();
+    } else if (name == "batch_norm") {
+      read_batch_norm();
+    } else if (name == "max_pool2d" || name == "avg_pool2d") {
+      read_pooling(name == "max_pool2d");
+    } else if (name == "adaptive_avg_pool2d") {
+      operation_.kind = Kind::AdaptivePool;
+      set(&dense::Axis::size, pair("output_size", 1));
+    } else if (name == "mean.dim") {
+      operation_.kind = Kind::AdaptivePool;
+      operation_.strides = Strides::Contiguous;
+      const Pair dims = pair("dim", -2);
+      const auto has = [&](int dim) { return std::ranges::count(dims, dim) + std::ranges::count(dims, dim - 4) == 1; };
+      require(has(2) && has(3) && flag("keepdim") && constant("dtype").is_none());
+    } else if (name == "upsample_nearest2d.vec") {
+      read_upsampling();
+    } else if (name == "cat") {
+      operation_.kind = Kind::Concatenate;
+      const Value& dim = constant("dim");
+      require(dim.is_int() && (dim.as_int() == 1 || dim.as_int() == -3));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void read_convolution() {
+    operation_.kind = Kind::Convolve;
+    const TensorFacts& facts = function_.variables[match_.operands[0]].facts;
+    const Value &weight = frozen("weight"), &groups = constant("groups"), &padding = constant("padding");
+    require(facts.rank().value_or(4) == 4 && facts.dtype.value_or(c10::kFloat) == c10::kFloat);
+    if (!require(is_plain_float(weight) && weight.as_tensor().dim() == 4 && groups.is_int())) return;
+    match_.weight = weight.as_tensor();
+    match_.groups = groups.as_int();
+    const int64_t outputs = match_.weight.size(0);
+    require(match_.groups > 0 && outputs % match_.groups == 0);
+    match_.affine = {std::vector(outputs, 1.0), per_channel("bias", outputs, 0)};
+    set(&dense::Axis::size, {match_.weight.size(2), match_.weight.size(3)});
+    set(&dense::Axis::stride, pair("stride", 1));
+    set(&dense::Axis::dilation, pair("dilation", 1));
+    if (!padding.is_str()) return set(&dense::Axis::padding, pair("padding", 0));
+    if (padding.as_str() == "valid") return;
+    for (dense::Axis* axis : {&operation_.y, &operation_.x}) {
+      const int64_t total = axis->dilation * (axis->size - 1);
+      require(padding.as_str() == "same" && axis->stride == 1 && total % 2 == 0);
+      axis->padding = total / 2;
+    }
+  }
+
+  void read_batch_norm() {
+    const Value& means = frozen("running_mean");
+    if (!require(is_plain_float(means) && frozen("running_var").is_tensor() && !flag("training"))) return;
+    const int64_t channels = means.as_tensor().numel();
+    const std::vector<double> mean = per_channel("running_mean", channels, 0),
+                              variance = per_channel("running_var", channels, 1);
+    Affine& affine = match_.affine = {per_channel("weight", channels, 1), per_channel("bias", channels, 0)};
+    const double epsilon = number("eps");
+    require(epsilon >= 0 && constant("momentum").is_real() && constant("cudnn_enabled").is_bool());
+    for (int64_t c = 0; c < channels; ++c) {
+      affine.factors[c] /= std::sqrt(variance[c] + epsilon);
+      affine.offsets[c] -= mean[c] * affine.factors[c];
+    }
+    combine(Combination::Affine, Strides::Normalized, affine);
+    operation_.channels = channels;
+  }
+
+  void read_pooling(bool maximum) {
+    operation_.kind = maximum ? Kind::MaxPool : Kind::AveragePool;
+    const Value& stride = constant("stride");
+    const bool strided = !stride.is(torchscribe::Kind::Tuple) || !stride.as_tuple().items.empty();
+    set(&dense::Axis::size, pair("kernel_size", 1));
+    set(&dense::Axis::stride, pair(strided ? "stride" : "kernel_size", 1));
+    set(&dense::Axis::padding, pair("padding", 0));
+    require(2 * operation_.y.padding <= operation_.y.size && 2 * operation_.x.padding <= operation_.x.size);
+    operation_.ceil_mode = flag("ceil_mode");
+    if (maximum) return set(&dense::Axis::dilation, pair("dilation", 1));
+    operation_.counts_padding = flag("count_include_pad");
+    require(constant("divisor_override").is_none());
+  }
+
+  // Eager finds the source pixel with a float32 reciprocal, which is exact for powers of two only.
+  void read_upsampling() {
+    operation_.kind = Kind::Upsample;
+    const Value& scales = constant("scale_factors");
+    require(constant("output_size").is_none());
+    if (!require(scales.is_sequence() && scales.as_sequence().items.size() == 2)) return;
+    Pair factors = {1, 1};
+    for (int dim = 0; dim < 2; ++dim) {
+      const Value& scale = scales.as_sequence().items[dim];
+      if (!require(scale.is_real())) return;
+      while (factors[dim] < std::min<double>(scale.as_float(), kLargestSetting)) factors[dim] *= 2;
+      require(factors[dim] == scale.as_float());
+    }
+    set(&dense::Axis::stride, factors);
+  }
+
+  bool read_activation(std::string_view name) {
+    operation_.kind = Kind::Activate;
+    operation_.strides = Strides::Pointwise;
+    Activation& activation = operation_.activation;
+    if (const auto row = std::ranges::find(kActivations, name, &ActivationRow::name); row != std::end(kActivations)) {
+      activation = row->activation;
+      operation_.strides = row->strides;
+    } else if (name == "hardtanh") {
+      activation = {dense::Activation::Clamp, bound("min_val", NAN), bound("max_val", NAN)};
+      operation_.strides = Strides::OfOperand;
+    } else if (name == "clamp") {
+      activation = {dense::Activation::Clamp, bound("min", -INFINITY), bound("max", INFINITY)};
+      require(std::isfinite(activation.low) || std::isfinite(activation.high));
+    } else if (name == "gelu") {
+      const std::string form = constant("approximate").is_str() ? constant("approximate").as_str() : "";
+      activation.kind = form == "tanh" ? dense::Activation::GeluTanh : dense::Activation::Gelu;
+      require(form == "tanh" || form == "none");
+    } else if (name == "leaky_relu") {
+      combine(Combination::Leaky, Strides::Pointwise, {{number("negative_slope")}});
+    } else if (name == "prelu") {
+      const int64_t slopes = is_plain_float(frozen("weight")) ? frozen("weight").as_tensor().numel() : 0;
+      require(slopes > 0);
+      combine(Combination::Leaky, Strides::OfOperand, {per_channel("weight", slopes, 0)});
+      operation_.channels = slopes > 1 ? slopes : 0;
+    } else {
+      return false;
+    }
+    require(activation.low <= activation.high);
+    return true;
+  }
+
+  bool read_arithmetic(std::string_view name) {
+    const bool adds = name == "add.Tensor", subtracts = name == "sub.Tensor", divides = name == "div.Tensor";
+    if (!adds && !subtracts && !divides && name != "mul.Tensor") return false;
+    if (adds || subtracts) require(number("alpha") == 1);
+    if (const Operand& other = operand("other"); other.is_var()) {
+      require(!divides && function_.type_of(other).within(Type::of(torchscribe::Kind::Tensor)));
+      match_.operands.push_back(other.var());
+      combine(adds ? Combination::Add : subtracts ? Combination::Subtract : Combination::Multiply, Strides::Pointwise);
+    } else if (const double value = number("other"); adds || subtracts) {
+      combine(Combination::Affine, Strides::WithScalar, {{1}, {adds ? value : -value}});
+    } else {
+      combine(Combination::Multiply, Strides::WithScalar, {{divides ? 1 / value : value}});
+    }
+    return true;
+  }
+
+  void combine(Combination combination, Strides strides, const Affine& constants = {}) {
+    const auto convert = [&](const std::vector<double>& values) {
+      std::vector<float> floats(values.begin(), values.end());
+      require(std::ranges::all_of(floats, [](float value) { return std::isfinite(value); }));
+      if (!floats.empty()) floats.resize(floats.size() + dense::kMostLanes);
+      return floats;
+    };
+    operation_.kind = Kind::Combine;
+    operation_.combination = combination;
+    operation_.strides = strides;
+    operation_.factors = convert(constants.factors);
+    operation_.offsets = convert(constants.offsets);
+  }
+
+  void set(int64_t dense::Axis::* setting, Pair values) {
+    operation_.y.*setting = values[0];
+    operation_.x.*setting = values[1];
+  }
+
+  bool require(bool condition) { return valid_ &= condition; }
+
+  const Operand& operand(std::string_view name) const {
+    const auto& arguments = node_.op->arguments;
+    return node_.inputs.at(std::ranges::find(arguments, name, &Operator::Argument::name) - arguments.begin());
+  }
+
+  const Value& constant(std::string_view name) {
+    require(operand(name).is_constant());
+    return operand(name).constant();
+  }
+
+  // None if the argument is not a frozen tensor.
+  const Value& frozen(std::string_view name) const {
+    const Operand& argument = operand(name);
+    return argument.is_var() ? function_.variables[argument.var()].constant : argument.constant();
+  }
+
+  bool flag(std::string_view name) { return require(constant(name).is_bool()) && constant(name).as_bool(); }
+
+  double number(std::string_view name) {
+    const Value& value = constant(name);
+    return require(value.is_int() || value.is_float()) ? value.as_float() : 0;
+  }
+
+  float bound(std::string_view name, float absent) {
+    if (constant(name).is_none()) return absent;
+    require(std::isfinite(static_cast<float>(number(name))));
+    return static_cast<float>(number(name));
+  }
+
+  Pair pair(std::string_view name, int64_t least) {
+    const Value& value = constant(name);
+    const std::vector<Value> items = value.is_sequence() ? value.as_sequence().items : std::vector{value, value};
+    const auto fits = [&](const Value& item) {
+      return item.is_int() && item.as_int() >= least && item.as_int() <= kLargestSetting;
+    };
+    if (!require(items.size() == 2 && fits(items[0]) && fits(items[1]))) return {1, 1};
+    return {items[0].as_int(), items[1].as_int()};
+  }
+
+  std::vector<double> per_channel(std::string_view name, int64_t channels, double absent) {
+    std::vector<double> values(channels, absent);
+    const Value& value = frozen(name);
+    if (operand(name).is_constant() && value.is_none()) return values;
+    if (!require(is_plain_float(value) && value.as_tensor().sizes() == c10::IntArrayRef(channels))) return values;
+    const float* data = value.as_tensor().const_data_ptr<float>();
+    const int64_t stride = value.as_tensor().stride(0);
+    for (int64_t c = 0; c < channels; ++c) values[c] = data[c * stride];
+    return values;
+  }
+
+  const Function& function_;
+  const Node& node_;
+  Match match_{};
+  Operation& operation_ = match_.operation;
+  bool valid_ = true;
+};
+
+}  // namespace
+
+std::optional<Match> match(const Function& function, const Node& node) {
+  const bool candidate =
+      node.op->is_dispatched() && node.op->name_space() == "aten" && !node.inputs.empty() && node.outputs.size() == 1;
+  return candidate ? Matcher(function, node).run() : std::nullopt;
+}
+
+}  // namespace torchscribe::conv
