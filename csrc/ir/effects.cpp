@@ -51,7 +51,9 @@ Effects effects_of(const Function& function, const Node& node) {
   if (!any_input_may_be(function, node, kHolders)) effects.reads &= ~Effects::kContainers;
   if (!any_input_may_be(function, node, kWithIdentity)) effects.reads &= ~Effects::kTensors;
   // Searching and comparing containers goes by the identity of what they hold.
-  if (op.primitive && (effects.reads & Effects::kContainers)) effects.operands = Operands::Exposed;
+  if (op.primitive && (effects.reads & Effects::kContainers) && op.name != "py::unpack") {
+    effects.operands = Operands::Exposed;
+  }
   effects.fresh &= std::ranges::any_of(
       node.outputs, [&](VarId output) { return function.variables[output].type.overlaps(kWithIdentity); });
   return effects;

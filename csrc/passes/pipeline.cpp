@@ -24,7 +24,11 @@ constexpr int kMaxRounds = 6;
 // These run once, afterwards: the passes above do not look inside a group.
 constexpr Pass kLowerings[] = {
     {"mark_constant_tensors", mark_constant_tensors},
+    {"fold_tensor_constants", fold_tensor_constants},
     {"fuse_convolutions", fuse_convolutions},
+    {"grow_caches_in_place", grow_caches_in_place},
+    {"pack_linear_layers", pack_linear_layers},
+    {"fuse_attention", fuse_attention},
     {"fuse_pointwise", [](Function& function, const PassContext&) { return fuse_pointwise(function); }},
 };
 

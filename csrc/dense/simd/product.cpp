@@ -134,14 +134,12 @@ int64_t multiply_few_rows(const Product& p) {
 void transpose4(const float* from, int64_t from_stride, float* to) {
   using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
   const auto row = [&](int i) -> Four { return *reinterpret_cast<const Four*>(from + i * from_stride); };
-  const Four low01 = __builtin_shufflevector(row(0), row(1), 0, 4, 1, 5);
-  const Four low23 = __builtin_shufflevector(row(2), row(3), 0, 4, 1, 5);
-  const Four high01 = __builtin_shufflevector(row(0), row(1), 2, 6, 3, 7);
-  const Four high23 = __builtin_shufflevector(row(2), row(3), 2, 6, 3, 7);
-  *reinterpret_cast<Four*>(to) = __builtin_shufflevector(low01, low23, 0, 1, 4, 5);
-  *reinterpret_cast<Four*>(to + kWidth) = __builtin_shufflevector(low01, low23, 2, 3, 6, 7);
-  *reinterpret_cast<Four*>(to + 2 * kWidth) = __builtin_shufflevector(high01, high23, 0, 1, 4, 5);
-  *reinterpret_cast<Four*>(to + 3 * kWidth) = __builtin_shufflevector(high01, high23, 2, 3, 6, 7);
+  const Four low01 = shuffle<0, 4, 1, 5>(row(0), row(1)), high01 = shuffle<2, 6, 3, 7>(row(0), row(1));
+  const Four low23 = shuffle<0, 4, 1, 5>(row(2), row(3)), high23 = shuffle<2, 6, 3, 7>(row(2), row(3));
+  *reinterpret_cast<Four*>(to) = shuffle<0, 1, 4, 5>(low01, low23);
+  *reinterpret_cast<Four*>(to + kWidth) = shuffle<2, 3, 6, 7>(low01, low23);
+  *reinterpret_cast<Four*>(to + 2 * kWidth) = shuffle<0, 1, 4, 5>(high01, high23);
+  *reinterpret_cast<Four*>(to + 3 * kWidth) = shuffle<2, 3, 6, 7>(high01, high23);
 }
 
 }  // namespace

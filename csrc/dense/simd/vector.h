@@ -34,6 +34,16 @@ TORCHSCRIBE_INLINE void store(float* to, Vector value, int64_t count) {
   for (int lane = 0; lane < count; ++lane) to[lane] = lanes[lane];
 }
 
+// Lanes of `a`, and past its end of `b`.
+template <int... Lanes, typename V>
+TORCHSCRIBE_INLINE V shuffle(V a, V b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, Lanes...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){Lanes...});
+#endif
+}
+
 // A NaN in x stays.
 TORCHSCRIBE_INLINE Vector at_least(Vector x, Vector low) { return low > x ? low : x; }
 TORCHSCRIBE_INLINE Vector at_most(Vector x, Vector high) { return high < x ? high : x; }

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace torchscribe::layers {
+
+// Stands in for scaled_dot_product_attention where eager would use its fused CPU kernel. `arguments` are the
+// operator's, as locate() gives them.
+std::shared_ptr<const NativeKernel> make_attention_kernel(std::vector<Operand> arguments);
+
+}  // namespace torchscribe::layers

@@ -1,0 +1,32 @@
+// What the native layers check before they stand in for PyTorch's operators.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+
+#include "ir/graph.h"
+
+namespace torchscribe::layers {
+
+// Whether nothing on this thread has to see or change operators: autocast, a dispatch mode, a tracer, a transform.
+bool modes_are_plain();
+
+// The value's tensor, if it is dense, not empty, on the CPU and of that dtype, and autograd would not record its use.
+const at::Tensor* plain_tensor(const Value& value, c10::ScalarType dtype = c10::kFloat);
+
+// Whether specialisation has left it open that the operand is a float32 tensor on the CPU.
+bool may_be_plain(const Function& function, const Operand& operand);
+
+// An operand of a node in a group's body that is a constant or one of the group's inputs.
+inline const Value& value_of(const Operand& operand, std::span<const Value> inputs) {
+  return operand.is_var() ? inputs[operand.var()] : operand.constant();
+}
+
+// The operand as value_of() takes it: a variable becomes its position among the group's inputs.
+Operand locate(const Operand& operand, const Node& group);
+
+at::Tensor new_floats(c10::IntArrayRef sizes);
+at::Tensor new_floats(c10::IntArrayRef sizes, c10::IntArrayRef strides);
+
+}  // namespace torchscribe::layers
