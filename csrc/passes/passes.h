@@ -5,6 +5,9 @@
 
 namespace torchscribe {
 
+bool specialize(Function& function, const PassContext& context);
+bool skip_idle_handlers(Function& function, const PassContext& context);
+bool choose_without_branches(Function& function, const PassContext& context);
 bool fold_constants(Function& function, const PassContext& context);
 bool fold_grad_modes(Function& function, const PassContext& context);
 bool simplify_cfg(Function& function, const PassContext& context);

@@ -15,8 +15,12 @@ struct Pass {
 
 // Each of these makes work for the others, so they repeat.
 constexpr Pass kSimplifications[] = {
-    {"fold_constants", fold_constants},     {"fold_grad_modes", fold_grad_modes},
-    {"simplify_cfg", simplify_cfg},         {"merge_common_subexpressions", merge_common_subexpressions},
+    {"fold_constants", fold_constants},
+    {"fold_grad_modes", fold_grad_modes},
+    {"skip_idle_handlers", skip_idle_handlers},
+    {"specialize", specialize},
+    {"simplify_cfg", simplify_cfg},
+    {"merge_common_subexpressions", merge_common_subexpressions},
     {"remove_dead_code", remove_dead_code},
 };
 constexpr int kMaxRounds = 6;
@@ -44,6 +48,9 @@ void simplify(Function& function, const PassContext& context) {
 
 void optimize(Function& function, const PassContext& context) {
   simplify(function, context);
+  // Only now, since a branch that has become a choice can no longer be threaded.
+  for (int round = 0; round < kMaxRounds && choose_without_branches(function, context); ++round)
+    simplify(function, context);
   for (const Pass& pass : kLowerings) pass.run(function, context);
 }
 

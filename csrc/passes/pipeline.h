@@ -12,6 +12,8 @@
 
 namespace torchscribe {
 
+struct Signature;
+
 // What the passes derive from constants, such as packed weights. All specialisations of a program share one copy.
 class DerivedObjects {
  public:
@@ -36,6 +38,7 @@ struct PassContext {
   bool guarded = false;                                 // a caller inside the program could catch an error
   const std::vector<bool>* constant_tensors = nullptr;  // by slot: nothing writes the tensor that it holds
   std::shared_ptr<DerivedObjects> derived = std::make_shared<DerivedObjects>();
+  const Signature* signature = nullptr;  // null for code that takes any arguments
 };
 
 // Runs the passes that leave plain operators, until nothing changes.

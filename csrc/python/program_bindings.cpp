@@ -5,6 +5,7 @@
 #include "archive/names.h"
 #include "ir/text.h"
 #include "python/program.h"
+#include "runtime/profiler.h"
 
 namespace torchscribe::python {
 namespace {
@@ -39,6 +40,26 @@ bool is_absent(const BoundProgram& program, size_t index) {
   program.check_slot(index);
   const Value value = program.executable().slot(index);
   return value.is(Kind::Symbol) && value.as_symbol().name == "#absent";
+}
+
+std::string graph_for(BoundProgram& program, const py::args& args, const py::kwargs& kwargs) {
+  Mirror mirror;
+  std::vector<Value> arguments;
+  for (py::handle argument : args) arguments.push_back(mirror.to_value(argument));
+  Keywords keywords;
+  for (auto [name, argument] : kwargs) keywords.emplace_back(name.cast<std::string>(), mirror.to_value(argument));
+  return print_program(program.executable().optimized_for("forward", std::move(arguments), std::move(keywords)),
+                       Locations::Omit);
+}
+
+py::list profile(const py::function& call) {
+  Profiler profiler;
+  call();
+  py::list rows;
+  for (const Profiler::Row& row : profiler.rows()) {
+    rows.append(py::make_tuple(row.file, row.line, row.text, row.work, row.calls, row.seconds));
+  }
+  return rows;
 }
 
 ProgramRef frozen(BoundProgram& program) {
@@ -124,10 +145,12 @@ void bind_program(py::module_& module) {
       .def("graph", [](BoundProgram& self) { return print_program(self.executable().program(), Locations::Omit); })
       .def("optimized_graph",
            [](BoundProgram& self) { return print_program(self.executable().optimized(), Locations::Omit); })
+      .def("graph_for", &graph_for)
       .def("freeze", &frozen)
       .def("save_to_path", &save_to_path)
       .def("save_to_stream", &save_to_stream);
 
+  module.def("profile", &profile);
   module.def("load_path", [](const std::string& path, py::handle device, bool verify) {
     return load([&, options = load_options(device, verify)] { return load_archive(path, options); });
   });

@@ -8,6 +8,9 @@
 #include "runtime/dispatcher_call.h"
 #include "runtime/fused_group.h"
 #include "runtime/liveness.h"
+#include "runtime/native_loop.h"
+#include "runtime/profiler.h"
+#include "runtime/scalar_loops.h"
 
 namespace torchscribe::bytecode {
 namespace {
@@ -53,6 +56,7 @@ class Assembler {
   Assembler(const Function& function, std::span<const Slot> slots)
       : function_(function),
         slots_(slots),
+        loop_members_(find_scalar_loops(function)),
         places_(function.variables.size(), kUnplaced),
         tracked_(function.variables.size()),
         uses_left_(function.variables.size()),
@@ -177,6 +181,12 @@ class Assembler {
   void emit_block(BlockId id) {
     const Block& block = function_.blocks[id];
     block_addresses_[id].begin = here();
+    LoopMember member = loop_members_[id];
+    if (member.is_entry) code_.loops.emplace_back(std::make_shared<NativeLoop>())->entry = here();
+    if (member.loop >= 0 && member.heads_a_loop) {
+      emit({Opcode::Loop, member.loop, member.is_entry},
+           block.nodes.empty() ? block.terminator.location : block.nodes[0].location);
+    }
     std::vector<VarId> held = held_to_the_end(block);
     for (VarId var : held) ++uses_left_[var];
     for (const Node& node : block.nodes) {
@@ -197,11 +207,14 @@ class Assembler {
       retire(var);
     }
     block_addresses_[id].end = here();
+    for (Address address = block_addresses_[id].begin; member.loop >= 0 && address < here(); ++address) {
+      code_.loops[member.loop]->addresses.push_back(address);
+    }
   }
 
   void emit_node(const Node& node) {
     Opcode opcode = opcode_of(*node.op);
-    Site site{.op = node.op};
+    Site site{.op = node.op, .fast_path = find_fast_path(*node.op)};
     std::vector<VarId> dying;
     for (const Operand& input : node.inputs) {
       bool dies = input.is_var() && --uses_left_[input.var()] == 0;
@@ -214,6 +227,7 @@ class Assembler {
     }
     if (opcode == Opcode::Dispatch) site.dispatcher_call = std::make_shared<const DispatcherCall>(node);
     if (opcode == Opcode::Fused) {
+      site.label = describe_group(node);
       site.native = node.native;
       if (!node.native) site.group = std::make_shared<const FusedGroup>(node.body);
       site.unfused = std::make_shared<const Code>(assemble(*node.body, slots_));
@@ -335,6 +349,7 @@ class Assembler {
 
   const Function& function_;
   std::span<const Slot> slots_;
+  std::vector<LoopMember> loop_members_;  // by block
   Code code_;
   Liveness liveness_;
   std::vector<Place> places_;       // by variable

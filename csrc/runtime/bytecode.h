@@ -7,11 +7,13 @@
 #include <vector>
 
 #include "ir/program.h"
+#include "runtime/fast_paths.h"
 
 namespace torchscribe {
 
 class DispatcherCall;
 class FusedGroup;
+class NativeLoop;
 
 namespace bytecode {
 
@@ -49,6 +51,7 @@ enum class Opcode : uint8_t {
   Release,  // a = None
   Sweep,    // release every register of Code::counted that is not in Code::survivors[a]
 
+  Loop,    // a turn of Code::loops[a] begins; its machine code may take over if b is set
   Jump,    // go to b
   Branch,  // go to b if a is True, to c if it is False
   Return,  // return the site's inputs
@@ -74,10 +77,12 @@ struct Site {
   const Operator* op = nullptr;
   std::vector<Input> inputs;
   std::vector<Place> outputs;
+  FastPath fast_path = nullptr;
   std::shared_ptr<const DispatcherCall> dispatcher_call;
   std::shared_ptr<const FusedGroup> group;
   std::shared_ptr<const NativeKernel> native;  // in place of the group
   std::shared_ptr<const Code> unfused;         // the group's body, for when no kernel applies
+  std::string label;                           // of a group, in profiles
 };
 
 // What an error at an instruction needs.
@@ -94,6 +99,7 @@ struct Code {
   int32_t registers = 0;                      // the parameters come first
   std::vector<Place> counted;                 // sorted: the registers that may hold a reference
   std::vector<std::vector<Place>> survivors;  // sorted: for each handler, the registers that it needs
+  std::vector<std::shared_ptr<NativeLoop>> loops;
 };
 
 // Constant slots are read here, once.

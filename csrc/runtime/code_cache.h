@@ -1,48 +1,59 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
-#include "passes/pipeline.h"
-#include "runtime/bytecode.h"
 #include "runtime/module_state.h"
 
 namespace torchscribe {
 
+class DerivedObjects;
+namespace bytecode {
+struct Code;
+}
+
 // The bytecode of a program's functions, for one setting of its constant slots. A function is optimised when it is
-// first entered, once for each grad mode. Calls and closures share ownership, so a cache outlives its replacement.
+// first entered with each signature. Calls and closures share ownership, so a cache outlives its replacement.
 class CodeCache : public std::enable_shared_from_this<CodeCache> {
  public:
   CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<ModuleState> state);
+  ~CodeCache();
 
   const Program& program() const { return *program_; }
   ModuleState& state() const { return *state_; }
   size_t index_of(std::string_view function) const { return indices_.at(function); }
+  // False once someone has written to a tensor that the passes take for a constant.
+  bool is_current() const;
 
-  // Both are for this thread's present grad mode.
-  const bytecode::Code& code(size_t function);
-  Function optimized(size_t function) const;
+  // These are for this thread's present modes. With no arguments, the graph is for any.
+  const bytecode::Code& code(size_t function, std::span<const Value> arguments);
+  Function optimized(size_t function, std::optional<std::span<const Value>> arguments) const;
 
  private:
-  struct Entry {
-    bool called_from_program = false;
-    std::array<std::atomic<const bytecode::Code*>, 2> by_grad_mode{};
-  };
+  struct Specialization;
+  struct Entry;
+  struct Stamp;
+
+  void find_constants();
+  std::unique_ptr<Specialization> describe_call(size_t function, std::optional<std::span<const Value>> arguments) const;
+  const Specialization* find(const Entry& entry, std::span<const Value> arguments) const;
+  Function optimized_for(size_t function, const Specialization& call) const;
 
   std::shared_ptr<const Program> program_;
   std::shared_ptr<ModuleState> state_;
   std::vector<Slot> constant_slots_;  // the others hold None
   std::vector<bool> constant_tensors_;
-  std::shared_ptr<DerivedObjects> derived_ = std::make_shared<DerivedObjects>();
+  std::vector<Stamp> stamps_;
+  std::shared_ptr<DerivedObjects> derived_;
   std::unordered_map<std::string_view, size_t> indices_;
   std::vector<Entry> entries_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<const bytecode::Code>> owned_;
+  std::vector<std::unique_ptr<const Specialization>> owned_;
 };
 
 }  // namespace torchscribe

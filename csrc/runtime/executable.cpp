@@ -18,11 +18,10 @@ class InterpretedProgram final : public Executable {
   const Program& program() const override { return *program_; }
 
   Value call(std::string_view name, std::vector<Value> arguments, Keywords keywords) override {
-    const Method* method = program_->find_method(name);
-    if (!method) raise_error(ErrorKind::AttributeError, "the program has no method '" + std::string(name) + "'");
-    arguments = bind_arguments(*method, std::move(arguments), std::move(keywords));
+    const Method& method = get_method(name);
+    arguments = bind_arguments(method, std::move(arguments), std::move(keywords));
     std::shared_ptr<CodeCache> cache = code_cache();
-    return interpret(*cache, cache->index_of(method->function), std::move(arguments));
+    return interpret(*cache, cache->index_of(method.function), std::move(arguments));
   }
 
   Value slot(size_t index) const override { return state_->get(index); }
@@ -36,16 +35,34 @@ class InterpretedProgram final : public Executable {
     stale.swap(cache_);
   }
 
-  Program optimized() const override {
-    std::shared_ptr<CodeCache> cache = code_cache();
-    Program result = *program_;
-    for (size_t index = 0; index < result.functions.size(); ++index) result.functions[index] = cache->optimized(index);
-    return result;
+  Program optimized() const override { return optimized_with(nullptr, {}); }
+
+  Program optimized_for(std::string_view name, std::vector<Value> arguments, Keywords keywords) const override {
+    const Method& method = get_method(name);
+    return optimized_with(&method, bind_arguments(method, std::move(arguments), std::move(keywords)));
   }
 
  private:
+  const Method& get_method(std::string_view name) const {
+    const Method* method = program_->find_method(name);
+    if (!method) raise_error(ErrorKind::AttributeError, "the program has no method '" + std::string(name) + "'");
+    return *method;
+  }
+
+  Program optimized_with(const Method* method, std::span<const Value> arguments) const {
+    std::shared_ptr<CodeCache> cache = code_cache();
+    Program result = *program_;
+    for (size_t index = 0; index < result.functions.size(); ++index) {
+      bool is_called = method && result.functions[index].name == method->function;
+      result.functions[index] = cache->optimized(index, is_called ? std::optional(arguments) : std::nullopt);
+    }
+    return result;
+  }
+
   std::shared_ptr<CodeCache> code_cache() const {
+    std::shared_ptr<CodeCache> stale;  // as in set_slot()
     std::lock_guard lock(mutex_);
+    if (cache_ && !cache_->is_current()) stale.swap(cache_);
     if (!cache_) cache_ = std::make_shared<CodeCache>(program_, state_);
     return cache_;
   }

@@ -32,8 +32,10 @@ class Executable {
   // Setting a constant slot is allowed, and makes later calls optimise the program again.
   virtual void set_slot(size_t index, Value value) = 0;
 
-  // The functions as they would run in this thread's present modes, for print_program().
+  // The functions as they would run in this thread's present modes, for print_program(): for any arguments, or with
+  // the method's own function specialised for these.
   virtual Program optimized() const = 0;
+  virtual Program optimized_for(std::string_view method, std::vector<Value> arguments, Keywords keywords) const = 0;
 };
 
 // A copy in eval mode whose weights do not require grad. It shares no tensor or container with the original.

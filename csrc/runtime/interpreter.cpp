@@ -1,14 +1,18 @@
 #include "runtime/interpreter.h"
 
+#include <ATen/record_function.h>
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
 #include <functional>
 
+#include "runtime/bytecode.h"
 #include "runtime/dispatcher_call.h"
 #include "runtime/fused_group.h"
 #include "runtime/inline_primitives.h"
 #include "runtime/intrinsics.h"
+#include "runtime/native_loop.h"
+#include "runtime/profiler.h"
 #include "values/error.h"
 #include "values/primitive.h"
 
@@ -23,7 +27,7 @@ using bytecode::Opcode;
 using bytecode::Place;
 using bytecode::Site;
 
-// Python's own default. A level takes under 1 KB of the C stack.
+// Python's own default. A level takes about 1 KB of the C stack.
 constexpr int kMaxCallDepth = 1000;
 
 class CallDepth {
@@ -52,9 +56,13 @@ void add_frames(const ProgramError& error, const Program& program, LocationId id
 // One call of one function.
 class Frame {
  public:
-  Frame(CodeCache& cache, const Code& code, std::vector<Value> arguments)
-      : cache_(cache), code_(code), registers_(std::move(arguments)) {
-    registers_.resize(code.registers);
+  Frame(CodeCache& cache, const Code& code, std::span<Value> arguments)
+      : cache_(cache), code_(code), registers_(code.registers) {
+    std::ranges::move(arguments, registers_.begin());
+  }
+  Frame(const Frame&) = delete;
+  ~Frame() {
+    if (profiler_) profiler_->pause();
   }
 
   void run(std::span<Value> results) {
@@ -73,11 +81,14 @@ class Frame {
     Value* const registers = registers_.data();
     const Value* const constants = code_.constants.data();
     const Instruction* const instructions = code_.instructions.data();
+    Profiler* const profiler = profiler_;
     auto at = [&](Place place) -> const Value& { return place >= 0 ? registers[place] : constants[~place]; };
 
     for (Address next = address;;) {
       address = next;
       const Instruction& in = instructions[next++];
+      if (profiler) [[unlikely]]
+        profiler->begin(cache_.program(), code_, address);
       auto try_inline = [&](auto operation) {
         if (!operation(at(in.b), at(in.c), registers[in.a])) call_primitive(code_.sites[in.site]);
       };
@@ -109,6 +120,12 @@ class Frame {
         case Opcode::Release: registers[in.a] = Value(); break;
         case Opcode::Sweep: sweep(code_.survivors[in.a]); break;
 
+        case Opcode::Loop: {
+          const NativeLoop& loop = *code_.loops[in.a];
+          loop.warm();
+          if (in.b && loop.is_hot()) next = loop.run(code_, registers);
+          break;
+        }
         case Opcode::Jump: next = in.b; break;
         case Opcode::Branch: next = at(in.a).as_bool() ? in.b : in.c; break;
         case Opcode::Return:
@@ -170,13 +187,28 @@ class Frame {
     }
   }
 
-  [[gnu::noinline]] void call_primitive(const Site& site) { call_with_borrowed(site, site.op->primitive->call); }
+  bool try_fast_path(const Site& site) {
+    if (!site.fast_path) return false;
+    c10::SmallVector<const Value*, 8> arguments;
+    for (Input input : site.inputs) arguments.push_back(&read(input.place));
+    return site.fast_path(Args(arguments.data(), arguments.size()), registers_[site.outputs[0]]);
+  }
+
+  [[gnu::noinline]] void call_primitive(const Site& site) {
+    if (!try_fast_path(site)) call_with_borrowed(site, site.op->primitive->call);
+  }
 
   [[gnu::noinline]] void call_intrinsic(const Site& site) {
     call_with_borrowed(site, [&](Args arguments) { return run_intrinsic(site.op->intrinsic, arguments, cache_); });
   }
 
   [[gnu::noinline]] void call_dispatcher(const Site& site) {
+    if (try_fast_path(site)) {
+      for (Input input : site.inputs) {
+        if (input.last_use) registers_[input.place] = Value();
+      }
+      return;
+    }
     const DispatcherCall& call = *site.dispatcher_call;
     stack_.reserve(site.inputs.size());
     for (size_t index = 0; index < site.inputs.size(); ++index) {
@@ -196,11 +228,16 @@ class Frame {
   }
 
   [[gnu::noinline]] void call_group(const Site& site) {
-    std::vector<Value> inputs = take_all(site.inputs);
+    at::RecordFunction record(at::RecordScope::FUNCTION);
+    if (record.isActive()) [[unlikely]]
+      record.before("torchscribe::" + site.label);
+    c10::SmallVector<Value, 16> taken;
+    for (Input input : site.inputs) taken.push_back(take(input));
+    std::span inputs(taken.data(), taken.size());
     c10::SmallVector<Value, 4> outputs(site.outputs.size());
     std::span results(outputs.data(), outputs.size());
     bool ran = site.native ? site.native->run(inputs, results) : site.group->run(inputs, results);
-    if (!ran) Frame(cache_, *site.unfused, std::move(inputs)).run(results);
+    if (!ran) Frame(cache_, *site.unfused, inputs).run(results);
     for (size_t index = 0; index < outputs.size(); ++index) registers_[site.outputs[index]] = std::move(outputs[index]);
   }
 
@@ -209,6 +246,7 @@ class Frame {
   std::vector<Value> registers_;
   std::vector<c10::IValue> stack_;
   Value caught_;
+  Profiler* profiler_ = Profiler::active();
 };
 
 }  // namespace
@@ -219,8 +257,12 @@ Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments)
     raise_error(ErrorKind::TypeError, graph.name + "() was called with the wrong number of arguments");
   }
   CallDepth depth;
+  at::RecordFunction record(at::RecordScope::FUNCTION);
+  if (record.isActive()) [[unlikely]]
+    record.before("torchscribe::" + graph.name);
   Value result;
-  Frame(cache, cache.code(function), std::move(arguments)).run({&result, 1});
+  const Code& code = cache.code(function, arguments);
+  Frame(cache, code, arguments).run({&result, 1});
   return result;
 }
 

@@ -24,6 +24,16 @@ class ModuleState {
     std::swap(slots_.at(index).value, value);
   }
 
+  template <typename Test>
+  bool all_of(const std::vector<size_t>& indices, Test&& test) const {
+    if (indices.empty()) return true;
+    std::lock_guard lock(mutex_);
+    for (size_t index : indices) {
+      if (!test(index, slots_[index].value)) return false;
+    }
+    return true;
+  }
+
   std::vector<Slot> snapshot() const {
     std::lock_guard lock(mutex_);
     return slots_;

@@ -151,6 +151,7 @@ constexpr Primitive kRows[] = {
     {"py::ge", 2, 2, 1, kCompares, ordering<Relation::GreaterEqual>},
     {"py::min", 2, 2, 1, kCompares | kAliasesInput, extreme<Relation::Less>},
     {"py::max", 2, 2, 1, kCompares | kAliasesInput, extreme<Relation::Greater>},
+    {"py::choose", 3, 3, 1, kAliasesInput, [](Args args) { return args[args[0].as_bool() ? 1 : 2]; }},
     {"py::is", 2, 2, 1, kPure, [](Args args) -> Value { return identical(args[0], args[1]); }},
     {"py::bool", 1, 1, 1, kCompares, [](Args args) -> Value { return truth(args[0]); }},
     {"py::not", 1, 1, 1, kCompares, [](Args args) -> Value { return !truth(args[0]); }},

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from torchscribe import _C
+from torchscribe._profile import Profile
 
 
 class Graph(str):
@@ -30,9 +31,15 @@ class Compiled:
         """The IR as it was compiled, and as it is saved."""
         return Graph(self._program.graph())
 
-    def graph_for(self, *args: Any, **kwargs: Any) -> Graph:
+    def graph_for(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The optimised IR that a call with these arguments runs, in the present modes. It makes no call."""
-        return Graph(self._program.optimized_graph())
+        return Graph(self._program.graph_for(*args, **kwargs))
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Where a call spends its time, by source line and kernel. It makes two calls, and measures the second."""
+        call = functools.partial(self._program.methods()["forward"], *args, **kwargs)
+        call()
+        return Profile(_C.profile(call))
 
 
 class CompiledFunction(Compiled):

@@ -1,0 +1,59 @@
+#include "runtime/scalar_loops.h"
+
+#include <algorithm>
+
+namespace torchscribe {
+namespace {
+
+// The C compiler's time grows faster than the code.
+constexpr size_t kMaxNodes = 1000;
+
+bool is_scalar_work(const Function& function, const Node& node) {
+  constexpr Type kNumbers = Type::of(Kind::Bool, Kind::Int, Kind::Float);
+  const Operator& op = *node.op;
+  if (!op.primitive || op.outputs == Operator::kAny) return false;
+  if (op.name == "py::setitem" || op.name == "list::append" || op.name == "py::getitem" || op.name == "py::choose")
+    return true;
+  return !op.effects.writes && (node.outputs.empty() || function.variables[node.outputs[0]].type.overlaps(kNumbers));
+}
+
+}  // namespace
+
+std::vector<LoopMember> find_scalar_loops(const Function& function) {
+  BlockId count = static_cast<BlockId>(function.blocks.size());
+  std::vector<std::vector<BlockId>> sources(count);
+  for (BlockId id = 0; id < count; ++id) {
+    for (const Edge& edge : function.blocks[id].terminator.edges) sources[edge.target].push_back(id);
+  }
+  std::vector<LoopMember> members(count);
+  std::vector<BlockId> visited_for(count, -1);
+  int32_t loops = 0;
+  for (BlockId head = 0; head < count; ++head) {
+    std::vector<BlockId> pending, body{head};
+    std::ranges::copy_if(sources[head], std::back_inserter(pending), [&](BlockId source) { return source >= head; });
+    members[head].heads_a_loop = !pending.empty();
+    if (pending.empty() || members[head].loop >= 0) continue;
+    visited_for[head] = head;
+    while (!pending.empty()) {
+      BlockId id = pending.back();
+      pending.pop_back();
+      if (id < head || std::exchange(visited_for[id], head) == head) continue;
+      body.push_back(id);
+      pending.insert(pending.end(), sources[id].begin(), sources[id].end());
+    }
+    size_t nodes = 0;
+    bool qualifies = std::ranges::all_of(body, [&](BlockId id) {
+      const std::vector<Node>& work = function.blocks[id].nodes;
+      nodes += work.size() + 1;
+      return members[id].loop < 0 && nodes <= kMaxNodes &&
+             std::ranges::all_of(work, [&](const Node& node) { return is_scalar_work(function, node); });
+    });
+    if (!qualifies) continue;
+    for (BlockId id : body) members[id].loop = loops;
+    members[head].is_entry = true;
+    ++loops;
+  }
+  return members;
+}
+
+}  // namespace torchscribe

@@ -1,0 +1,19 @@
+// Finds the loops that are worth running as native code: those of numbers and lists, with no tensor operator.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace torchscribe {
+
+struct LoopMember {
+  int32_t loop = -1;  // the outermost such loop that holds the block
+  bool is_entry = false;
+  bool heads_a_loop = false;  // that one, or one inside it
+};
+
+// For each block. The blocks must be sorted.
+std::vector<LoopMember> find_scalar_loops(const Function& function);
+
+}  // namespace torchscribe

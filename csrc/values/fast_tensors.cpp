@@ -1,0 +1,108 @@
+#include "values/fast_tensors.h"
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/impl/alloc_cpu.h>
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+namespace torchscribe {
+namespace {
+
+constexpr size_t kMaxIdleBytes = size_t{64} << 20;
+constexpr size_t kMaxRecycledBytes = size_t{32} << 20;
+constexpr size_t kSmallestBytes = 64;
+
+// It lies before the data, whose alignment it keeps.
+struct alignas(64) Header {
+  size_t capacity;
+  Header* next;
+};
+
+// Eight sizes to each doubling, so that a block wastes an eighth at most.
+constexpr int shift_of(size_t bytes) { return static_cast<int>(std::bit_width(bytes - 1)) - 4; }
+constexpr size_t round_up(size_t bytes) { return (((bytes - 1) >> shift_of(bytes)) + 1) << shift_of(bytes); }
+constexpr size_t list_of(size_t capacity) { return 8 * shift_of(capacity) + (capacity >> shift_of(capacity)); }
+
+// Freed blocks by size, the latest first, since it is likeliest to be in a cache. A thread that finds the pool busy
+// goes to the system instead of waiting, which also keeps a forked child from hanging.
+class Pool {
+ public:
+  Header* take(size_t capacity) {
+    if (busy_.test_and_set(std::memory_order_acquire)) return nullptr;
+    Header*& first = lists_[list_of(capacity)];
+    Header* block = first;
+    if (block) {
+      first = block->next;
+      idle_bytes_ -= capacity;
+    }
+    busy_.clear(std::memory_order_release);
+    return block;
+  }
+
+  void give(Header* block) {
+    if (block->capacity > kMaxRecycledBytes || busy_.test_and_set(std::memory_order_acquire))
+      return c10::free_cpu(block);
+    // Going round the sizes makes room for those that are now in use.
+    while (idle_bytes_ + block->capacity > kMaxIdleBytes) {
+      victim_ = (victim_ + 1) % lists_.size();
+      if (Header* old = lists_[victim_]) {
+        lists_[victim_] = old->next;
+        idle_bytes_ -= old->capacity;
+        c10::free_cpu(old);
+      }
+    }
+    block->next = std::exchange(lists_[list_of(block->capacity)], block);
+    idle_bytes_ += block->capacity;
+    busy_.clear(std::memory_order_release);
+  }
+
+ private:
+  std::atomic_flag busy_;
+  std::array<Header*, list_of(kMaxRecycledBytes) + 1> lists_{};
+  size_t idle_bytes_ = 0;
+  size_t victim_ = 0;
+};
+
+constinit Pool pool;
+
+class RecyclingAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    if (bytes == 0) return {nullptr, nullptr, &release, at::kCPU};
+    bool recycled = bytes <= kMaxRecycledBytes;
+    size_t capacity = recycled ? round_up(std::max(bytes, kSmallestBytes)) : bytes;
+    Header* block = recycled ? pool.take(capacity) : nullptr;
+    if (!block) block = new (c10::alloc_cpu(sizeof(Header) + capacity)) Header{capacity, nullptr};
+    return {block + 1, block + 1, &release, at::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return &release; }
+  void copy_data(void* to, const void* from, size_t bytes) const override { std::memcpy(to, from, bytes); }
+
+ private:
+  static void release(void* data) {
+    if (data) pool.give(static_cast<Header*>(data) - 1);
+  }
+};
+
+c10::Allocator* allocator() {
+  static auto* instance = new RecyclingAllocator;  // never freed, as tensors may outlive this library's statics
+  return instance;
+}
+
+constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
+
+}  // namespace
+
+at::Tensor empty_cpu(c10::IntArrayRef sizes, c10::ScalarType dtype) {
+  return at::detail::empty_generic(sizes, allocator(), kCpu, dtype, std::nullopt);
+}
+
+at::Tensor empty_strided_cpu(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype) {
+  return at::detail::empty_strided_generic(sizes, strides, allocator(), kCpu, dtype);
+}
+
+}  // namespace torchscribe
