@@ -159,6 +159,14 @@ class LinearKernel final : public NativeKernel {
 
 }  // namespace
 
+std::string Weights::Source::key() const {
+  std::string key = transposed ? "linear:t" : "linear:";
+  for (const at::Tensor& tensor : {matrix, bias}) {
+    if (tensor.defined()) key += c10::str(tensor.const_data_ptr(), tensor.sizes(), tensor.strides());
+  }
+  return key;
+}
+
 const dense::PackedMatrix& Weights::packed() const {
   std::call_once(once_, [&] {
     const at::Tensor& matrix = source_.matrix;

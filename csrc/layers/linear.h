@@ -20,6 +20,9 @@ class Weights {
     at::Tensor matrix;
     bool transposed = false;  // [columns, depth], as linear takes it
     at::Tensor bias;          // undefined, or [columns]
+
+    // Equal for sources that pack alike. Weights hold their source, so no other tensor can come to have its addresses.
+    std::string key() const;
   };
 
   explicit Weights(Source source) : source_(std::move(source)) {}

@@ -77,15 +77,6 @@ bool is_idle_dropout(const Node& node) {
   return rate.is_real() && rate.as_float() >= 0 && rate.as_float() <= 1 && training.is_bool() && !training.as_bool();
 }
 
-std::shared_ptr<const Weights> share_weights(Weights::Source source, DerivedObjects& derived) {
-  // The weights hold their tensors, so no other tensor can come to have these addresses.
-  std::string key = source.transposed ? "linear:t" : "linear:";
-  for (const at::Tensor& tensor : {source.matrix, source.bias}) {
-    if (tensor.defined()) key += c10::str(tensor.const_data_ptr(), tensor.sizes(), tensor.strides());
-  }
-  return derived.get<Weights>(key, [&] { return std::make_shared<Weights>(std::move(source)); });
-}
-
 class Group {
  public:
   Group(const Function& function, const std::vector<int32_t>& uses) : function_(function), uses_(uses) {}
@@ -121,7 +112,8 @@ class Group {
     std::vector<LinearStep> steps;
     for (Member& member : members_) {
       LinearStep& step = steps.emplace_back(member.step);
-      step.weights = share_weights(std::move(member.source), derived);
+      step.weights =
+          derived.get<Weights>(member.source.key(), [&] { return std::make_shared<Weights>(member.source); });
       for (int* value : {&step.input, &step.addend.value, &step.factor.value}) {
         if (*value < 0) continue;
         const int maker = maker_of(*value);

@@ -16,6 +16,7 @@ bool mark_constant_tensors(Function& function, const PassContext& context);
 bool fuse_convolutions(Function& function, const PassContext& context);
 bool fold_tensor_constants(Function& function, const PassContext& context);
 bool pack_linear_layers(Function& function, const PassContext& context);
+bool pack_self_attention(Function& function, const PassContext& context);
 bool grow_caches_in_place(Function& function, const PassContext& context);
 bool fuse_attention(Function& function, const PassContext& context);
 bool remove_dead_code(Function& function, const PassContext& context);

@@ -32,6 +32,7 @@ constexpr Pass kLowerings[] = {
     {"fuse_convolutions", fuse_convolutions},
     {"grow_caches_in_place", grow_caches_in_place},
     {"pack_linear_layers", pack_linear_layers},
+    {"pack_self_attention", pack_self_attention},
     {"fuse_attention", fuse_attention},
     {"fuse_pointwise", [](Function& function, const PassContext&) { return fuse_pointwise(function); }},
 };

@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from layer_checks import check
-from torch import Tensor, randn
+from layer_checks import Lambda, check, frozen
+from torch import Tensor, nn, randn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torchscribe as ts
@@ -77,6 +77,26 @@ def test_gradients_dropout_and_errors_are_eagers(program):
         return F.scaled_dot_product_attention(q, q, q, dropout_p=1.0)
 
     assert not ts.script(drop)(q).any()
+
+
+def test_multihead_attention_is_packed():
+    module = Lambda(
+        lambda m, x, y: m.a(x, y, y, need_weights=False)[0], a=nn.MultiheadAttention(24, 2, batch_first=True)
+    )
+    nn.init.normal_(module.a.in_proj_bias)
+    x = randn(2, 7, 24)
+    program = frozen(module, x, randn(2, 7, 24))
+    assert not check(program, module, x, x) & {"_native_multi_head_attention", "linear"}
+    check(program, module, x, randn(2, 7, 24))
+
+
+@pytest.mark.parametrize(("activation", "norm_first"), [("relu", False), ("gelu", True)])
+def test_encoder_layer_is_packed(activation, norm_first):
+    module = nn.TransformerEncoderLayer(24, 4, 50, activation=activation, norm_first=norm_first, batch_first=True)
+    program = frozen(module, randn(2, 7, 24))
+    for x in (randn(2, 7, 24), randn(1, 1, 24), randn(7, 2, 24).transpose(0, 1)):
+        assert not check(program, module, x) & {"_transformer_encoder_layer_fwd", "linear"}
+    check(program, module, torch.full((1, 3, 24), math.nan))
 
 
 def decode(steps: Tensor):

@@ -1,0 +1,92 @@
+// In inference, nn.MultiheadAttention and nn.TransformerEncoderLayer hide their products inside one operator each.
+// This gives those operators a native kernel when their weights are constants.
+#include <algorithm>
+#include <cmath>
+
+#include "layers/plain.h"
+#include "layers/self_attention.h"
+#include "passes/passes.h"
+
+namespace torchscribe {
+namespace {
+
+// Reads a node's arguments by name. One that is not as required gives an empty result and clears `fits`.
+struct Arguments {
+  const Function& function;
+  const Node& node;
+  DerivedObjects& derived;
+  bool fits = true;
+
+  Operand operand(std::string_view name) {
+    const auto found = std::ranges::find(node.op->arguments, name, &Operator::Argument::name);
+    fits &= found != node.op->arguments.end();
+    return fits ? node.inputs[found - node.op->arguments.begin()] : Operand();
+  }
+
+  double number(std::string_view name) {
+    const Value value = operand(name).constant();
+    fits &= value.is_real();
+    return fits ? value.as_float() : 0;
+  }
+
+  // A negative size stands for any.
+  at::Tensor tensor(std::string_view name, c10::IntArrayRef sizes) {
+    const Operand input = operand(name);
+    const at::Tensor* found = input.is_var() ? layers::plain_tensor(function.variables[input.var()].constant) : nullptr;
+    fits &= found && std::ranges::equal(sizes, found->sizes(), [](int64_t a, int64_t b) { return a < 0 || a == b; });
+    return fits ? *found : at::Tensor();
+  }
+
+  std::shared_ptr<const layers::Weights> weights(std::string_view matrix, std::string_view bias, int64_t columns,
+                                                 int64_t depth) {
+    const layers::Weights::Source source{tensor(matrix, {columns, depth}), true, tensor(bias, {columns})};
+    if (!fits) return nullptr;
+    return derived.get<layers::Weights>(source.key(), [&] { return std::make_shared<layers::Weights>(source); });
+  }
+};
+
+layers::FeedForward read_feed_forward(Arguments& in, int64_t size) {
+  const at::Tensor bias = in.tensor("ffn_bias_1", {-1});
+  const int64_t width = bias.defined() ? bias.numel() : 0;
+  return {.up = in.weights("ffn_weight_1", "ffn_bias_1", width, size),
+          .down = in.weights("ffn_weight_2", "ffn_bias_2", size, width),
+          .gelu = in.number("use_gelu") != 0,
+          .norm_first = in.number("norm_first") != 0,
+          .epsilon = in.number("eps"),
+          .first = {in.tensor("norm_weight_1", {size}), in.tensor("norm_bias_1", {size})},
+          .second = {in.tensor("norm_weight_2", {size}), in.tensor("norm_bias_2", {size})}};
+}
+
+bool pack(const Function& function, Node& node, DerivedObjects& derived) {
+  const bool whole_layer = node.op->name == "aten::_transformer_encoder_layer_fwd";
+  if (!whole_layer && node.op->name != "aten::_native_multi_head_attention") return false;
+  Arguments in{function, node, derived};
+  const double size = in.number("embed_dim"), heads = in.number(whole_layer ? "num_heads" : "num_head");
+  if (!(heads >= 1 && size >= heads && size <= INT32_MAX) || std::fmod(size, heads) != 0) return false;
+  if (!whole_layer && in.number("need_weights") != 0) return false;
+  Node group = make_fusion_group(function, {node}, node.outputs);
+  layers::SelfAttention attention{.mask = layers::locate(in.operand("mask"), group),
+                                  .heads = static_cast<int64_t>(heads),
+                                  .in = in.weights("qkv_weight", "qkv_bias", 3 * size, size),
+                                  .out = in.weights("proj_weight", "proj_bias", size, size)};
+  for (int index = 0; index < (whole_layer ? 1 : 3); ++index) {
+    attention.inputs.push_back(layers::locate(node.inputs[index], group));
+  }
+  std::optional<layers::FeedForward> rest = whole_layer ? std::optional(read_feed_forward(in, size)) : std::nullopt;
+  if (!in.fits) return false;
+  group.native = layers::make_self_attention_kernel(std::move(attention), std::move(rest));
+  node = std::move(group);
+  return true;
+}
+
+}  // namespace
+
+bool pack_self_attention(Function& function, const PassContext& context) {
+  bool changed = false;
+  for (Block& block : function.blocks) {
+    for (Node& node : block.nodes) changed |= pack(function, node, *context.derived);
+  }
+  return changed;
+}
+
+}  // namespace torchscribe
