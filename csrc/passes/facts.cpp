@@ -107,6 +107,13 @@ Fact join(const Fact& a, const Fact& b) {
       both.items->push_back(join((*a.items)[index], (*b.items)[index]));
     }
   }
+  if (a.is_none() != b.is_none() && both.kinds == Type::of(Kind::Tensor, Kind::None)) {
+    Fact tensor = a.is_none() ? b : a;
+    forget_names(tensor);
+    tensor.kinds = both.kinds;
+    tensor.absent = both.absent;
+    return tensor;
+  }
   if (!a.plain || !b.plain) return both;
   both.plain = true;
   if (a.dtype == b.dtype) both.dtype = a.dtype;

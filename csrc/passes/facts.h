@@ -28,7 +28,8 @@ struct Fact {
 
   Size size = kUnknownSize;  // of an int that is some tensor's size
 
-  // Of a tensor that is plain, which means dense and of no class that could answer for it.
+  // Of a tensor that is plain, which means dense and of no class that could answer for it. They hold of an
+  // optional one whenever it is not None.
   bool plain = false;
   std::optional<c10::ScalarType> dtype;
   Value device;
@@ -45,6 +46,7 @@ struct Fact {
   static Fact of_sequence(Kind kind, std::vector<Fact> items, bool is_size = false);
 
   bool is_none() const { return kinds.is(Kind::None); }
+  bool is_plain_or_none() const { return plain && kinds.within(Type::of(Kind::Tensor, Kind::None)); }
   std::optional<int64_t> as_int() const;
   std::optional<bool> as_bool() const;
   Size as_size() const;  // of an int that is known not to be negative

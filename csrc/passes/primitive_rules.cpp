@@ -286,7 +286,7 @@ std::optional<std::vector<Size>> indexed_sizes(const std::vector<Size>& sizes, s
 }
 
 Outcome index_tensor(const Call& in) {
-  if (!is_plain_tensor(in[0])) return {};
+  if (!in[0].is_plain_or_none()) return {};
   bool is_tuple = in[1].kinds.is(Kind::Tuple) && in[1].items;
   std::span<const Fact> parts = is_tuple ? std::span(*in[1].items) : std::span(&in[1], 1);
   if (!std::ranges::all_of(parts, [](const Fact& part) { return part.plain || dims_indexed(part); })) return {};

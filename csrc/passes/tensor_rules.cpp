@@ -292,6 +292,14 @@ Outcome flatten(const Call& in) {
   return in.reshaped(sizes);
 }
 
+Outcome unflatten(const Call& in) {
+  std::optional<int64_t> dim = in.dim("dim");
+  Shape parts = sizes_from(in["sizes"]), sizes = without_dim(in.self().sizes, dim);
+  if (!parts || !sizes) return in.reshaped({});
+  sizes->insert(sizes->begin() + *dim, parts->begin(), parts->end());
+  return in.reshaped(sizes);
+}
+
 Outcome slice(const Call& in) {
   std::optional<int64_t> dim = in.dim("dim");
   if (!dim) return in.reshaped(rank_only(in.self()));
@@ -416,6 +424,17 @@ Outcome product(const Call& in) {
   return in.gives(shared_dtype(in), sizes);
 }
 
+Outcome einsum(const Call& in) {
+  const std::optional<Value>& equation = in["equation"].constant;
+  size_t arrow = equation && equation->is_str() ? equation->as_str().find("->") : std::string::npos;
+  // A lone operand may be summed, which widens an integer.
+  Dtype dtype = if_float(shared_dtype(in));
+  if (arrow == std::string::npos) return in.gives(dtype, {});
+  std::string_view result = std::string_view(equation->as_str()).substr(arrow + 2);
+  if (result.find('.') != std::string_view::npos) return in.gives(dtype, {});
+  return in.gives(dtype, std::vector(result.size() - std::ranges::count(result, ' '), kUnknownSize));
+}
+
 Outcome attention(const Call& in) {
   const Fact &query = in.self(), &key = in["key"], &value = in["value"];
   bool even = query.rank() >= 2 && key.rank() == query.rank() && value.rank() == query.rank();
@@ -509,13 +528,20 @@ std::unordered_map<std::string_view, Row> make_rows() {
   add({"unsqueeze"}, [](const Call& in) { return in.reshaped(with_new_dim(in.self().sizes, in.dim("dim", 1), 1)); });
   add({"select"}, [](const Call& in) { return in.reshaped(without_dim(in.self().sizes, in.dim("dim"))); });
   add({"flatten"}, flatten);
+  add({"unflatten"}, unflatten);
+  add({"einsum"}, einsum);
+  add({"repeat_interleave"}, [](const Call& in) {
+    return in.has("self") ? in.reshaped(in.dim("dim") ? rank_only(in.self()) : Shape()) : Outcome();
+  });
+  add({"multinomial"}, [](const Call& in) { return in.gives(at::kLong, rank_only(in.self())); });
   add({"slice", "narrow"}, slice);
   add({"chunk", "split", "split_with_sizes", "unbind"}, split);
   add({"cat", "concat"}, concatenate);
   add({"stack"}, stack);
   add({"embedding"}, embedding);
   add({"gather"}, [](const Call& in) { return in.reshaped(in["index"].sizes); });
-  add({"pad", "index_select", "movedim", "mT", "upsample_nearest2d", "upsample_bilinear2d"},
+  add({"pad", "index_select", "movedim", "mT", "upsample_nearest2d", "upsample_bilinear2d", "upsample_bicubic2d",
+       "pixel_shuffle", "glu"},
       [](const Call& in) { return in.reshaped(rank_only(in.self())); });
   add({"repeat"}, [](const Call& in) { return in.reshaped(rank_only({.sizes = sizes_from(in["repeats"])})); });
   add({"sum", "prod"}, [](const Call& in) { return in.gives(accumulated(in), reduced_sizes(in)); });
@@ -611,11 +637,21 @@ Outcome dispatcher_outcome(const Operator& op, Operands operands, c10::ScalarTyp
   const Row* row = find_row(short_name(op));
   if (!row) return {};
 
+  bool may_raise = false;
   Call in{op, short_name(op), operands, default_dtype};
   for (size_t index = 0; index < operands.size(); ++index) {
     const c10::Argument& argument = op.schema->arguments()[index];
     bool takes_tensors = argument.type()->str().find("Tensor") != std::string::npos;
-    if (takes_tensors && !find_tensors(*operands[index], in.tensors)) return {};
+    const Fact& operand = *operands[index];
+    if (takes_tensors && operand.kinds.may_be(Kind::None) && operand.is_plain_or_none()) {
+      // None raises where a tensor is required, and a mask has no say in what attention gives.
+      if (argument.name() == "attn_mask") continue;
+      if (argument.type()->kind() != c10::TypeKind::TensorType) return {};
+      in.tensors.push_back(&operand);
+      may_raise = true;
+    } else if (takes_tensors && !find_tensors(operand, in.tensors)) {
+      return {};
+    }
   }
   if (!in["layout"].is_none() && !(in["layout"].constant && same_constant(*in["layout"].constant, c10::kStrided)))
     return {};
@@ -626,6 +662,7 @@ Outcome dispatcher_outcome(const Operator& op, Operands operands, c10::ScalarTyp
     if (!same_constant(tensor->device, in.device)) in.device = Value();
   }
   Outcome outcome = row->rule(in);
+  if (may_raise && outcome.idle) return known(tensor_fact(in.self().dtype, in.self().device, in.self().sizes));
   return std::ssize(outcome.results) == op.outputs ? outcome : Outcome();
 }
 

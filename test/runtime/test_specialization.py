@@ -43,6 +43,10 @@ EXPRESSIONS = [
     lambda a, b: torch.cat([torch.tensor([]), a, a], -1),
     lambda a, b: torch.cat([a, b]),
     lambda a, b: torch.stack([a, a], -1),
+    lambda a, b: torch.einsum("ij,jk -> ik", a, b),
+    lambda a, b: a.unflatten(-1, (1, -1)).repeat_interleave(2, dim=0),
+    lambda a, b: a.clamp(min=b if b.size(0) > 2 else None, max=b),
+    lambda a, b: a + (b if b.size(0) > 2 else None),
     lambda a, b: a[..., None, 0],
     lambda a, b: a[a > 0],
     lambda a, b: a[:, b.long() * 0],
@@ -111,6 +115,15 @@ def test_a_layer_becomes_one_block():
         assert gone not in graph
     for x in (torch.randn(2, 5, 8), torch.randn(3, 1, 8), torch.randn(7, 8).double()):
         torch.testing.assert_close(program(x), model(x))
+
+
+def test_facts_survive_an_optional_mask():
+    def attend(x):
+        mask = x > 0 if x.size(-1) > 2 else None
+        y = F.scaled_dot_product_attention(x, x, x, mask)
+        return (y if mask is None else y * mask).dim()
+
+    assert "return 3" in ts.script(attend).graph_for(torch.ones(1, 3, 3))
 
 
 def test_changes_of_state_and_mode_are_noticed():
