@@ -22,6 +22,8 @@ constexpr int64_t kBlockFloats = 32 << 10;
 constexpr int64_t kFewestBlockRows = 48;
 constexpr int64_t kMostBlockRows = 384;
 constexpr int64_t kWinogradBlockRows = 24;
+// Beyond this depth, the cost of starting a tile no longer shows.
+constexpr int64_t kShallowDepth = 80;
 // Keeps the positions of a tile in different sets of the cache.
 constexpr int64_t kPositionGap = 16;
 
@@ -71,6 +73,12 @@ dense::Epilogue epilogue_at(const Step& step, const Task& task, int64_t pixel, i
 
 bool needs_second_pass(const Activation& activation) {
   return activation.kind != dense::Activation::None && activation.kind != dense::Activation::Clamp;
+}
+
+void run_product(const dense::Product& product) {
+  static const auto multiply_shallow = TORCHSCRIBE_HOST_ISA(multiply_shallow);
+  const bool shallow = product.taps * product.depth <= kShallowDepth && product.rows >= dense::kTileRows;
+  shallow ? multiply_shallow(product) : dense::multiply(product);
 }
 
 // A product whose rows are the windows of the image, read where they lie. If the image needs padding or has other
@@ -133,7 +141,7 @@ class Direct {
       product.columns = std::min((end - panel) * width, columns - column);
       product.c = task[out_] + pixel * out_.channels + channel;
       product.epilogue = epilogue_at(step_, task, pixel, channel);
-      dense::multiply(product);
+      run_product(product);
       panel = end;
     }
     return true;
@@ -261,7 +269,7 @@ class Winograd {
         product.a = inputs + position * input_step_;
         product.b = weights_ + (panel * positions_ + position) * product.panel_stride;
         product.c = sums + position * output_step_;
-        dense::multiply(product);
+        run_product(product);
       }
       for_each_tile(tiles, [&](int64_t row, int64_t image, int64_t top, int64_t left) {
         const int64_t pixel = image * out_.height * out_.width;

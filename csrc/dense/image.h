@@ -80,6 +80,9 @@ TORCHSCRIBE_PER_ISA(
     void convolve_depthwise(const DepthwiseLine& line); void pool_maximum(const PoolWindow& window);
     void pool_average(const PoolWindow& window, float divisor); void combine(const Elementwise& operation);
     void copy_pixels(Pixels<const float> from, Pixels<float> to, int64_t pixels, int64_t channels);
+    // As multiply(), for packed panels and at least kTileRows rows, with both kinds of offsets or neither, and no
+    // factor.
+    void multiply_shallow(const Product& product);
     // Each takes one panel in the order [channel][tap], scales its columns, and writes [tap or position][channel].
     void arrange_filter(const float* panel, const float* scales, int64_t channels, int64_t taps, float* out);
     void transform_filter(const float* panel, const float* scales, int64_t channels, int64_t tile, float* out);

@@ -29,6 +29,19 @@ void combine_with(const Elementwise e, Apply apply) {
     return channel_step ? load(pixel + channel) : splat(*pixel);
   };
   const float* c = e.c ? e.c : e.b.data;
+  if (e.channels >= kVectorLanes && e.a.channel_step && e.b.channel_step) {
+    for (int64_t pixel = 0; pixel < e.pixels; ++pixel) {
+      const float* first = e.a.data + pixel * e.a.pixel_step;
+      const int64_t second = pixel * e.b.pixel_step, last = e.channels - kVectorLanes;
+      float* out = e.out + pixel * e.channels;
+      const auto at = [&](int64_t j) {
+        store(out + j, apply(load(first + j), load(e.b.data + second + j), load(c + second + j)));
+      };
+      for (int64_t channel = 0; channel < last; channel += kVectorLanes) at(channel);
+      at(last);
+    }
+    return;
+  }
   for (int64_t pixel = 0; pixel < e.pixels; ++pixel) {
     for (int64_t next = 0; next < e.channels; next += kVectorLanes) {
       const int64_t channel = e.channels < kVectorLanes ? 0 : smaller(next, e.channels - kVectorLanes);
