@@ -1,11 +1,11 @@
 #include "conv/network_kernel.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 
 #include "conv/schedule.h"
+#include "values/fast_tensors.h"
 
 namespace torchscribe::conv {
 namespace {
@@ -72,7 +72,7 @@ bool NetworkKernel::run(std::span<Value> inputs, std::span<Value> outputs) const
 
   c10::SmallVector<at::Tensor, 4> results;
   for (const Layout& layout : schedule->outputs()) {
-    at::Tensor& result = results.emplace_back(at::detail::empty_strided_cpu(layout.sizes, layout.strides, c10::kFloat));
+    at::Tensor& result = results.emplace_back(empty_strided_cpu(layout.sizes, layout.strides, c10::kFloat));
     addresses.push_back(result.mutable_data_ptr<float>());
     const int writes = result.is_inference() ? 0 : ports_.writes[results.size() - 1];
     for (int write = 0; write < writes; ++write) result.unsafeGetTensorImpl()->bump_version();
