@@ -1,6 +1,9 @@
 #include "kernels/backend.h"
 
+#include <ATen/Parallel.h>
+
 #include <atomic>
+#include <future>
 #include <map>
 #include <mutex>
 
@@ -11,8 +14,9 @@ namespace {
 
 struct Entry {
   std::mutex building;  // threads that want other kernels need not wait
-  bool tried = false;
+  std::atomic<bool> done = false;
   std::unique_ptr<Launcher> launcher;
+  std::string failure;
 };
 
 Entry& entry_for(const std::string& source, c10::DeviceIndex device) {
@@ -23,25 +27,50 @@ Entry& entry_for(const std::string& source, c10::DeviceIndex device) {
   return entries[{device, source}];
 }
 
-void warn_once(bool cuda, const BuildError& error) {
+void warn_once(bool cuda, const std::string& failure) {
   static std::atomic<bool> warned[2];
   if (warned[cuda].exchange(true)) return;
-  TORCH_WARN("torchscribe runs ", cuda ? "CUDA" : "CPU", " operators unfused, which is slower: ", error.what());
+  TORCH_WARN("torchscribe runs ", cuda ? "CUDA" : "CPU", " operators unfused, which is slower: ", failure);
+}
+
+void build(Entry& entry, const Kernel& kernel, const std::string& source, c10::Device device) {
+  const std::lock_guard lock(entry.building);
+  if (entry.done) return;
+  try {
+    entry.launcher = device.is_cuda() ? build_for_cuda(kernel, source, device.index()) : build_for_cpu(kernel, source);
+  } catch (const BuildError& error) {
+    entry.failure = error.what();
+  }
+  entry.done = true;
 }
 
 }  // namespace
 
-const Launcher* find_launcher(const Kernel& kernel, c10::Device device) {
-  const std::string source = device.is_cuda() ? render_cuda(kernel) : render_c(kernel);
-  Entry& entry = entry_for(source, device.index());
-  const std::lock_guard lock(entry.building);
-  if (std::exchange(entry.tried, true)) return entry.launcher.get();
-  try {
-    entry.launcher = device.is_cuda() ? build_for_cuda(kernel, source, device.index()) : build_for_cpu(kernel, source);
-  } catch (const BuildError& error) {
-    warn_once(device.is_cuda(), error);
+std::vector<const Launcher*> find_launchers(std::span<const Kernel> kernels, c10::Device device) {
+  std::vector<std::string> sources;
+  std::vector<Entry*> entries;
+  int64_t missing = 0;
+  for (const Kernel& kernel : kernels) {
+    sources.push_back(device.is_cuda() ? render_cuda(kernel) : render_c(kernel));
+    missing += !entries.emplace_back(&entry_for(sources.back(), device.index()))->done;
   }
-  return entry.launcher.get();
+
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < kernels.size(); i = next++) build(*entries[i], kernels[i], sources[i], device);
+  };
+  std::vector<std::future<void>> helpers;
+  for (int64_t i = 1; device.is_cpu() && i < std::min<int64_t>(missing, at::get_num_threads()); ++i) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+
+  std::vector<const Launcher*> launchers;
+  for (const Entry* entry : entries) {
+    if (!launchers.emplace_back(entry->launcher.get())) warn_once(device.is_cuda(), entry->failure);
+  }
+  return launchers;
 }
 
 }  // namespace torchscribe::kernels

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "kernels/kernel.h"
+#include "kernels/render.h"
 #include "kernels/schedule.h"
 
 namespace torchscribe::kernels {
@@ -27,12 +28,16 @@ class Launcher {
   virtual bool launch(const Loops& loops, std::span<char* const> data, std::span<const Number> numbers) const = 0;
 };
 
-// Equal kernels share one launcher, which lives as long as the process. Null, after a warning that is given once for
-// each target, if the kernel cannot be built.
-const Launcher* find_launcher(const Kernel& kernel, c10::Device device);
+// Equal kernels share one launcher, which lives as long as the process. New ones are built side by side. A launcher is
+// null, after a warning that is given once for each target, if its kernel cannot be built.
+std::vector<const Launcher*> find_launchers(std::span<const Kernel> kernels, c10::Device device);
+// For a copy or a gather on the CPU. A gather takes its Lookup as numbers.
+const Launcher* find_copier(const Stage& stage);
 
 // The two backends. They throw BuildError.
 std::unique_ptr<Launcher> build_for_cpu(const Kernel& kernel, const std::string& source);
 std::unique_ptr<Launcher> build_for_cuda(const Kernel& kernel, const std::string& source, c10::DeviceIndex device);
+// For code that is loaded already.
+std::unique_ptr<Launcher> launcher_of(const Kernel& kernel, CpuEntry entry);
 
 }  // namespace torchscribe::kernels

@@ -90,6 +90,12 @@ INLINE {0} exp_{0}({0} x) {
   {0} first = from_exponent_{0}(biased >> 1);
   return fma_{0}(q, first, first) * from_exponent_{0}(biased - (biased >> 1));
 }
+INLINE {0} scaled_exp_{0}({0} x) {
+  {3} biased;
+  {0} q = exp_parts_{0}(x, BIAS_{0} + 64, &biased);
+  {0} scale = from_exponent_{0}(biased);
+  return ({0})(({2})fma_{0}(q, scale, scale) & ~({2})(x < EXP_LOW_{0}));
+}
 INLINE {0} expm1_{0}({0} x) {
   {3} biased;
   {0} q = exp_parts_{0}(min_{0}(splat_{0}(EXP_HIGH_{0}), max_{0}(splat_{0}(-SATURATED_{0}), x)), BIAS_{0} - 1, &biased);

@@ -1,5 +1,7 @@
 #include "kernels/geometry.h"
 
+#include <c10/core/MemoryFormat.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -111,6 +113,16 @@ DimOrder memory_order(const Geometry& geometry) {
   return order;
 }
 
+Geometry row_major_geometry(const c10::DimVector& sizes) { return dense_geometry(sizes, row_major(std::ssize(sizes))); }
+
+bool is_row_major(const Geometry& geometry) { return is_dense_in(geometry, row_major(geometry.rank())); }
+
+bool has_channels_last(const Geometry& geometry) {
+  const c10::IntArrayRef sizes = geometry.sizes, strides = geometry.strides;
+  return geometry.rank() == 4 ? c10::is_channels_last_strides_2d(sizes, strides)
+                              : geometry.rank() == 5 && c10::is_channels_last_strides_3d(sizes, strides);
+}
+
 Geometry dense_geometry(const c10::DimVector& sizes, const DimOrder& order) {
   Geometry geometry{sizes, c10::DimVector(sizes.size())};
   int64_t stride = 1;
@@ -129,10 +141,22 @@ std::optional<Geometry> result_geometry(const Term& term, std::span<const Geomet
   const Operands all(operands.data(), operands.size());
   const std::optional<c10::DimVector> shape = broadcast(all);
   if (!shape) return std::nullopt;
+  if (term.rule == StrideRule::Same) return *operands.front();
   if (term.rule == StrideRule::Preserve) return preserved(*operands.front());
-  if (term.rule == StrideRule::Contiguous)
-    return dense_geometry(*shape, row_major(static_cast<int64_t>(shape->size())));
-  return iterated(all, *shape);
+  return term.rule == StrideRule::Contiguous ? row_major_geometry(*shape) : iterated(all, *shape);
+}
+
+std::optional<Geometry> joined_geometry(const Term& term, std::span<const Geometry> terms) {
+  c10::DimVector sizes = terms[term.uses.front().term].sizes;
+  int64_t length = 0;
+  for (const Term::Use& use : term.uses) {
+    length += sizes[term.dim] = terms[use.term].sizes[term.dim];
+    if (terms[use.term].sizes != sizes) return std::nullopt;
+  }
+  sizes[term.dim] = length;
+  const auto channels_last = [&](const Term::Use& use) { return has_channels_last(terms[use.term]); };
+  if (!std::ranges::all_of(term.uses, channels_last)) return row_major_geometry(sizes);
+  return dense_geometry(sizes, sizes.size() == 4 ? DimOrder{1, 3, 2, 0} : DimOrder{1, 4, 3, 2, 0});
 }
 
 }  // namespace torchscribe::kernels

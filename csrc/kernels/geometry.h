@@ -1,4 +1,4 @@
-// The sizes and strides that eager gives to the results of pointwise operators.
+// The sizes and strides that eager gives to the results of operators.
 #pragma once
 
 #include <c10/util/DimVector.h>
@@ -26,10 +26,17 @@ using DimOrder = c10::DimVector;
 
 // The order of a dense tensor's dimensions in memory.
 DimOrder memory_order(const Geometry& geometry);
+Geometry row_major_geometry(const c10::DimVector& sizes);
+bool is_row_major(const Geometry& geometry);
+// Whether the strides are such that eager tries to keep the channels last.
+bool has_channels_last(const Geometry& geometry);
 Geometry dense_geometry(const c10::DimVector& sizes, const DimOrder& order);
 
-// The geometry of an operator's result, given those of the terms before it.
+// The geometry of a pointwise term, or of what a reduction folds, given those of the terms before it.
 // Empty if the operands do not broadcast, or if the result is too large to index.
 std::optional<Geometry> result_geometry(const Term& term, std::span<const Geometry> terms);
+
+// The geometry of a Term::Kind::Join. Empty if its pieces do not fit together.
+std::optional<Geometry> joined_geometry(const Term& term, std::span<const Geometry> terms);
 
 }  // namespace torchscribe::kernels

@@ -1,4 +1,5 @@
-// The kernel IR: straight-line code for one point of an iteration space. Both renderers read it.
+// The kernel IR: straight-line code for one point of an iteration space, and reductions along one of its dimensions.
+// Both renderers read it.
 #pragma once
 
 #include <c10/core/ScalarType.h>
@@ -20,6 +21,10 @@ enum class Op : uint8_t {
   Parameter,  // number `index`
   Literal,
   Require,  // the launch fails unless the operand is true everywhere
+  // Only in a kernel that reduces.
+  Reduce,    // folds its operand along the reduced dimension, with `combine`
+  Extent,    // the size of that dimension
+  Position,  // the place along it
   Copy,
   Convert,  // between numeric elements, as a C cast does
   Narrow,   // rounds or wraps to `dtype`
@@ -52,6 +57,7 @@ enum class Op : uint8_t {
   Round,  // to even
   Sqrt,
   Exp,
+  ScaledExp,  // 2^64 exp(x) for x <= 0, which is never subnormal
   Expm1,
   Log,
   Log1p,
@@ -76,6 +82,7 @@ struct Instruction {
   int32_t index = -1;
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   double literal = 0;
+  Op combine = Op::Add;
 };
 
 // How a buffer's address changes along the innermost dimension.
@@ -85,6 +92,7 @@ struct Buffer {
   c10::ScalarType dtype = c10::ScalarType::Undefined;
   Access access = Access::Contiguous;
   bool is_output = false;  // outputs overlap no other buffer
+  bool is_deep = false;    // its address changes along the depth of Sweep::Depth
 };
 
 // A parameter as it is passed. The generated source declares the same union.
@@ -102,11 +110,19 @@ struct Indexing {
   bool wide = false;  // offsets need 64 bits
 };
 
+// Along what a kernel reduces. Vectors always lie along the columns.
+enum class Sweep : uint8_t {
+  None,
+  Columns,  // the lanes of a vector are folded together at the end of each row
+  Depth,    // a third dimension, so that each lane has a result of its own
+};
+
 struct Kernel {
   std::vector<Buffer> buffers;
   int32_t parameter_count = 0;
   std::vector<Instruction> body;
   Indexing indexing;
+  Sweep sweep = Sweep::None;
 };
 
 // Extends `needed`, which has an entry for each instruction, to all that those instructions read.
@@ -135,6 +151,13 @@ constexpr Element element_of(c10::ScalarType dtype) {
     case c10::ScalarType::BFloat16: return Element::F32;
     default: return Element::I32;
   }
+}
+
+constexpr bool is_reduced(c10::ScalarType dtype) {
+  return dtype == c10::ScalarType::Half || dtype == c10::ScalarType::BFloat16;
+}
+constexpr c10::ScalarType computed_in(c10::ScalarType dtype) {
+  return is_reduced(dtype) ? c10::ScalarType::Float : dtype;
 }
 
 constexpr bool is_float(Element element) { return element == Element::F32 || element == Element::F64; }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <unordered_map>
 
 #include "kernels/operator_call.h"
 
@@ -43,7 +44,8 @@ Argument lower_input(Lowered& lowered, const Value& input, int32_t position) {
   fuse_only_if(is_supported(dtype));
   const auto term = static_cast<int32_t>(lowered.terms.size());
   const Expr load = Expr::append(lowered.code, {.op = Op::Load, .element = element_of(dtype), .index = term});
-  lowered.terms.push_back({.dtype = dtype, .value = load.id(), .input = position, .has_dims = tensor.dim() > 0});
+  lowered.terms.push_back(
+      {.kind = Term::Kind::Input, .dtype = dtype, .value = load.id(), .input = position, .rank = tensor.dim()});
   return {.term = term};
 }
 
@@ -51,38 +53,110 @@ Argument lower_input(Lowered& lowered, const Value& input, int32_t position) {
 bool runs_every_check(const Lowered& lowered) {
   std::vector<bool> needed(lowered.code.size());
   for (int32_t result : lowered.results) needed[lowered.terms[result].value] = true;
+  for (const Term& term : lowered.terms) {
+    if (term.kind < Term::Kind::Select) continue;
+    for (const Term::Use& use : term.uses) needed[lowered.terms[use.term].value] = true;
+  }
   mark_operands(lowered.code, needed);
   return std::ranges::all_of(lowered.code, [&](const Instruction& instruction) {
     return instruction.op != Op::Require || needed[instruction.operands[0]];
   });
 }
 
-Lowered lower_or_throw(const Function& body, std::span<const Value> inputs, Target target) {
-  Lowered lowered;
-  std::vector<Argument> variables(body.variables.size());
-  const auto resolve = [&](const Operand& operand) {
-    return operand.is_var() ? variables[operand.var()] : Argument{.value = operand.constant()};
-  };
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    variables[body.parameters()[i]] = lower_input(lowered, inputs[i], static_cast<int32_t>(i));
-  }
-  const Block& block = body.blocks.front();
-  for (const Node& node : block.nodes) {
-    fuse_only_if(is_pointwise(node));
-    std::vector<Argument> arguments;
-    for (const Operand& operand : node.inputs) arguments.push_back(resolve(operand));
-    OperatorCall call(lowered, std::move(arguments), target);
-    variables[node.outputs.front()] = {.term = find_rule(node.op->name)(call)};
-  }
-  for (const Operand& operand : block.terminator.operands) {
-    fuse_only_if(resolve(operand).is_tensor());
-    lowered.results.push_back(resolve(operand).term);
-  }
-  fuse_only_if(runs_every_check(lowered));
-  return lowered;
+const WideRule* find_wide_rule(std::string_view name) {
+  static const auto rules = [] {
+    std::unordered_map<std::string_view, const WideRule*> by_name;
+    for (std::span<const WideRule> table : {reduction_rules(), view_rules()}) {
+      for (const WideRule& rule : table) by_name[rule.name] = &rule;
+    }
+    return by_name;
+  }();
+  const auto found = rules.find(name);
+  return found == rules.end() ? nullptr : found->second;
 }
 
+class BodyLowerer {
+ public:
+  BodyLowerer(const Function& body, Target target) : body_(body), target_(target), variables_(body.variables.size()) {}
+
+  Lowered lower(std::span<const Value> inputs) && {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      variables_[body_.parameters()[i]] = lower_input(lowered_, inputs[i], static_cast<int32_t>(i));
+    }
+    const Block& block = body_.blocks.front();
+    for (const Node& node : block.nodes) lower_node(node);
+    for (const Argument& result : resolve(block.terminator.operands)) {
+      fuse_only_if(result.is_tensor());
+      // Only eager's own operators make a tensor that autograd knows for a view.
+      const Term& term = lowered_.terms[result.term];
+      fuse_only_if(term.kind != Term::Kind::View && term.kind != Term::Kind::Select && !term.is_idle);
+      lowered_.results.push_back(result.term);
+    }
+    fuse_only_if(runs_every_check(lowered_));
+    return std::move(lowered_);
+  }
+
+ private:
+  std::vector<Argument> resolve(const std::vector<Operand>& operands) const {
+    std::vector<Argument> arguments;
+    for (const Operand& operand : operands) {
+      arguments.push_back(operand.is_var() ? variables_[operand.var()] : Argument{.value = operand.constant()});
+    }
+    return arguments;
+  }
+
+  void lower_node(const Node& node) {
+    const Role role = role_of(node);
+    fuse_only_if(role == Role::Pointwise || (role != Role::None && target_ == Target::Cpu));
+    if (role == Role::Pack) {
+      variables_[node.outputs.front()].items = resolve(node.inputs);
+    } else if (role == Role::Split) {
+      splits_[node.outputs.front()] = &node;
+    } else if (role == Role::Piece) {
+      lower_pieces(node);
+    } else {
+      OperatorCall call(lowered_, resolve(node.inputs), target_);
+      const Rule rule = role == Role::Pointwise ? find_rule(node.op->name) : find_wide_rule(node.op->name)->rule;
+      variables_[node.outputs.front()].term = rule(call);
+      if (node.outputs.size() > 1) variables_[node.outputs[1]].term = call.second_result();
+    }
+  }
+
+  void lower_pieces(const Node& node) {
+    fuse_only_if(node.inputs[0].is_var() && splits_.contains(node.inputs[0].var()));
+    const Node& split = *splits_.at(node.inputs[0].var());
+    const bool unpacks = node.inputs.size() == 1;
+    for (int64_t piece = 0; piece < std::ssize(node.outputs); ++piece) {
+      std::vector<Argument> arguments = resolve(split.inputs);
+      arguments.push_back({.value = unpacks ? Value(piece) : node.inputs[1].constant()});
+      arguments.push_back({.value = unpacks ? Value(static_cast<int64_t>(node.outputs.size())) : Value()});
+      OperatorCall call(lowered_, std::move(arguments), target_);
+      variables_[node.outputs[piece]].term = find_wide_rule(split.op->name)->rule(call);
+    }
+  }
+
+  const Function& body_;
+  const Target target_;
+  Lowered lowered_;
+  std::vector<Argument> variables_;
+  std::unordered_map<VarId, const Node*> splits_;
+};
+
 }  // namespace
+
+int64_t Axes::extent(const c10::DimVector& sizes) const {
+  int64_t count = 1;
+  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) count *= has(dim) ? sizes[dim] : 1;
+  return count;
+}
+
+c10::DimVector Axes::apply(const c10::DimVector& sizes) const {
+  c10::DimVector result;
+  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim) {
+    if (kept || !has(dim)) result.push_back(has(dim) ? 1 : sizes[dim]);
+  }
+  return result;
+}
 
 std::optional<Number> NumberSource::read(std::span<const Value> inputs) const {
   const Value& number = input < 0 ? constant : inputs[input];
@@ -100,25 +174,37 @@ std::optional<Number> NumberSource::read(std::span<const Value> inputs) const {
   }
 }
 
-bool is_pointwise(const Node& node) {
-  if (!node.op->is_dispatched() || !find_rule(node.op->name)) return false;
-  if (node.op->name == "aten::to.dtype" && !is_plain_cast(node)) return false;
+Role role_of(const Node& node) {
   // One member that can never be lowered would leave its whole group unfused.
-  return std::ranges::none_of(node.inputs, [](const Operand& operand) {
+  const bool unsupported = std::ranges::any_of(node.inputs, [](const Operand& operand) {
     const Value& constant = operand.constant();
     return constant.is(Kind::Complex) || (constant.is(Kind::Dtype) && !is_supported(constant.as_dtype()));
   });
+  if (unsupported || node.outputs.empty() || (node.op->name == "aten::to.dtype" && !is_plain_cast(node))) {
+    return Role::None;
+  }
+  if (node.op->is_dispatched() && find_rule(node.op->name)) return Role::Pointwise;
+  const WideRule* wide = find_wide_rule(node.op->name);
+  if (!wide || node.inputs.empty()) return Role::None;
+  if (node.op->name == "py::getitem" && !node.inputs[1].constant().is_int()) return Role::None;
+  return wide->role;
 }
 
-std::vector<bool> find_exponents(const Function& body) {
+std::vector<Reading> find_readings(const Function& body) {
   const std::vector<VarId>& parameters = body.parameters();
-  std::vector<bool> exponents(parameters.size());
+  std::vector<Reading> readings(parameters.size());
+  const auto read = [&](const Operand& operand, Reading reading) {
+    const auto found = operand.is_var() ? std::ranges::find(parameters, operand.var()) : parameters.end();
+    if (found == parameters.end()) return;
+    Reading& so_far = readings[found - parameters.begin()];
+    so_far = std::max(so_far, reading);
+  };
   for (const Node& node : body.blocks.front().nodes) {
-    if (node.op->name != "aten::pow.Tensor_Scalar" || !node.inputs[1].is_var()) continue;
-    const auto found = std::ranges::find(parameters, node.inputs[1].var());
-    if (found != parameters.end()) exponents[found - parameters.begin()] = true;
+    if (node.op->name == "aten::pow.Tensor_Scalar") read(node.inputs[1], Reading::Exponent);
+    if (is_pointwise(node)) continue;
+    for (const Operand& input : node.inputs) read(input, Reading::Whole);
   }
-  return exponents;
+  return readings;
 }
 
 int32_t exponent_form(double exponent) {
@@ -129,7 +215,7 @@ int32_t exponent_form(double exponent) {
 
 std::optional<Lowered> lower(const Function& body, std::span<const Value> inputs, Target target) {
   try {
-    return lower_or_throw(body, inputs, target);
+    return BodyLowerer(body, target).lower(inputs);
   } catch (const Unfusable&) {
     return std::nullopt;
   }

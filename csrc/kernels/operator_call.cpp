@@ -29,6 +29,17 @@ ScalarType dtype_of_number(const Value& number) {
 
 }  // namespace
 
+std::optional<c10::DimVector> integers_of(const Value& value) {
+  if (value.is_int()) return c10::DimVector{value.as_int()};
+  if (!value.is_sequence()) return std::nullopt;
+  c10::DimVector integers;
+  for (const Value& item : value.as_sequence().items) {
+    if (!item.is_int()) return std::nullopt;
+    integers.push_back(item.as_int());
+  }
+  return integers;
+}
+
 Expr Expr::narrow(ScalarType dtype) const {
   if (dtype == ScalarType::Bool || c10::elementSize(dtype) >= 4) return *this;
   return append(*code_,
@@ -49,18 +60,21 @@ Expr Expr::cast(ScalarType dtype) const {
 }
 
 const Value& OperatorCall::value(size_t i) const {
-  fuse_only_if(!is_tensor(i));
+  fuse_only_if(!is_tensor(i) && !arguments_[i].is_packed());
   return arguments_[i].value;
 }
 
 const Value* OperatorCall::constant(size_t i) const {
-  return is_tensor(i) || arguments_[i].input >= 0 ? nullptr : &arguments_[i].value;
+  return is_tensor(i) || arguments_[i].is_packed() || arguments_[i].input >= 0 ? nullptr : &arguments_[i].value;
 }
 
-ScalarType OperatorCall::dtype(size_t i) const {
+int32_t OperatorCall::alias(size_t i) const {
   fuse_only_if(is_tensor(i));
-  return lowered_.terms[arguments_[i].term].dtype;
+  return arguments_[i].term;
 }
+
+ScalarType OperatorCall::dtype(size_t i) const { return lowered_.terms[alias(i)].dtype; }
+int64_t OperatorCall::rank(size_t i) const { return lowered_.terms[alias(i)].rank; }
 
 ScalarType OperatorCall::promote(std::initializer_list<size_t> positions) const {
   ScalarType with_dims = ScalarType::Undefined, without_dims = with_dims, numbers = with_dims;
@@ -104,10 +118,61 @@ int32_t OperatorCall::result(Expr value, ScalarType dtype, StrideRule rule) {
   if (static_cast<size_t>(value.id()) < first_) value = value.apply(Op::Copy);
 
   Term term{.dtype = dtype, .value = value.id(), .rule = rule, .uses = uses_};
-  for (const Term::Use& use : uses_) term.has_dims |= use.term != Term::kNumber && lowered_.terms[use.term].has_dims;
+  for (const Term::Use& use : uses_) {
+    if (use.term != Term::kNumber) term.rank = std::max(term.rank, lowered_.terms[use.term].rank);
+  }
   for (size_t i = first_; i < lowered_.code.size(); ++i) term.costly |= is_costly(lowered_.code[i].op);
   lowered_.terms.push_back(std::move(term));
+  uses_.clear();
+  first_ = lowered_.code.size();
   return static_cast<int32_t>(lowered_.terms.size() - 1);
+}
+
+int32_t OperatorCall::reduced(Expr value, ScalarType dtype, Axes axes) {
+  const int32_t id = result(value, dtype);
+  Term& term = lowered_.terms[id];
+  term.kind = Term::Kind::Reduction;
+  term.axes = axes;
+  if (!axes.kept) term.rank -= std::popcount(axes.dims);
+  return id;
+}
+
+int32_t OperatorCall::view(size_t i, int64_t rank, Locate locate) {
+  fuse_only_if(rank >= 0);
+  const int32_t id = result(operand(i, dtype(i)), dtype(i));
+  Term& term = lowered_.terms[id];
+  term.kind = Term::Kind::View;
+  term.rank = rank;
+  term.locate = std::move(locate);
+  return id;
+}
+
+int32_t OperatorCall::copy_unless(ShapeTest is_idle) {
+  const int32_t id = result(operand(0, dtype(0)), dtype(0), StrideRule::Contiguous);
+  lowered_.terms[id].is_idle = std::move(is_idle);
+  return id;
+}
+
+int32_t OperatorCall::gather(Term::Kind kind, size_t positions, int64_t rank, Locate locate) {
+  fuse_only_if(dtype(positions) == ScalarType::Long || dtype(positions) == ScalarType::Int);
+  const int32_t id = view(0, rank, std::move(locate));
+  lowered_.terms[id].kind = kind;
+  lowered_.terms[id].uses.push_back({alias(positions)});
+  return id;
+}
+
+int32_t OperatorCall::join(const std::vector<int32_t>& pieces, int64_t dim) {
+  for (int32_t piece : pieces) uses_.push_back({piece});
+  const Term& first = lowered_.terms[pieces.front()];
+  const int32_t id = result(Expr(lowered_.code, first.value), first.dtype);
+  lowered_.terms[id].kind = Term::Kind::Join;
+  lowered_.terms[id].dim = dim;
+  return id;
+}
+
+size_t OperatorCall::keep(int32_t term) {
+  arguments_.push_back({.term = term});
+  return arguments_.size() - 1;
 }
 
 }  // namespace torchscribe::kernels

@@ -1,6 +1,7 @@
 // What a lowering rule works with: one operator's arguments, and expressions that append kernel IR.
 #pragma once
 
+#include <bit>
 #include <initializer_list>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,15 @@ struct Unfusable {};
 inline void fuse_only_if(bool condition) {
   if (!condition) throw Unfusable();
 }
+
+// A dimension or a position, which may count from the end.
+inline int64_t wrap_dim(int64_t dim, int64_t count) {
+  fuse_only_if(dim >= -count && dim < count);
+  return dim < 0 ? dim + count : dim;
+}
+
+// Empty unless the value is an int, or a tuple or list of ints.
+std::optional<c10::DimVector> integers_of(const Value& value);
 
 // A register of the code being built.
 class Expr {
@@ -34,7 +44,14 @@ class Expr {
   Expr apply(Op op, Expr b) const { return emit(op, element(), b.id_); }
   Expr fma(Expr factor, Expr addend) const { return emit(Op::Fma, element(), factor.id_, addend.id_); }
   Expr narrow(c10::ScalarType dtype) const;
+  Expr reduce(Op combine) const {
+    return append(
+        *code_,
+        {.op = Op::Reduce, .element = element(), .operands = {id_, kNoRegister, kNoRegister}, .combine = combine});
+  }
+  Expr extent() const { return append(*code_, {.op = Op::Extent, .element = element()}); }
 
+  Expr position() const { return append(*code_, {.op = Op::Position, .element = Element::I32}); }
   Expr compare(Op op, Expr b) const { return emit(op, Element::Bool, b.id_); }
   Expr select(Expr if_true, Expr if_false) const {
     return emit(Op::Select, if_true.element(), if_true.id_, if_false.id_);
@@ -69,8 +86,12 @@ struct Argument {
   int32_t term = Term::kNumber;
   Value value;  // if it is no tensor
   int32_t input = -1;
+  std::vector<Argument> items;  // of a tuple or list that the group makes
 
   bool is_tensor() const { return term != Term::kNumber; }
+  bool is_packed() const { return !items.empty(); }
+  // Its value in a later run of the group. With no inputs, that in the run that was lowered.
+  const Value& read(std::span<const Value> inputs) const { return input < 0 || inputs.empty() ? value : inputs[input]; }
 };
 
 // One operator being lowered. Arguments are numbered as in its schema.
@@ -81,14 +102,16 @@ class OperatorCall {
 
   Target target() const { return target_; }
   bool is_tensor(size_t i) const { return arguments_.at(i).is_tensor(); }
-  bool is_none(size_t i) const { return !is_tensor(i) && arguments_[i].value.is_none(); }
-  bool has_dims(size_t i) const { return is_tensor(i) && lowered_.terms[arguments_[i].term].has_dims; }
+  bool is_none(size_t i) const { return !is_tensor(i) && !argument(i).is_packed() && value(i).is_none(); }
+  const Argument& argument(size_t i) const { return arguments_.at(i); }
+  bool has_dims(size_t i) const { return is_tensor(i) && rank(i) > 0; }
   // For an input of the group, only what lower() promises to depend on may be read from it.
   const Value& value(size_t i) const;
   // Null unless the argument is written in the program.
   const Value* constant(size_t i) const;
 
   c10::ScalarType dtype(size_t i) const;  // of a tensor
+  int64_t rank(size_t i) const;           // of a tensor
   // torch.result_type of tensors and numbers. Arguments that are None do not count.
   c10::ScalarType promote(std::initializer_list<size_t> positions) const;
 
@@ -100,21 +123,42 @@ class OperatorCall {
   // A number that is a setting of the operator, with no say in shapes or strides.
   Expr setting(size_t i, c10::ScalarType dtype, bool may_be_nan = true);
 
-  // Ends the rule. These return the result's term.
+  // These each make a term, from the operands read since the last one, and return it. A rule returns its last.
   int32_t result(Expr value, c10::ScalarType dtype, StrideRule rule = StrideRule::Iterator);
-  int32_t alias(size_t i) const { return arguments_.at(i).term; }
+  int32_t reduced(Expr value, c10::ScalarType dtype, Axes axes);
+  int32_t view(size_t i, int64_t rank, Locate locate);
+  int32_t copy_unless(ShapeTest is_idle);  // a row-major copy of the first argument
+  int32_t gather(Term::Kind kind, size_t positions, int64_t rank, Locate locate);  // from the first argument
+  int32_t join(const std::vector<int32_t>& pieces, int64_t dim);
+  int32_t alias(size_t i) const;
+
+  // Makes a term one more argument, and returns its number.
+  size_t keep(int32_t term);
+  void check(ShapeTest test) { lowered_.checks.push_back(std::move(test)); }
+  void add_second_result(int32_t term) { second_result_ = term; }
+  int32_t second_result() const { return second_result_; }
 
  private:
   Lowered& lowered_;
   std::vector<Argument> arguments_;
   Target target_;
-  size_t first_;  // this operator's first instruction
+  size_t first_;  // the next term's first instruction
+  int32_t second_result_ = Term::kNumber;
   c10::SmallVector<Term::Use, 3> uses_;
 };
 
 using Rule = int32_t (*)(OperatorCall&);
 
-// The rule for a dispatcher operator such as "aten::add.Tensor", or null.
+// The rule for a pointwise operator such as "aten::add.Tensor", or null.
 Rule find_rule(std::string_view name);
+
+// An operator that is not pointwise.
+struct WideRule {
+  std::string_view name;
+  Role role;
+  Rule rule;
+};
+std::span<const WideRule> reduction_rules();
+std::span<const WideRule> view_rules();
 
 }  // namespace torchscribe::kernels

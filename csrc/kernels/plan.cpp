@@ -1,71 +1,159 @@
 #include "kernels/plan.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty_strided.h>
+#include <c10/util/SmallBuffer.h>
+
+#include <algorithm>
+
+#include "values/fast_tensors.h"
 
 namespace torchscribe::kernels {
 namespace {
 
-at::Tensor allocate(const Geometry& geometry, c10::ScalarType dtype, c10::Device device) {
+// Up to this much scratch memory lies on the stack.
+constexpr int64_t kSmallScratch = 16384;
+
+at::Tensor allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType dtype, c10::Device device) {
   // For a small tensor, the way through the dispatcher would take as long as the kernel.
-  if (device.is_cpu()) return at::Tensor(at::detail::empty_strided_cpu(geometry.sizes, geometry.strides, dtype));
-  return at::empty_strided(geometry.sizes, geometry.strides, at::TensorOptions(dtype).device(device));
+  if (device.is_cpu()) return empty_strided_cpu(sizes, strides, dtype);
+  return at::empty_strided(sizes, strides, at::TensorOptions(dtype).device(device));
+}
+
+// Asking for a mutable address would copy an input that is shared copy-on-write.
+char* address_of(const at::Tensor& tensor) {
+  return static_cast<char*>(const_cast<void*>(tensor.unsafeGetTensorImpl()->data()));
 }
 
 }  // namespace
 
-const Launcher* Specialization::launcher(const Stage& stage) {
-  std::vector<int64_t> variant = stage.variant();
+std::vector<const Specialization::Built*> Specialization::build(std::span<const Stage> stages) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = launchers_.find(variant); found != launchers_.end()) return found->second;
-  const Launcher* launcher = find_launcher(stage.kernel(lowered_), device_);
-  launchers_.emplace(std::move(variant), launcher);
-  return launcher;
+  std::vector<const Built*> result;
+  std::vector<Kernel> missing;
+  std::vector<Built*> waiting;
+  for (const Stage& stage : stages) {
+    if (stage.kind != Stage::Kind::Kernel) {
+      result.push_back(nullptr);
+      continue;
+    }
+    const auto [entry, is_new] = kernels_.try_emplace(stage.variant());
+    result.push_back(&entry->second);
+    if (!is_new) continue;
+    waiting.push_back(&entry->second);
+    missing.push_back(stage.kernel(lowered_, entry->second.numbers));
+  }
+  if (missing.empty()) return result;
+  const std::vector<const Launcher*> launchers = find_launchers(missing, device_);
+  for (size_t i = 0; i < waiting.size(); ++i) waiting[i]->launcher = launchers[i];
+  return result;
 }
 
 std::shared_ptr<const Plan> Plan::create(std::shared_ptr<Specialization> specialization,
                                          std::span<const Value> inputs) {
-  std::optional<Schedule> stages = schedule(specialization->lowered(), inputs, target_of(specialization->device()));
-  if (!stages) return nullptr;
+  const Lowered& lowered = specialization->lowered();
+  std::optional<Schedule> planned = schedule(lowered, inputs, target_of(specialization->device()));
   auto plan = std::make_shared<Plan>();
-  plan->schedule_ = std::move(*stages);
-  for (const Stage& stage : plan->schedule_.stages) {
-    if (!plan->launchers_.emplace_back(specialization->launcher(stage))) return nullptr;
+  if (!planned || !plan->add_launches(*specialization, std::move(planned->stages), inputs)) return nullptr;
+  for (int32_t term : lowered.results) {
+    const auto earlier = std::ranges::find(plan->results_, term, &Result::term);
+    plan->results_.push_back(
+        {term, lowered.terms[term].input,
+         earlier == plan->results_.end() ? -1 : static_cast<int32_t>(earlier - plan->results_.begin()),
+         lowered.terms[term].dtype, planned->terms[term]});
   }
+  plan->scratch_slot_ = lowered.terms.size();
+  plan->scratch_bytes_ = planned->scratch_bytes;
   plan->specialization_ = std::move(specialization);
   return plan;
 }
 
-bool Plan::run(std::span<const Value> inputs, std::span<Value> outputs) const {
-  const Lowered& lowered = specialization_->lowered();
-  const c10::Device device = specialization_->device();
-  c10::SmallVector<Number, 16> numbers;
-  for (const NumberSource& source : lowered.numbers) {
-    const std::optional<Number> number = source.read(inputs);
+bool Plan::add_launches(Specialization& specialization, std::vector<Stage> stages, std::span<const Value> inputs) {
+  // Every number is checked, whether or not a kernel reads it: eager may reject it.
+  std::vector<Number> constants;
+  for (const NumberSource& source : specialization.lowered().numbers) {
+    const std::optional<Number> number = source.input < 0 ? source.read(inputs) : Number{};
     if (!number) return false;
-    numbers.push_back(*number);
+    constants.push_back(*number);
+    if (source.input >= 0) variables_.push_back({&source});
   }
 
-  c10::SmallVector<at::Tensor, 32> computed(lowered.terms.size());
-  const auto tensor_of = [&](int32_t term) -> const at::Tensor& {
-    const int32_t input = lowered.terms[term].input;
-    return input >= 0 ? inputs[input].as_tensor() : computed[term];
-  };
-  for (size_t s = 0; s < launchers_.size(); ++s) {
-    const Stage& stage = schedule_.stages[s];
-    c10::SmallVector<at::Tensor, 4> copies;
-    c10::SmallVector<char*, 16> data;
-    for (const auto& [term, buffer, repacked] : stage.bindings) {
-      if (buffer.is_output) computed[term] = allocate(schedule_.terms[term], buffer.dtype, device);
-      if (repacked) copies.push_back(allocate(*repacked, buffer.dtype, device).copy_(tensor_of(term)));
-      // Asking for a mutable address would copy an input that is shared copy-on-write.
-      const void* address = (repacked ? copies.back() : tensor_of(term)).const_data_ptr();
-      data.push_back(static_cast<char*>(const_cast<void*>(address)));
+  const std::vector<const Specialization::Built*> kernels = specialization.build(stages);
+  launches_.reserve(stages.size());
+  for (size_t s = 0; s < stages.size(); ++s) {
+    Launch& launch = launches_.emplace_back(Launch{.stage = std::move(stages[s]), .first_number = numbers_.size()});
+    if (kernels[s]) {
+      if (!(launch.launcher = kernels[s]->launcher)) return false;
+      for (int32_t index : kernels[s]->numbers) {
+        const auto variable =
+            std::ranges::find(variables_, &specialization.lowered().numbers[index], &Variable::source);
+        if (variable != variables_.end()) variable->places.push_back(numbers_.size());
+        numbers_.push_back(constants[index]);
+      }
+    } else if (launch.stage.kind != Stage::Kind::Select) {
+      launch.launcher = find_copier(launch.stage);
+      const Lookup& lookup = launch.stage.lookup;
+      numbers_.insert(numbers_.end(), {{lookup.extent}, {lookup.step}, {lookup.wrap}});
     }
-    if (!launchers_[s]->launch(stage.loops, {data.data(), data.size()}, {numbers.data(), numbers.size()})) return false;
+    launch.number_count = numbers_.size() - launch.first_number;
   }
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = tensor_of(lowered.results[i]);
+  return true;
+}
+
+bool Plan::run(std::span<const Value> inputs, std::span<Value> outputs) const {
+  c10::SmallBuffer<Number, 64> numbers(variables_.empty() ? 0 : numbers_.size());
+  std::copy_n(numbers_.begin(), numbers.size(), numbers.begin());
+  for (const Variable& variable : variables_) {
+    const std::optional<Number> number = variable.source->read(inputs);
+    if (!number) return false;
+    for (size_t place : variable.places) numbers[place] = *number;
+  }
+
+  c10::SmallBuffer<char*, 128> slots(scratch_slot_ + 1);
+  size_t term = 0;  // the tensors among the inputs are the first terms
+  for (const Value& input : inputs) {
+    if (input.is_tensor()) slots[term++] = address_of(input.as_tensor());
+  }
+  const c10::Device device = specialization_->device();
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const Result& result = results_[i];
+    outputs[i] = result.input >= 0 ? inputs[result.input]
+                 : result.earlier >= 0
+                     ? outputs[result.earlier]
+                     : Value(allocate(result.geometry.sizes, result.geometry.strides, result.dtype, device));
+    slots[result.term] = address_of(outputs[i].as_tensor());
+  }
+  alignas(kScratchAlignment) char small_scratch[kSmallScratch];
+  at::Tensor scratch;
+  if (scratch_bytes_ > (device.is_cpu() ? kSmallScratch : 0))
+    scratch = allocate({scratch_bytes_}, {1}, at::kByte, device);
+  slots[scratch_slot_] = scratch.defined() ? address_of(scratch) : small_scratch;
+
+  if (launch_all(slots.data(), variables_.empty() ? numbers_.data() : numbers.data())) return true;
+  std::ranges::fill(outputs, Value());
+  return false;
+}
+
+bool Plan::launch_all(char** slots, const Number* numbers) const {
+  c10::SmallVector<char*, 32> data;
+  for (const auto& [stage, launcher, first_number, number_count] : launches_) {
+    data.resize_for_overwrite(stage.bindings.size());
+    for (size_t b = launcher ? 0 : 1; b < data.size(); ++b) {
+      data[b] = slots[stage.bindings[b].place.slot] + stage.bindings[b].place.offset;
+    }
+    if (launcher) {
+      if (!launcher->launch(stage.loops, {data.data(), data.size()}, {numbers + first_number, number_count}))
+        return false;
+      continue;
+    }
+    const bool narrow = stage.bindings[2].buffer.dtype == at::kInt;
+    int64_t offset = 0;
+    if (!stage.lookup.find(narrow ? *reinterpret_cast<int32_t*>(data[2]) : *reinterpret_cast<int64_t*>(data[2]),
+                           offset)) {
+      return false;
+    }
+    slots[stage.bindings[0].place.slot] = data[1] + offset * c10::elementSize(stage.bindings[0].buffer.dtype);
+  }
   return true;
 }
 

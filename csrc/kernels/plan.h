@@ -16,23 +16,28 @@ namespace torchscribe::kernels {
 // The lowered group and the kernels built for it so far. Thread-safe.
 class Specialization {
  public:
+  struct Built {
+    const Launcher* launcher = nullptr;  // null if the kernel cannot be built
+    std::vector<int32_t> numbers;        // the place in Lowered::numbers of each parameter
+  };
+
   Specialization(Lowered lowered, c10::Device device) : lowered_(std::move(lowered)), device_(device) {}
 
   const Lowered& lowered() const { return lowered_; }
   c10::Device device() const { return device_; }
-  // Null if the stage's kernel cannot be built.
-  const Launcher* launcher(const Stage& stage);
+  // For each stage, its kernel, or null if it needs none.
+  std::vector<const Built*> build(std::span<const Stage> stages);
 
  private:
   Lowered lowered_;
   c10::Device device_;
   std::mutex mutex_;
-  std::map<std::vector<int64_t>, const Launcher*> launchers_;  // by variant
+  std::map<std::vector<int64_t>, Built> kernels_;  // by variant
 };
 
 class Plan {
  public:
-  // Null if the shapes do not broadcast or a kernel cannot be built.
+  // Null if schedule() declines or a kernel cannot be built.
   static std::shared_ptr<const Plan> create(std::shared_ptr<Specialization> specialization,
                                             std::span<const Value> inputs);
 
@@ -41,9 +46,34 @@ class Plan {
   bool run(std::span<const Value> inputs, std::span<Value> outputs) const;
 
  private:
+  struct Launch {
+    Stage stage;
+    const Launcher* launcher = nullptr;
+    size_t first_number = 0, number_count = 0;
+  };
+  // A number among the inputs, and where in numbers_ it goes.
+  struct Variable {
+    const NumberSource* source = nullptr;
+    c10::SmallVector<size_t, 2> places;
+  };
+  struct Result {
+    int32_t term = 0;
+    int32_t input = -1;    // if it is one of the inputs
+    int32_t earlier = -1;  // if it is an earlier result again
+    c10::ScalarType dtype = c10::ScalarType::Undefined;
+    Geometry geometry;
+  };
+
+  bool add_launches(Specialization& specialization, std::vector<Stage> stages, std::span<const Value> inputs);
+  bool launch_all(char** slots, const Number* numbers) const;
+
   std::shared_ptr<const Specialization> specialization_;
-  Schedule schedule_;
-  std::vector<const Launcher*> launchers_;  // for each stage
+  std::vector<Launch> launches_;
+  std::vector<Number> numbers_;  // of all launches
+  std::vector<Variable> variables_;
+  std::vector<Result> results_;
+  size_t scratch_slot_ = 0;
+  int64_t scratch_bytes_ = 0;
 };
 
 inline Target target_of(c10::Device device) { return device.is_cuda() ? Target::Cuda : Target::Cpu; }

@@ -47,6 +47,7 @@ std::string_view pattern_of(Op op, Element element) {
     case Op::Round: return "rint_{0}({1})";
     case Op::Sqrt: return "sqrt_{0}({1})";
     case Op::Exp: return "exp_{0}({1})";
+    case Op::ScaledExp: return "scaled_exp_{0}({1})";
     case Op::Expm1: return "expm1_{0}({1})";
     case Op::Log: return "log_{0}({1})";
     case Op::Log1p: return "log1p_{0}({1})";
@@ -61,6 +62,9 @@ std::string_view pattern_of(Op op, Element element) {
     case Op::Parameter:
     case Op::Literal:
     case Op::Require:
+    case Op::Reduce:
+    case Op::Extent:
+    case Op::Position:
     case Op::Narrow: break;
   }
   TORCH_INTERNAL_ASSERT(false, "not an expression of registers alone");
@@ -110,10 +114,12 @@ std::string render_expression(const Kernel& kernel, Register id, const std::vect
       return fill("splat_{0}(numbers[{1}].as_{2})",
                   {element, std::to_string(instruction.index), instruction.element == Element::Bool ? "i32" : element});
     case Op::Narrow: return fill("round_{0}({1})", {storage_name(instruction.dtype), operand(0)});
-    default:
-      return fill(pattern_of(instruction.op, instruction.element),
-                  {element, operand(0), operand(1), operand(2), instruction.element == Element::I64 ? "u64" : "u32"});
+    default: return render_operation(instruction.op, instruction.element, operand(0), operand(1), operand(2));
   }
+}
+
+std::string render_operation(Op op, Element element, std::string_view a, std::string_view b, std::string_view c) {
+  return fill(pattern_of(op, element), {element_name(element), a, b, c, element == Element::I64 ? "u64" : "u32"});
 }
 
 std::string fill(std::string_view pattern, std::initializer_list<std::string_view> arguments) {

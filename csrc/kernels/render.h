@@ -13,12 +13,16 @@ namespace torchscribe::kernels {
 inline constexpr const char* kEntryName = "fused";
 
 // Computes a tile. `strides` has a column stride and then a row stride for each buffer.
-// Returns 0, or 1 if an Op::Require failed.
+// For Sweep::Depth, it goes on with a depth stride for each buffer, and the depth. For a kernel that reduces, `data`
+// ends with the address of scratch_bytes() of aligned memory. Returns 0, or 1 if an Op::Require failed.
 using CpuEntry = int (*)(char* const* data, const int64_t* strides, const Number* numbers, int64_t rows,
                          int64_t columns);
 
 // Header-free C with GCC's vector extensions, which defines a CpuEntry.
 std::string render_c(const Kernel& kernel);
+// How many values the kernel keeps from one pass to a later one, and the memory that takes for a reduced extent.
+int count_saved(const Kernel& kernel);
+int64_t scratch_bytes(Sweep sweep, int saved, int64_t extent);
 
 // CUDA C++ for NVRTC. The kernel takes one struct of 8-byte words: the number of items, the sizes of the loops, then
 // for each buffer its address and strides, then the numbers.
@@ -31,8 +35,10 @@ std::string_view element_name(Element element);
 std::string_view storage_name(c10::ScalarType dtype);  // "f16"
 std::string_view storage_type(c10::ScalarType dtype);  // the C type of its bits
 
-// The right-hand side for any instruction but a load, a store or a check. `names` has a name for each register.
+// The right-hand side for any instruction that needs no memory and no loop. `names` has a name for each register.
 std::string render_expression(const Kernel& kernel, Register id, const std::vector<std::string>& names);
+
+std::string render_operation(Op op, Element element, std::string_view a, std::string_view b, std::string_view c = {});
 
 // Replaces each "{0}", "{1}", ... in `pattern`.
 std::string fill(std::string_view pattern, std::initializer_list<std::string_view> arguments);

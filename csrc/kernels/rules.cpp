@@ -17,9 +17,6 @@ constexpr ScalarType kBool = ScalarType::Bool;
 
 // Dtypes
 
-bool is_reduced(ScalarType dtype) { return dtype == ScalarType::Half || dtype == ScalarType::BFloat16; }
-ScalarType computed_in(ScalarType dtype) { return is_reduced(dtype) ? ScalarType::Float : dtype; }
-
 ScalarType to_floating(ScalarType dtype) {
   return c10::isFloatingType(dtype) ? dtype : c10::get_default_dtype_as_scalartype();
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/fuse_pointwise.h"
+#include "passes/fuse.h"
 #include "passes/passes.h"
 
 namespace torchscribe {
@@ -34,6 +34,7 @@ constexpr Pass kLowerings[] = {
     {"pack_linear_layers", pack_linear_layers},
     {"pack_self_attention", pack_self_attention},
     {"fuse_attention", fuse_attention},
+    {"fuse_operators", [](Function& function, const PassContext&) { return fuse_operators(function); }},
     {"fuse_pointwise", [](Function& function, const PassContext&) { return fuse_pointwise(function); }},
 };
 

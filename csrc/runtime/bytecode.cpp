@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "passes/fuse.h"
 #include "runtime/dispatcher_call.h"
 #include "runtime/fused_group.h"
 #include "runtime/liveness.h"
@@ -230,7 +231,7 @@ class Assembler {
       site.label = describe_group(node);
       site.native = node.native;
       if (!node.native) site.group = std::make_shared<const FusedGroup>(node.body);
-      site.unfused = std::make_shared<const Code>(assemble(*node.body, slots_));
+      site.unfused = std::make_shared<const Code>(assemble(fallback_of(*node.body), slots_));
     }
 
     Instruction instruction{opcode};

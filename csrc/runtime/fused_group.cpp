@@ -6,11 +6,13 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
 #include "kernels/plan.h"
 #include "kernels/render.h"
+#include "passes/fuse.h"
 
 namespace torchscribe {
 namespace {
@@ -22,7 +24,12 @@ using Inputs = std::span<const Value>;
 
 // A group forgets its plans when it has this many. Making one takes microseconds, as its kernels are kept.
 constexpr size_t kMaxPlans = 128;
+// It may keep more, as a loop over shrinking tensors needs, while all groups together have fewer than this.
+constexpr int64_t kMaxPlansInAll = 2048;
+// A group's first plans are never forgotten, so that they can be used without a lock.
+constexpr size_t kLastingPlans = 4;
 
+std::atomic<int64_t> plans_in_all = 0;
 thread_local FusionObserver* current_observer = nullptr;
 
 // Any other key, such as Conjugate, Python or NestedTensor, changes what an operator does.
@@ -34,7 +41,8 @@ constexpr DispatchKeySet kPlainCuda({DispatchKey::CUDA, DispatchKey::AutogradCUD
 bool is_plain(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   return (kPlainCpu.isSupersetOf(impl.key_set()) || kPlainCuda.isSupersetOf(impl.key_set())) && impl.has_storage() &&
-         !impl.is_wrapped_number() && impl.numel() > 0 && impl.storage_initialized() && !tensor._fw_grad(0).defined();
+         !impl.is_wrapped_number() && impl.numel() > 0 && impl.storage_initialized() &&
+         (!impl.autograd_meta() || !tensor._fw_grad(0).defined());
 }
 
 // The one device of the tensors among the inputs, if they are all plain, dense and not empty.
@@ -57,6 +65,7 @@ bool autograd_records(Inputs inputs) {
 
 bool has_autocast_rule(const Function& body, DispatchKey autocast) {
   return std::ranges::any_of(body.blocks.front().nodes, [&](const Node& node) {
+    if (!kernels::is_pointwise(node)) return true;  // it may be made of operators that have one
     // square has no kernels of its own: it calls pow.
     const Operator& op = node.op->name == "aten::square" ? get_operator("aten::pow.Tensor_Scalar") : *node.op;
     const auto handle = op.schema ? c10::Dispatcher::singleton().findSchema(op.schema->operator_name()) : std::nullopt;
@@ -71,20 +80,24 @@ std::optional<kernels::Lowered> lower_if_worthwhile(const Function& body, Inputs
   return worthwhile ? std::move(lowered) : std::nullopt;
 }
 
-void list_sources(const Function& body, Inputs inputs, Target target, std::vector<std::string>& sources) {
-  if (!plain_device(inputs)) return;
+// Returns whether there are kernels.
+bool list_sources(const Function& body, Inputs inputs, Target target, std::vector<std::string>& sources) {
+  if (!plain_device(inputs)) return false;
   const std::optional<kernels::Lowered> lowered = lower_if_worthwhile(body, inputs, target);
   const std::optional<kernels::Schedule> schedule =
       lowered ? kernels::schedule(*lowered, inputs, target) : std::nullopt;
-  if (!schedule) return;
+  if (!schedule) return false;
   for (const kernels::Stage& stage : schedule->stages) {
-    const kernels::Kernel kernel = stage.kernel(*lowered);
+    if (stage.kind != kernels::Stage::Kind::Kernel) continue;
+    std::vector<int32_t> numbers;
+    const kernels::Kernel kernel = stage.kernel(*lowered, numbers);
     std::string source = target == Target::Cuda ? kernels::render_cuda(kernel) : kernels::render_c(kernel);
     if (std::ranges::find(sources, source) == sources.end()) sources.push_back(std::move(source));
   }
+  return true;
 }
 
-using Key = c10::SmallVector<int64_t, 64>;
+using Key = c10::SmallVector<int64_t, 96>;
 
 struct KeyHash {
   size_t operator()(const Key& key) const {
@@ -94,43 +107,69 @@ struct KeyHash {
   }
 };
 
+// Adds what a shape or an index is made of. Returns false if it holds anything else.
+bool add_parts(const Value& value, bool with_numbers, Key& key, int depth = 0) {
+  key.push_back(static_cast<int64_t>(value.kind()));
+  if (value.is_real() && with_numbers) key.push_back(value.bits());
+  if (value.kind() < Kind::Tensor) return true;
+  const auto add = [&](const Value& part) { return depth < 2 && add_parts(part, with_numbers, key, depth + 1); };
+  if (value.is(Kind::Slice))
+    return add(value.as_slice().start) && add(value.as_slice().stop) && add(value.as_slice().step);
+  if (!value.is_sequence()) return false;
+  key.push_back(std::ssize(value.as_sequence().items));
+  return std::ranges::all_of(value.as_sequence().items, add);
+}
+
 }  // namespace
 
 class FusedGroup::Cache {
  public:
   explicit Cache(std::shared_ptr<const Function> body)
       : body_(std::move(body)),
-        exponents_(kernels::find_exponents(*body_)),
+        readings_(kernels::find_readings(*body_)),
         cpu_autocasts_(has_autocast_rule(*body_, DispatchKey::AutocastCPU)),
         cuda_autocasts_(has_autocast_rule(*body_, DispatchKey::AutocastCUDA)) {}
 
+  ~Cache() { plans_in_all -= std::ssize(plans_); }
+
   const Function& body() const { return *body_; }
 
-  // Null if the group has to run unfused.
-  std::shared_ptr<const kernels::Plan> find_plan(Inputs inputs) {
-    if (autograd_records(inputs)) return nullptr;
+  bool run(Inputs inputs, std::span<Value> outputs) {
+    if (autograd_records(inputs)) return false;
     const std::optional<c10::Device> device = plain_device(inputs);
-    if (!device || modes_interfere(*device)) return nullptr;
-
     Key key;
-    add_types(inputs, *device, key);
-    const size_t type_words = key.size();
-    add_layouts(inputs, *device, key);
-
-    std::unique_lock lock(mutex_);
-    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    std::shared_ptr<kernels::Specialization> specialization =
-        specialize(Key(key.begin(), key.begin() + type_words), inputs, *device);
-    if (!specialization) return nullptr;
-    lock.unlock();  // building a kernel takes long
-    std::shared_ptr<const kernels::Plan> plan = kernels::Plan::create(std::move(specialization), inputs);
-    lock.lock();
-    if (plans_.size() >= kMaxPlans) plans_.clear();
-    plans_.emplace(std::move(key), plan);
-    return plan;
+    if (!device || modes_interfere(*device) || !describe</*kLayouts=*/true>(inputs, *device, key)) return false;
+    for (size_t i = 0, count = lasting_count_.load(std::memory_order_acquire); i < count; ++i) {
+      const auto& [known, plan] = lasting_[i];
+      if (std::ranges::equal(known, key)) return plan && plan->run(inputs, outputs);
+    }
+    const PlanRef plan = find_plan(key, inputs, *device);
+    return plan && plan->run(inputs, outputs);
   }
 
  private:
+  using PlanRef = std::shared_ptr<const kernels::Plan>;  // null if the group has to run unfused
+
+  PlanRef find_plan(const Key& key, Inputs inputs, c10::Device device) {
+    std::unique_lock lock(mutex_);
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    std::shared_ptr<kernels::Specialization> specialization = specialize(inputs, device);
+    lock.unlock();  // building a kernel takes long
+    const PlanRef plan = specialization ? kernels::Plan::create(std::move(specialization), inputs) : nullptr;
+    lock.lock();
+    if (lasting_count_ < kLastingPlans) {
+      lasting_[lasting_count_] = {{key.begin(), key.end()}, plan};
+      ++lasting_count_;
+      return plan;
+    }
+    if (plans_.size() >= kMaxPlans && plans_in_all >= kMaxPlansInAll) {
+      plans_in_all -= std::ssize(plans_);
+      plans_.clear();
+    }
+    plans_in_all += plans_.emplace(key, plan).second;
+    return plan;
+  }
+
   bool modes_interfere(c10::Device device) const {
     const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
     // A dispatch mode, a tracer or a functorch transform has to see every operator.
@@ -139,35 +178,34 @@ class FusedGroup::Cache {
                             : cpu_autocasts_ && !local.excluded_.has(DispatchKey::AutocastCPU);
   }
 
-  // All that kernels::lower() depends on.
-  void add_types(Inputs inputs, c10::Device device, Key& key) const {
-    key.append({device.is_cuda(), device.index(), static_cast<int64_t>(c10::get_default_dtype_as_scalartype())});
+  // All that kernels::lower() depends on and, with the layouts, all that kernels::schedule() does.
+  template <bool kLayouts>
+  bool describe(Inputs inputs, c10::Device device, Key& key) const {
+    key.push_back(device.index() * 512 + device.is_cuda() * 256 +
+                  static_cast<int>(c10::get_default_dtype_as_scalartype()));
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Value& input = inputs[i];
-      int64_t detail = 0;
+      const auto add = [&](int64_t detail) { key.push_back(detail << 8 | static_cast<int64_t>(input.kind())); };
       if (input.is_tensor()) {
-        detail = static_cast<int64_t>(input.as_tensor().scalar_type()) << 1 | (input.as_tensor().dim() > 0);
+        const c10::TensorImpl& tensor = *input.as_tensor().unsafeGetTensorImpl();
+        const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+        const bool aligned = kLayouts && device.is_cuda() && kernels::is_aligned(tensor.data());
+        add(std::ssize(sizes) << 9 | static_cast<int64_t>(input.as_tensor().scalar_type()) << 1 | aligned);
+        for (size_t dim = 0; kLayouts && dim < sizes.size(); ++dim)
+          key.push_back(sizes[dim]), key.push_back(strides[dim]);
       } else if (input.is(Kind::Dtype)) {
-        detail = static_cast<int64_t>(input.as_dtype());
-      } else if (exponents_[i] && input.is_real()) {
-        detail = kernels::exponent_form(input.as_float());
+        add(static_cast<int64_t>(input.as_dtype()));
+      } else {
+        add(readings_[i] != kernels::Reading::Kind && input.is_real() ? kernels::exponent_form(input.as_float()) : 0);
+        if (readings_[i] == kernels::Reading::Whole && !add_parts(input, kLayouts, key)) return false;
       }
-      key.push_back(detail << 8 | static_cast<int64_t>(input.kind()));
     }
+    return true;
   }
 
-  // What kernels::schedule() depends on besides.
-  static void add_layouts(Inputs inputs, c10::Device device, Key& key) {
-    for (const Value& input : inputs) {
-      if (!input.is_tensor()) continue;
-      const at::Tensor& tensor = input.as_tensor();
-      key.push_back(tensor.dim() << 1 | (device.is_cuda() && kernels::is_aligned(tensor.const_data_ptr())));
-      key.append(tensor.sizes().begin(), tensor.sizes().end());
-      key.append(tensor.strides().begin(), tensor.strides().end());
-    }
-  }
-
-  std::shared_ptr<kernels::Specialization> specialize(Key types, Inputs inputs, c10::Device device) {
+  std::shared_ptr<kernels::Specialization> specialize(Inputs inputs, c10::Device device) {
+    Key types;
+    describe</*kLayouts=*/false>(inputs, device, types);
     if (const auto found = specializations_.find(types); found != specializations_.end()) return found->second;
     std::optional<kernels::Lowered> lowered = lower_if_worthwhile(*body_, inputs, kernels::target_of(device));
     return specializations_[std::move(types)] =
@@ -175,13 +213,16 @@ class FusedGroup::Cache {
   }
 
   const std::shared_ptr<const Function> body_;
-  const std::vector<bool> exponents_;
+  const std::vector<kernels::Reading> readings_;
   const bool cpu_autocasts_;
   const bool cuda_autocasts_;
 
+  std::array<std::pair<std::vector<int64_t>, PlanRef>, kLastingPlans> lasting_;
+  std::atomic<size_t> lasting_count_ = 0;
+
   std::mutex mutex_;
   std::unordered_map<Key, std::shared_ptr<kernels::Specialization>, KeyHash> specializations_;
-  std::unordered_map<Key, std::shared_ptr<const kernels::Plan>, KeyHash> plans_;
+  std::unordered_map<Key, PlanRef, KeyHash> plans_;
 };
 
 FusedGroup::FusedGroup(std::shared_ptr<const Function> body) : cache_(std::make_unique<Cache>(std::move(body))) {}
@@ -193,12 +234,16 @@ bool FusedGroup::run(Inputs inputs, std::span<Value> outputs) const {
   using Mode = FusionObserver::Mode;
   FusionObserver* observer = current_observer;
   if (observer && observer->mode != Mode::Count) {
-    list_sources(cache_->body(), inputs, observer->mode == Mode::ListCuda ? Target::Cuda : Target::Cpu,
-                 observer->sources);
+    const Target target = observer->mode == Mode::ListCuda ? Target::Cuda : Target::Cpu;
+    if (observer->covered_ > 0) {
+      --observer->covered_;
+    } else if (list_sources(cache_->body(), inputs, target, observer->sources)) {
+      const Function fallback = fallback_of(cache_->body());
+      observer->covered_ = std::ranges::count_if(fallback.blocks.front().nodes, [](const Node& n) { return !!n.body; });
+    }
     return false;
   }
-  const std::shared_ptr<const kernels::Plan> plan = cache_->find_plan(inputs);
-  const bool fused = plan && plan->run(inputs, outputs);
+  const bool fused = cache_->run(inputs, outputs);
   if (observer) ++(fused ? observer->fused_runs : observer->unfused_runs);
   return fused;
 }

@@ -46,7 +46,9 @@ class FusionObserver {
   std::vector<std::string> sources;  // without repeats, in order of first use
 
  private:
+  friend class FusedGroup;
   FusionObserver* outer_;
+  int64_t covered_ = 0;  // groups that will run only because the one that was just listed runs unfused
 };
 
 }  // namespace torchscribe

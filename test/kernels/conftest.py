@@ -5,6 +5,7 @@ import functools
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from torchscribe import _C
 
@@ -102,6 +103,25 @@ class Chain:
 def chain():
     """Turns a function into a Chain. The number of inputs comes from its signature."""
     return lambda function: Chain(function, function.__code__.co_argcount - 1)
+
+
+@pytest.fixture
+def agrees():
+    """Checks a program's results, strides included, and returns them in a list.
+
+    `runs` is how many groups run as kernels and how many unfused. By default some do the first and none the second.
+    """
+
+    def check(program, function, *inputs, runs="all fused", rtol=None, atol=None):
+        results, fused, unfused = _C.count_fusion(lambda: program(*inputs))
+        got, want = tree_leaves(results), tree_leaves(function(*inputs))
+        tolerances = {} if atol is None else {"atol": atol, "rtol": 1e-5 if rtol is None else rtol}
+        torch.testing.assert_close(got, want, equal_nan=True, **tolerances)
+        assert [g.stride() for g in got] == [w.stride() for w in want]
+        assert (fused and not unfused) if runs == "all fused" else runs in (None, (fused, unfused))
+        return got
+
+    return check
 
 
 @pytest.fixture(scope="session")

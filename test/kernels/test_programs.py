@@ -21,7 +21,9 @@ def workloads():
     del sys.modules["workloads"]
 
 
-@pytest.mark.parametrize("name, groups", [("bias_gelu", 1), ("pairwise_iou", 3)])
+@pytest.mark.parametrize(
+    "name, groups", [("bias_gelu", 1), ("pairwise_iou", 1), ("rms_norm", 1), ("masked_softmax", 1)]
+)
 def test_workload_runs_as_kernels(workloads, name, groups):
     model = workloads[name].build()
     program = ts.freeze(ts.script(model))
@@ -56,7 +58,7 @@ def test_no_grad_block_fuses_while_the_rest_trains():
 
     x = torch.randn(50, requires_grad=True)
     loss, fused, unfused = _C.count_fusion(lambda: ts.script(function)(x))
-    assert (fused, unfused) == (1, 1)
+    assert (fused, unfused) == (1, 2)  # the group with the sum, and then its pointwise part
     torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(function(x), x))
 
 

@@ -1,0 +1,133 @@
+#include "kernels/loops.h"
+
+#include <algorithm>
+
+#include "kernels/operator_call.h"
+
+namespace torchscribe::kernels {
+namespace {
+
+// Rows shorter than this cannot fill a vector on the CPU.
+constexpr int64_t kShortRow = 8;
+// One thread folds a whole row. Eager shares out longer ones if there are too few to go round.
+constexpr int64_t kLongRow = 1 << 17;
+constexpr int64_t kManyRows = 16;
+// Each lane of a sweep in depth adds up alone, and takes a cache line for every step.
+constexpr int64_t kDeepSweep = 1 << 12;
+// Positions have 32 bits.
+constexpr int64_t kLongestRow = 1 << 30;
+
+Loops merge(const c10::DimVector& space, const DimOrder& order, const SpaceStrides& strides) {
+  Loops loops{{}, std::vector<c10::DimVector>(strides.size())};
+  for (int64_t dim : order) {
+    if (space[dim] == 1) continue;
+    bool merges = !loops.sizes.empty();
+    for (size_t b = 0; merges && b < strides.size(); ++b) {
+      merges = strides[b][dim] == loops.strides[b].back() * loops.sizes.back();
+    }
+    if (merges) {
+      loops.sizes.back() *= space[dim];
+      continue;
+    }
+    loops.sizes.push_back(space[dim]);
+    for (size_t b = 0; b < strides.size(); ++b) loops.strides[b].push_back(strides[b][dim]);
+  }
+  if (loops.sizes.empty()) {
+    loops.sizes = {1};
+    for (c10::DimVector& own : loops.strides) own = {1};
+  }
+  return loops;
+}
+
+void prefer_long_rows(Loops& loops) {
+  if (loops.sizes.size() < 2 || loops.sizes[0] >= kShortRow || loops.sizes[1] < 2 * kShortRow) return;
+  std::swap(loops.sizes[0], loops.sizes[1]);
+  for (c10::DimVector& strides : loops.strides) std::swap(strides[0], strides[1]);
+}
+
+// The last of the buffers that span the most: an input, if any is as large as the space.
+size_t find_leader(const c10::DimVector& space, const SpaceStrides& strides) {
+  size_t leader = 0;
+  int64_t most = 0;
+  for (size_t b = 0; b < strides.size(); ++b) {
+    int64_t count = 1;
+    for (size_t dim = 0; dim < space.size(); ++dim) count *= strides[b][dim] != 0 ? space[dim] : 1;
+    if (count >= most) leader = b, most = count;
+  }
+  return leader;
+}
+
+// Gives the loop along the reduced dimensions, and leaves the others in the stage.
+Loops split_reduced(Stage& stage, const c10::DimVector& space, Axes reduced, const SpaceStrides& strides) {
+  const size_t leader = find_leader(space, strides);
+  DimOrder inside, outside;
+  for (int64_t dim : memory_order({space, strides[leader]})) (reduced.has(dim) ? inside : outside).push_back(dim);
+  const Loops along = merge(space, inside, strides);
+  stage.loops = merge(space, outside, strides);
+  prefer_long_rows(stage.loops);
+  fuse_only_if(along.sizes.size() == 1);
+
+  const int64_t extent = along.sizes[0], rows = Geometry{stage.loops.sizes}.numel();
+  const bool lies_across = stage.loops.strides[leader][0] == 1 && along.strides[leader][0] > 1;
+  const bool in_depth = stage.loops.sizes[0] >= kShortRow && (lies_across || extent < kShortRow);
+  fuse_only_if(in_depth ? extent <= kDeepSweep : extent <= kLongRow || (rows >= kManyRows && extent <= kLongestRow));
+  stage.sweep = in_depth ? Sweep::Depth : Sweep::Columns;
+  return along;
+}
+
+}  // namespace
+
+Loops pointwise_loops(const c10::DimVector& space, const SpaceStrides& strides) {
+  return merge(space, memory_order({space, strides.front()}), strides);
+}
+
+void choose_loops(Stage& stage, const c10::DimVector& space, Axes reduced, const SpaceStrides& strides, Target target) {
+  Loops& loops = stage.loops;
+  Loops along;
+  if (reduced.dims == 0) {
+    loops = pointwise_loops(space, strides);
+    if (target == Target::Cpu) prefer_long_rows(loops);
+  } else {
+    along = split_reduced(stage, space, reduced, strides);
+  }
+  if (stage.sweep == Sweep::Columns) {
+    loops.sizes.insert(loops.sizes.begin(), along.sizes[0]);
+    for (size_t b = 0; b < strides.size(); ++b) loops.strides[b].insert(loops.strides[b].begin(), along.strides[b][0]);
+  }
+
+  for (size_t b = 0; b < strides.size(); ++b) {
+    const c10::DimVector& own = loops.strides[b];
+    stage.bindings[b].buffer.access = own[0] == 0   ? Access::Broadcast
+                                      : own[0] == 1 ? Access::Contiguous
+                                                    : Access::Strided;
+    loops.tile.insert(loops.tile.end(), {own[0], own.size() > 1 ? own[1] : 0});
+  }
+  if (stage.sweep != Sweep::Depth) return;
+  for (size_t b = 0; b < strides.size(); ++b) {
+    stage.bindings[b].buffer.is_deep = loops.tile.emplace_back(along.strides[b][0]) != 0;
+  }
+  loops.depth = loops.tile.emplace_back(along.sizes[0]);
+}
+
+Indexing choose_indexing(const Stage& stage, const std::vector<bool>& aligned) {
+  const Loops& loops = stage.loops;
+  int64_t widest = 1;
+  for (const Stage::Binding& binding : stage.bindings) {
+    widest = std::max(widest, static_cast<int64_t>(c10::elementSize(binding.buffer.dtype)));
+  }
+  const int64_t lanes = std::min<int64_t>(kCudaVectorBytes / widest, 8);
+  bool packs = loops.sizes[0] % lanes == 0;
+  bool wide = false;
+  for (size_t b = 0; b < stage.bindings.size(); ++b) {
+    const c10::DimVector& strides = loops.strides[b];
+    int64_t last = 0;
+    for (size_t dim = 0; dim < strides.size(); ++dim) last += (loops.sizes[dim] - 1) * strides[dim];
+    wide = wide || last >= INT32_MAX;
+    if (strides[0] == 0) continue;
+    packs = packs && strides[0] == 1 && aligned[b] &&
+            std::all_of(strides.begin() + 1, strides.end(), [&](int64_t stride) { return stride % lanes == 0; });
+  }
+  return {static_cast<int32_t>(loops.sizes.size()), packs ? static_cast<int32_t>(lanes) : 1, wide};
+}
+
+}  // namespace torchscribe::kernels

@@ -1,0 +1,276 @@
+#include "passes/fuse.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/effects.h"
+#include "kernels/lowering.h"
+
+namespace torchscribe {
+namespace {
+
+// The time to build a kernel grows faster than its length.
+constexpr size_t kMaxMembers = 96;
+// How far back a group looks for members. It keeps the pass linear.
+constexpr size_t kMaxReach = 256;
+// A member that moves down keeps its operands alive for longer. Without a limit on the tensors that are made in the
+// meantime, an unrolled `total = total + layer(x)` would hold the result of every layer at once.
+constexpr int kMaxAllocationsPassed = 2;
+
+// How many steps of arithmetic may lie between a size and a bound of a slice.
+constexpr int kMaxDerivation = 8;
+
+using kernels::Role;
+using Positions = std::vector<size_t>;
+
+// For each variable, whether it follows from constants and the sizes of tensors. A group plans anew for every value of
+// an index, which would cost more than it saves for, say, a loop's counter.
+std::vector<bool> find_steady(const Function& function) {
+  std::vector<bool> steady(function.variables.size());
+  bool changed = true;
+  for (int round = 0; changed && round < kMaxDerivation; ++round) {
+    changed = false;
+    for (const Block& block : function.blocks) {
+      for (const Node& node : block.nodes) {
+        if (!node.op->primitive || node.outputs.empty() || steady[node.outputs.front()]) continue;
+        const auto is_steady = [&](const Operand& input) { return input.is_constant() || steady[input.var()]; };
+        const bool derived = node.op->name_space() == "py" && std::ranges::all_of(node.inputs, is_steady);
+        if (!derived && node.op->name != "tensor::size" && node.op->name != "tensor::shape") continue;
+        for (VarId output : node.outputs) changed = steady[output] = true;
+      }
+    }
+  }
+  return steady;
+}
+
+class BlockFuser {
+ public:
+  // With no `steady`, only pointwise operators fuse.
+  BlockFuser(const Function& function, Block& block, const std::vector<int32_t>& uses, const std::vector<bool>* steady)
+      : function_(function), nodes_(block.nodes), uses_(uses), users_(nodes_.size()), groups_(nodes_.size()) {
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      for (const Operand& input : nodes_[i].inputs) {
+        if (const std::optional<size_t> source = maker(input)) users_[*source].push_back(i);
+      }
+      const Role role = kernels::role_of(nodes_[i]);
+      roles_.push_back(role == Role::Pointwise || (steady && is_admissible(nodes_[i], role, *steady)) ? role
+                                                                                                      : Role::None);
+      free_.push_back(roles_[i] != Role::None);
+      for (VarId output : nodes_[i].outputs) {
+        if (free_[i]) made_here_[output] = i;
+      }
+      effects_.push_back(effects_of(function, nodes_[i]));
+      place_.push_back(i);
+    }
+  }
+
+  bool run() {
+    bool changed = false;
+    // From the end, so that when a node is considered, the places of its users are settled.
+    for (size_t last = nodes_.size(); last-- > 0;) {
+      if (!free_[last] || is_interior(last)) continue;
+      Positions members = find_members(last);
+      if (!is_worthwhile(members)) continue;
+      for (size_t member : members) free_[member] = false, place_[member] = last;
+      groups_[last] = std::move(members);
+      changed = true;
+    }
+    if (changed) rewrite();
+    return changed;
+  }
+
+ private:
+  std::optional<size_t> maker(const Operand& operand) const {
+    const auto found = operand.is_var() ? made_here_.find(operand.var()) : made_here_.end();
+    return found == made_here_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  bool is_made_by(const Operand& operand, Role role) const { return maker(operand) && roles_[*maker(operand)] == role; }
+
+  bool is_tensor(const Operand& operand) const {
+    if (is_made_by(operand, Role::Pack) || is_made_by(operand, Role::Split)) return false;
+    return maker(operand) || function_.type_of(operand) == Type::of(Kind::Tensor);
+  }
+
+  // The operand, if any, that has to be made in the node's own group.
+  const Operand* partner(const Node& node, Role role) const {
+    if (role == Role::Piece || role == Role::Join) return &node.inputs[0];
+    return node.op->name == "tensor::index" && !is_tensor(node.inputs[1]) ? &node.inputs[1] : nullptr;
+  }
+
+  bool is_admissible(const Node& node, Role role, const std::vector<bool>& steady) const {
+    if (role == Role::None) return false;
+    if (const Operand* needed = partner(node, role)) {
+      return is_made_by(*needed, role == Role::Piece ? Role::Split : Role::Pack);
+    }
+    const bool indexes = role == Role::Pack || node.op->name == "tensor::view_index" ||
+                         node.op->name == "aten::narrow" || node.op->name == "aten::select.int" ||
+                         node.op->name == "aten::slice.Tensor";
+    return !indexes || std::ranges::all_of(node.inputs, [&](const Operand& input) {
+      return input.is_constant() || steady[input.var()] || is_tensor(input);
+    });
+  }
+
+  // Whether the node can only be a member together with all its users. Eager copies as fast as a kernel, so that goes
+  // for a concatenation too, unless its pieces can be computed in their places.
+  bool is_interior(size_t i) const {
+    if (roles_[i] != Role::Join) return roles_[i] > Role::Join;
+    return !std::ranges::all_of(nodes_[*maker(nodes_[i].inputs[0])].inputs, [&](const Operand& piece) {
+      return maker(piece) && roles_[*maker(piece)] < Role::Join;
+    });
+  }
+
+  bool is_worthwhile(const Positions& members) const {
+    const auto count = [&](Role role) {
+      return std::ranges::count_if(members, [&](size_t i) { return roles_[i] == role; });
+    };
+    return count(Role::Compound) > 0 || (members.size() > 1 && count(Role::Pointwise) + count(Role::Reduction) > 0);
+  }
+
+  Positions find_members(size_t last) const {
+    Positions barred;
+    while (true) {
+      const Positions members = connected_to_last(movable_to(last, barred));
+      const auto alone = std::ranges::find_if(members, [&](size_t i) {
+        const Operand* needed = partner(nodes_[i], roles_[i]);
+        return needed && !std::ranges::binary_search(members, *maker(*needed));
+      });
+      if (alone == members.end()) return members;
+      if (*alone == last) return {};
+      barred.push_back(*alone);
+    }
+  }
+
+  // Whether the users of node `i` let it join `movable`, which is in descending order.
+  bool users_allow(size_t i, const Positions& movable) const {
+    const auto is_inside = [&](size_t user) { return std::ranges::binary_search(movable, user, std::greater()); };
+    if (!is_interior(i)) {
+      return std::ranges::all_of(users_[i],
+                                 [&](size_t user) { return place_[user] >= movable.front() || is_inside(user); });
+    }
+    int64_t uses = 0;
+    for (VarId output : nodes_[i].outputs) uses += uses_[output];
+    return uses > 0 && uses == std::ssize(users_[i]) && std::ranges::all_of(users_[i], [&](size_t user) {
+             const Operand* needed = partner(nodes_[user], roles_[user]);
+             const bool is_container = roles_[i] == Role::Pack || roles_[i] == Role::Split;
+             return is_inside(user) && (!is_container || (needed && maker(*needed) == i));
+           });
+  }
+
+  // The free nodes that could move down to `last` together, in order.
+  Positions movable_to(size_t last, const Positions& barred) const {
+    Positions movable = {last}, passed;
+    int allocations = 0;
+    for (size_t i = last; i-- > 0 && last - i <= kMaxReach && movable.size() < kMaxMembers;) {
+      if (place_[i] != i) continue;  // it has moved further down already
+      const bool moves =
+          free_[i] && std::ranges::count(barred, i) == 0 && users_allow(i, movable) &&
+          std::ranges::all_of(passed, [&](size_t other) { return can_reorder(effects_[i], effects_[other]); });
+      if (moves) {
+        movable.push_back(i);
+        continue;
+      }
+      allocations += nodes_[i].native ||
+                     (!free_[i] && nodes_[i].op->is_dispatched() && effects_[i].operands == Effects::Operands::Read);
+      if (allocations > kMaxAllocationsPassed || !can_reorder(effects_[last], effects_[i])) break;
+      passed.push_back(i);
+    }
+    std::ranges::reverse(movable);
+    return movable;
+  }
+
+  // Those that are linked to the last through tensors that they make or read. The rest would gain nothing from sharing
+  // its kernel. They are pure and use no result of these, so these may pass them.
+  Positions connected_to_last(const Positions& candidates) const {
+    std::unordered_map<VarId, Positions> touching;
+    for (size_t i : candidates) for_each_tensor(i, [&](VarId var) { touching[var].push_back(i); });
+    Positions members = {candidates.back()};
+    std::unordered_set<size_t> seen = {candidates.back()};
+    for (size_t next = 0; next < members.size(); ++next) {
+      for_each_tensor(members[next], [&](VarId var) {
+        for (size_t i : std::exchange(touching[var], {})) {
+          if (seen.insert(i).second) members.push_back(i);
+        }
+      });
+    }
+    std::ranges::sort(members);
+    return members;
+  }
+
+  template <typename Visit>
+  void for_each_tensor(size_t i, Visit&& visit) const {
+    std::ranges::for_each(nodes_[i].outputs, visit);
+    for (const Operand& input : nodes_[i].inputs) {
+      if (input.is_var() && (made_here_.contains(input.var()) || function_.type_of(input).may_be(Kind::Tensor))) {
+        visit(input.var());
+      }
+    }
+  }
+
+  // A result that nothing uses is kept too: an earlier pass left it there for the error that it may raise.
+  bool is_output(size_t member, VarId var) const {
+    if (is_interior(member)) return false;
+    const auto names_it = [&](const Operand& input) { return input.is_var() && input.var() == var; };
+    int64_t inside = 0;
+    for (size_t other : groups_[place_[member]]) inside += std::ranges::count_if(nodes_[other].inputs, names_it);
+    return inside == 0 || inside < uses_[var];
+  }
+
+  void rewrite() {
+    std::vector<std::vector<VarId>> outputs(nodes_.size());
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      for (VarId output : nodes_[i].outputs) {
+        if (!groups_[place_[i]].empty() && is_output(i, output)) outputs[place_[i]].push_back(output);
+      }
+    }
+    std::vector<Node> result;
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      if (place_[i] != i) continue;
+      if (groups_[i].empty()) {
+        result.push_back(std::move(nodes_[i]));
+        continue;
+      }
+      std::vector<Node> members;
+      for (size_t member : groups_[i]) members.push_back(std::move(nodes_[member]));
+      result.push_back(make_fusion_group(function_, std::move(members), std::move(outputs[i])));
+    }
+    nodes_ = std::move(result);
+  }
+
+  const Function& function_;
+  std::vector<Node>& nodes_;
+  const std::vector<int32_t>& uses_;
+  std::unordered_map<VarId, size_t> made_here_;  // results of nodes that have a role
+  // For each node:
+  std::vector<Role> roles_;
+  std::vector<Effects> effects_;
+  std::vector<bool> free_;         // whether it has a role and is in no group yet
+  Positions place_;                // where it will run
+  std::vector<Positions> users_;   // in this block, once for each use; kept for nodes that have a role
+  std::vector<Positions> groups_;  // the members of the group that it ends
+};
+
+bool fuse(Function& function, const std::vector<bool>* steady) {
+  const std::vector<int32_t> uses = count_uses(function);
+  bool changed = false;
+  for (Block& block : function.blocks) changed |= BlockFuser(function, block, uses, steady).run();
+  return changed;
+}
+
+}  // namespace
+
+bool fuse_operators(Function& function) {
+  const std::vector<bool> steady = find_steady(function);
+  return fuse(function, &steady);
+}
+
+bool fuse_pointwise(Function& function) { return fuse(function, nullptr); }
+
+Function fallback_of(const Function& body) {
+  Function fallback = body;
+  if (!std::ranges::all_of(body.blocks.front().nodes, kernels::is_pointwise)) fuse_pointwise(fallback);
+  return fallback;
+}
+
+}  // namespace torchscribe

@@ -1,0 +1,177 @@
+"""Reductions, softmax and norms inside kernels."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torchscribe as ts
+
+
+def layouts(*shape, dtype=torch.float32):
+    """Row-major, column-major, and with gaps."""
+    yield torch.randn(shape, dtype=dtype)
+    yield torch.randn(shape[::-1], dtype=dtype).permute(*reversed(range(len(shape))))
+    yield torch.randn(*shape, 2, dtype=dtype)[..., 0]
+
+
+def test_row_reductions_share_one_kernel(agrees):
+    def function(x):
+        y = x * 0.5
+        rows = y.sum(-1), y.mean(-1, keepdim=True), y.amax(-1), y.amin(1), (y * 0.1 + 1).prod(1)
+        return rows, (y > 1).any(-1), (y < 1).all(-1), y - rows[1]
+
+    program = ts.script(function)
+    assert len(ts.kernels(program, (torch.randn(5, 70),), target="cpu")) == 1
+    for columns in (1, 3, 8, 9, 31, 32, 33, 70, 2500):
+        for rows in (1, 5, 41):
+            agrees(program, function, torch.randn(rows, columns), atol=1e-4)
+    for x in layouts(41, 19):
+        agrees(program, function, x)
+
+
+def test_a_thousand_sizes_need_few_kernels():
+    program = ts.script(lambda x: torch.softmax(x * 2, -1))
+    sources = {s for n in range(2, 1002, 7) for s in ts.kernels(program, (torch.empty(n % 13 + 2, n),), target="cpu")}
+    assert len(sources) <= 2
+
+
+def test_full_and_outer_reductions(agrees):
+    def function(x):
+        return (x * x).max() > 4, (x + 1).sum(0), x.abs().mean((1, 2), keepdim=True) * x
+
+    program = ts.script(function)
+    for shape in [(1, 1, 1), (3, 5, 7), (130, 4, 9)]:
+        agrees(program, function, torch.randn(shape))
+
+
+def test_operand_is_needed_before_and_after_dimensions_are_dropped(agrees):
+    def function(x, v):
+        scale = v * 2
+        rows = (x * scale).sum(1) + scale
+        return rows, x - rows, x - x.amax(0, keepdim=True) - x.amin(1, keepdim=True)
+
+    program = ts.script(function)
+    for n in (3, 17):
+        agrees(program, function, torch.randn(n, n), torch.randn(n))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_softmax(agrees, dtype):
+    def function(x, mask):
+        return torch.softmax(x.masked_fill(mask, -math.inf), -1), F.log_softmax(x, -1)
+
+    program = ts.script(function)
+    for columns in (5, 77, 9000):
+        x = torch.randn(2, 6, columns, dtype=dtype) * 4
+        x[0, 0, 1], x[0, 1, -1], x[0, 2], x[0, 3, 0] = math.nan, math.inf, -math.inf, -math.inf
+        mask = torch.rand(2, 1, columns) < 0.3
+        agrees(program, function, x, mask, **({"atol": 0.07, "rtol": 0.02} if dtype == torch.bfloat16 else {}))
+
+
+def test_softmax_keeps_subnormal_results(agrees):
+    def function(x):
+        return x.softmax(0)
+
+    x = torch.linspace(-110, 0, 23)
+    [got] = agrees(ts.script(function), function, x)
+    torch.testing.assert_close(got, function(x.double()).float(), atol=2e-45, rtol=1e-6)
+
+
+def test_softmax_over_channels(agrees):
+    def function(x):
+        return x.softmax(1)
+
+    program = ts.script(function)
+    for x in [*layouts(2, 21, 6, 7), torch.randn(1, 300, 70)]:
+        agrees(program, function, x)
+
+
+def test_norms(agrees):
+    def function(x, residual, weight, bias):
+        h = x + residual
+        shape = weight.shape
+        return h, F.layer_norm(h, shape, weight, bias), F.rms_norm(h, shape, weight), F.normalize(h, dim=-1)
+
+    program = ts.script(function)
+    for shape in [(1, 64), (3, 2, 37), (70, 600)]:
+        agrees(program, function, torch.randn(shape), torch.randn(shape), *torch.randn(2, shape[-1]))
+    agrees(program, function, *torch.randn(2, 4, 3, 9), *torch.randn(2, 3, 9))
+    with pytest.raises(RuntimeError, match="normalized_shape"):
+        program(torch.randn(3, 8), torch.randn(3, 8), torch.randn(8), torch.randn(1))
+
+
+def test_equal_values_have_no_spread(agrees):
+    def function(x):
+        return F.layer_norm(x, (77,), eps=1e-12), x.std(-1), x.var(-1, unbiased=False, keepdim=True)
+
+    program = ts.script(function)
+    norm, deviation, _ = agrees(program, function, torch.tensor([[0.1], [1000.1]]).repeat(1, 77), atol=1e-3)
+    assert not deviation.any() and norm.abs().max() < 1e-5
+    agrees(program, function, torch.randn(4, 77) + 10, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_first_extreme_or_nan_is_found(agrees, dtype):
+    def function(x):
+        low = x.min(-1, keepdim=True)
+        return x.argmax(-1), low.values, low.indices
+
+    program = ts.script(function)
+    for columns in (2, 13, 100):
+        x = torch.randint(-3, 3, (12, columns)).to(dtype)
+        if dtype.is_floating_point:
+            x[0, -1], x[1, 1:], x[2] = math.nan, math.nan, -math.inf
+        agrees(program, function, x)
+
+
+def test_integers_add_up_as_int64(agrees):
+    def function(x):
+        return (x + 1).sum(1), (x > 0).sum(1), x.sum(1, dtype=torch.int8), x.amax(1)
+
+    agrees(ts.script(function), function, torch.randint(-128, 127, (3, 301), dtype=torch.int8))
+
+
+def test_long_sum_is_accurate(agrees):
+    def function(x):
+        return (x * 0.1).sum()
+
+    agrees(ts.script(function), function, torch.ones(100_000), rtol=2e-6, atol=0)
+
+
+def scaled_total(x, scale):
+    return (x * scale + 1).sum()
+
+
+@pytest.mark.parametrize("shape, scale", [((5, 7), (7,)), ((300_000,), (1,))], ids=["unmerged", "long"])
+def test_pointwise_part_stays_fused_where_eager_reduces(agrees, shape, scale):
+    agrees(ts.script(scaled_total), scaled_total, torch.randn(shape), torch.randn(scale), runs=(1, 1))
+
+
+@pytest.mark.usefixtures("nvrtc")
+def test_cuda_takes_the_pointwise_part():
+    [source] = ts.kernels(ts.script(scaled_total), (torch.randn(8), torch.randn(8)), target="cuda")
+    assert ts._C.build_cubin(source, 80).startswith(b"\x7fELF")
+
+
+def test_what_eager_rejects_or_warns_of_is_left_to_it():
+    with pytest.raises(IndexError):
+        ts.script(lambda x: (x + 1).sum(2))(torch.ones(2, 2))
+    with pytest.raises(RuntimeError):
+        ts.script(lambda x: (x + 1).mean(0))(torch.ones(2, dtype=torch.int64))
+    with pytest.raises(RuntimeError):
+        ts.script(lambda x: (x + 1).max())(torch.ones(0))
+    with pytest.warns(UserWarning, match="degrees of freedom"):
+        assert ts.script(lambda x: (x + 1).var(1))(torch.ones(2, 1)).isnan().all()
+
+
+def test_autocast_and_autograd_see_the_operators(agrees):
+    def function(x):
+        return x.abs().prod(-1)
+
+    program = ts.script(function)
+    with torch.autocast("cpu"):
+        agrees(program, function, torch.randn(3, 4).bfloat16(), runs=(0, 1))
+    [result] = agrees(program, function, torch.randn(3, 4, requires_grad=True), runs=(0, 1))
+    assert result.grad_fn is not None
