@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, NoReturn
 
 import torch
+from torch.nn.modules import module as nn_module
 
 from torchscribe import _C
 from torchscribe._profile import Profile
@@ -137,6 +138,22 @@ class CompiledModule(Compiled, torch.nn.Module):
         if "training" in state["_attributes"]:
             del state["training"]
         self.__dict__.update(state)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # nn.Module's own way to forward() costs as much as a small model does.
+        state = self.__dict__
+        if (
+            state["_forward_hooks"]
+            or state["_forward_pre_hooks"]
+            or state["_backward_hooks"]
+            or state["_backward_pre_hooks"]
+            or nn_module._global_forward_hooks
+            or nn_module._global_forward_pre_hooks
+            or nn_module._global_backward_hooks
+            or nn_module._global_backward_pre_hooks
+        ):
+            return super().__call__(*args, **kwargs)
+        return self.forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._path:
