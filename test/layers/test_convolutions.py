@@ -66,7 +66,7 @@ def seeded_without_grad():
 
 
 @pytest.mark.parametrize("seed", range(45))
-def test_any_convolution(seed):
+def test_convolutions_of_every_shape(seed):
     draw = random.Random(seed)
 
     def pair(*values):
@@ -90,7 +90,7 @@ def test_depthwise_at_every_width(size, stride, channels):
 
 
 @pytest.mark.parametrize(("inputs", "outputs", "padding"), [(16, 16, 1), (35, 83, 1), (128, 128, 0), (64, 40, 3)])
-def test_winograd_with_partial_tiles(inputs, outputs, padding):
+def test_winograd_with_every_shape_of_partial_tile(inputs, outputs, padding):
     def body(net, x):
         y = net.second(x)
         y += net.first(x)
