@@ -1,9 +1,10 @@
 #include "layers/plain.h"
 
-#include <ATen/EmptyTensor.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+
+#include "values/fast_tensors.h"
 
 namespace torchscribe::layers {
 
@@ -40,10 +41,10 @@ Operand locate(const Operand& operand, const Node& group) {
   return Operand::of(std::ranges::find(group.inputs, operand.var(), &Operand::var) - group.inputs.begin());
 }
 
-at::Tensor new_floats(c10::IntArrayRef sizes) { return at::detail::empty_cpu(sizes, c10::kFloat); }
+at::Tensor new_floats(c10::IntArrayRef sizes) { return empty_cpu(sizes, c10::kFloat); }
 
 at::Tensor new_floats(c10::IntArrayRef sizes, c10::IntArrayRef strides) {
-  return at::detail::empty_strided_cpu(sizes, strides, c10::kFloat);
+  return empty_strided_cpu(sizes, strides, c10::kFloat);
 }
 
 }  // namespace torchscribe::layers

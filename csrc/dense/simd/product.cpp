@@ -10,9 +10,6 @@ namespace {
 // A tile's sums fill three quarters of the registers.
 constexpr int kPanelVectors = kVectorLanes == 16 ? 4 : 2;
 constexpr int kWidth = kPanelVectors * kVectorLanes;
-// With one or two rows, a single panel has too few sums to hide the latency of a multiply-add.
-constexpr int kVectorsForOneRow = 8;
-constexpr int kVectorsForTwoRows = 4;
 
 struct Prefetch {
   uintptr_t address = 0;
@@ -31,6 +28,8 @@ void tile(const Product& p, int64_t row, int64_t column, Prefetch ahead) {
   Vector sums[Rows][Vectors];
   UNROLLED for (int v = 0; v < Vectors; ++v) { UNROLLED for (int i = 0; i < Rows; ++i) sums[i][v] = Vector{}; }
   for (int64_t tap = 0; tap < p.taps; ++tap) {
+    // Or the compiler prepares all three ways to find the rows before this loop, which mostly runs once.
+    asm volatile("" : "+r"(row));
     const float* a[Rows];
     if (p.a_pointers) {
       UNROLLED for (int i = 0; i < Rows; ++i) a[i] = p.a_pointers[(row + i) * p.taps + tap];
@@ -120,12 +119,16 @@ void finish(const Product& p, int64_t column, int64_t columns) {
   TORCHSCRIBE_ISA::activate(p.c + column, p.rows, columns, p.c_stride, rest);
 }
 
-// Returns the number of columns done.
-template <int Rows, int Vectors>
+// With one or two rows, a single panel has too few sums to hide the latency of a multiply-add, and memory delivers
+// several streams faster than one. Returns the number of columns done.
 int64_t multiply_few_rows(const Product& p) {
+  static constexpr Tile kOneRow[] = {tile<1, 2 * kPanelVectors>, tile<1, 3 * kPanelVectors>,
+                                     tile<1, 4 * kPanelVectors>};
   int64_t column = 0;
-  for (; column + Vectors * kVectorLanes <= p.columns; column += Vectors * kVectorLanes) {
-    tile<Rows, Vectors>(p, 0, column, {});
+  for (int64_t left = p.columns / kWidth; left >= 2;) {
+    const int64_t panels = p.rows == 2 ? 2 : left == 5 ? 3 : smaller(left, 4);
+    (p.rows == 2 ? tile<2, 2 * kPanelVectors> : kOneRow[panels - 2])(p, 0, column, {});
+    column += panels * kWidth, left -= panels;
   }
   finish(p, 0, column);
   return column;
@@ -149,9 +152,7 @@ const int kPanelWidth = kWidth;
 
 void multiply(const Product& p) {
   if (p.rows <= 0) return;
-  int64_t column = p.rows == 1   ? multiply_few_rows<1, kVectorsForOneRow>(p)
-                   : p.rows == 2 ? multiply_few_rows<2, kVectorsForTwoRows>(p)
-                                 : 0;
+  int64_t column = p.rows <= 2 ? multiply_few_rows(p) : 0;
   // Tiles of nearly equal height, since a last one of a row or two would take half as long as a full one.
   const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   const int64_t height = p.rows / tiles, taller = p.rows % tiles;
