@@ -6,7 +6,7 @@ namespace torchscribe::kernels {
 namespace {
 
 // A value that takes fewer instructions than this is computed again, from inputs that are still in the cache.
-constexpr int kWorthSaving = 6;
+constexpr int kWorthSaving = 5;
 
 int weight_of(const Kernel& kernel, const Instruction& instruction) {
   if (is_costly(instruction.op)) return 20;

@@ -175,3 +175,11 @@ def test_autocast_and_autograd_see_the_operators(agrees):
         agrees(program, function, torch.randn(3, 4).bfloat16(), runs=(0, 1))
     [result] = agrees(program, function, torch.randn(3, 4, requires_grad=True), runs=(0, 1))
     assert result.grad_fn is not None
+
+
+def test_channels_last_results_have_eagers_strides(agrees):
+    def function(x):
+        pooled = x.mean((2, 3), keepdim=True), x.amax(1, keepdim=True), x.sum(0), x.max(1).values, x.var(1)
+        return pooled, F.layer_norm(x, x.shape[3:]), x.norm(dim=1), (x > 0).any(0)
+
+    agrees(ts.script(function), function, torch.randn(2, 9, 4, 5).contiguous(memory_format=torch.channels_last))

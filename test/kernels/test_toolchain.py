@@ -84,8 +84,8 @@ def test_cache_that_others_can_write_is_not_used(tmp_path):
 
 @x86
 def test_portable_code_agrees_too():
-    tests = [HERE / "test_math.py", HERE / "test_rules.py"]
-    chosen = "test_math or every_16_bit or (agree_with_eager and (float32 or int8))"
+    tests = [HERE / "test_math.py", HERE / "test_rules.py", HERE / "test_reductions.py"]
+    chosen = "test_math or every_16_bit or (agree_with_eager and (float32 or int8)) or test_norms or first_extreme"
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, "-k", chosen, TORCHSCRIBE_CFLAGS="-march=x86-64")
 
 
@@ -95,7 +95,8 @@ def test_avx512_code_builds(chain, widest):
     def function(aten, x):
         rounded = aten.floor(aten.sqrt(aten.tanh(aten.sin(x))))
         dtypes = torch.float16, torch.bfloat16, torch.int16, torch.int8, torch.uint8, torch.bool
-        return [aten.maximum(aten.to.dtype(aten.to.dtype(rounded, dtype), widest), x) for dtype in dtypes]
+        casts = [aten.maximum(aten.to.dtype(aten.to.dtype(rounded, dtype), widest), x) for dtype in dtypes]
+        return [*casts, aten.softmax.int(x, 0)]
 
     [source] = chain(function).sources(torch.randn(99, dtype=widest))
     command = [shutil.which("cc"), "-march=skylake-avx512", "-O2", "-w", "-x", "c", "-"]
