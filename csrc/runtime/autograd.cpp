@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/engine.h>
 
 #include "runtime/interpreter.h"
 #include "values/error.h"
@@ -157,5 +158,7 @@ Value attach(Args in) {
   Tensors tensors = derivative->inputs.gather(inputs);
   return derivative->outputs.scatter(CustomFunction::apply(at::TensorList(tensors), &recording), outputs);
 }
+
+bool is_plain_backward() { return torch::autograd::Engine::get_default_engine().is_checkpoint_valid(); }
 
 }  // namespace torchscribe::autograd

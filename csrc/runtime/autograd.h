@@ -10,5 +10,6 @@ void backward(Args arguments);
 void register_hook(Args arguments);
 Value attach(Args arguments);
 Value checkpoint(Args arguments);
+bool is_plain_backward();
 
 }  // namespace torchscribe::autograd

@@ -7,6 +7,7 @@
 
 #include "runtime/autograd.h"
 #include "runtime/executable.h"
+#include "runtime/generators.h"
 #include "runtime/interpreter.h"
 #include "runtime/modes.h"
 #include "values/error.h"
@@ -47,7 +48,14 @@ Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache) {
     case Intrinsic::HostCall: return call_host(in[0], in[1], in[2]);
     case Intrinsic::Closure: return make_closure(in, cache);
     case Intrinsic::ManualSeed: modes::manual_seed(in[0].as_int()); break;
+    case Intrinsic::DefaultGenerator: return generators::of_device(in[0].as_device());
+    case Intrinsic::MakeGenerator: return generators::make(in[0].as_device());
+    case Intrinsic::GeneratorState: return generators::state(in[0]);
+    case Intrinsic::SetGeneratorState: generators::set_state(in[0], in[1].as_tensor()); break;
+    case Intrinsic::SeedGenerator: generators::seed(in[0], in[1].as_int()); break;
 
+    case Intrinsic::IsPlainBackward: return autograd::is_plain_backward();
+    case Intrinsic::SwapAttentionBackends: return modes::swap_attention_backends(in[0].as_int());
     case Intrinsic::IsGradEnabled: return c10::GradMode::is_enabled();
     case Intrinsic::SetGradEnabled: c10::GradMode::set_enabled(in[0].as_bool()); break;
     case Intrinsic::IsInferenceEnabled: return c10::InferenceMode::is_enabled();

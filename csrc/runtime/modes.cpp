@@ -112,6 +112,19 @@ Value autocast_dtype(const std::string& device_type) {
 
 bool is_autocast_cache_enabled() { return at::autocast::is_autocast_cache_enabled(); }
 
+int64_t swap_attention_backends(int64_t allowed) {
+  at::Context& context = at::globalContext();
+  int64_t before = context.userEnabledMathSDP() | context.userEnabledFlashSDP() << 1 |
+                   context.userEnabledMemEfficientSDP() << 2 | context.userEnabledCuDNNSDP() << 3 |
+                   context.userEnabledOverrideableSDP() << 4;
+  context.setSDPUseMath(allowed & 1);
+  context.setSDPUseFlash(allowed & 2);
+  context.setSDPUseMemEfficient(allowed & 4);
+  context.setSDPUseCuDNN(allowed & 8);
+  context.setSDPUseOverrideable(allowed & 16);
+  return before;
+}
+
 void manual_seed(int64_t seed) {
   seed_generator(c10::kCPU, seed);
   if (!at::hasCUDA()) return;

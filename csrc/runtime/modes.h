@@ -23,4 +23,7 @@ bool is_autocast_cache_enabled();
 // Seeds the default generator of every device.
 void manual_seed(int64_t seed);
 
+// Allows the backends of scaled_dot_product_attention whose bits are set, by at::SDPBackend, and gives the old bits.
+int64_t swap_attention_backends(int64_t allowed);
+
 }  // namespace torchscribe::modes

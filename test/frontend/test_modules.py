@@ -301,3 +301,64 @@ def test_code_for_another_device_fails_only_when_it_is_reached():
 def test_wrappers_for_another_compiler_are_seen_through():
     compiled, disabled = torch.compile(gated), torch.compiler.disable(gated)
     torch.testing.assert_close(ts.script(lambda x: compiled(x) + disabled(x))(X), gated(X) * 2)
+
+
+def test_static_write_is_seen_by_another_method():
+    class Switch(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.is_ready = False
+
+        def forward(self, x):
+            if not self.is_ready:
+                raise RuntimeError("call prepare() first")
+            return x + 1
+
+        @ts.export
+        def prepare(self):
+            self.is_ready = True
+
+    program = reloaded(ts.script(Switch()))
+    with pytest.raises(RuntimeError, match="prepare"):
+        program(X)
+    program.prepare()
+    assert torch.equal(program(X), X + 1)
+
+
+def test_first_call_that_only_repeats_more_or_reads_another_weight():
+    class WarmsUp(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rounds, self.cold, self.warm = 3, torch.tensor(2.0), torch.tensor(5.0)
+            self.is_warm = False
+
+        def forward(self, x):
+            for _ in range(self.rounds):
+                x = x + 1
+            self.rounds = 1
+            return x
+
+    class Swaps(WarmsUp):
+        def forward(self, x):
+            gain, self.is_warm = self.warm if self.is_warm else self.cold, True
+            return x * gain
+
+    for cls, expected in ((WarmsUp, [4, 2, 2]), (Swaps, [2, 5, 5])):
+        program = ts.script(cls())
+        assert [program(X)[1] for _ in range(3)] == expected
+
+
+def test_rebound_list_that_is_only_appended_to():
+    class Logs(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.log = []
+
+        def forward(self, x):
+            if x.sum() < 0:
+                self.log = []
+            self.log.append(x)
+            return len(self.log)
+
+    program = ts.script(Logs())
+    assert [program(x) for x in (X, X, -X, X)] == [1, 2, 1, 2]

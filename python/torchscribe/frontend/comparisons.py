@@ -6,7 +6,7 @@ import operator
 import types
 from typing import TYPE_CHECKING
 
-from ..prelude import containers
+from ..prelude import containers, primitives
 from . import attributes, calls, devices, natives, operators, residual, tensor_operators
 from . import types as t
 from .values import ABSENT, ATOMS, Choice, Dynamic, Tag, Value, class_of, is_tensor, leaves
@@ -98,6 +98,8 @@ def _identical(ev: Evaluator, left: Value, right: Value) -> Value:
     if type(left) is not Dynamic:
         if type(left) in (int, str) or (type(left) is tuple and not left):  # CPython shares these
             return type(left) is type(right) and left == right
+        if left is right is primitives.GRAD_FN:
+            raise ev.error("a `grad_fn` can be compared with None only")
         return left is right
     if left.kind == "error class":
         if not isinstance(right, type) or not issubclass(right, BaseException):

@@ -177,8 +177,6 @@ def _operand(ev: Evaluator, value: Value) -> Any:
         value = ev.need(value)
     if isinstance(value, type):
         value = schemas.PYTHON_DTYPES[value]
-    elif isinstance(value, torch.Generator):
-        raise ev.error("a `torch.Generator` must be passed to the program as an argument")
     elif isinstance(value, str):
         value = str.__str__(value)
     elif isinstance(value, (list, tuple)):

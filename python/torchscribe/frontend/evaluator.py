@@ -66,6 +66,7 @@ class Evaluator:
         self.changed_class_attributes: set[str] = set()
         self.suspended: list[tuple[Any, Position | None]] = []  # generators that have yielded inside a guard
         self.outlines: list[Any] = []
+        self.open_closures: list[str] = []
         self.reads: set[Record] | None = None  # collected while a closure for autograd is evaluated
         self.sealed: dict[Record, str] = {}  # objects that must not change any more, and why
         self.oldest_step = 0  # the birth of the oldest iterator that has moved in a sequence of known length

@@ -79,7 +79,7 @@ def type_of(annotation: Any, depth: int = 0) -> t.Type:
     if origin is torch.Size:
         return t.container(torch.Size, t.INT)
     if origin is torch.Generator:
-        return t.OPAQUE
+        return t.GENERATOR
     if issubclass(origin, enum.Enum):
         return t.join(*map(t.constant, origin))
     if origin is tuple and parts and Ellipsis not in arguments:
@@ -122,7 +122,7 @@ def type_of_value(
     if cls is torch.Size:
         return t.container(torch.Size, t.INT)
     if cls is torch.Generator:
-        return t.OPAQUE
+        return t.GENERATOR
     if cls is slice or isinstance(value, tuple):
         parts = (value.start, value.stop, value.step) if cls is slice else value
         return t.fixed_tuple((type_of_value(part, is_opaque, seen) for part in parts), cls)
@@ -149,10 +149,11 @@ def _spec(ev: Evaluator, type_: t.Type, open_: tuple[t.Contents, ...] = ()) -> A
             return "class", shallow[1], ("tuple", *(_spec(ev, item, open_) for item in shape.items))
         if shape.contents is None or shape.contents.root in open_ or not shape.contents.parts:
             return shallow
-        parts = {name: _spec(ev, part, (*open_, shape.contents.root)) for name, part in shape.contents.parts.items()}
-        item, key = parts.pop(t.ITEM, ("union",)), parts.pop(t.KEY, ("union",))
+        root = shape.contents.root
+        parts = {name: _spec(ev, root.read(name), (*open_, root)) for name in {*root.parts, t.ITEM, t.KEY}}
+        item, key = parts.pop(t.ITEM), parts.pop(t.KEY)
         inner = {"object": "object", "dict": ("dict", key, item), "tuple": ("tuple*", item)}.get(kind, (kind, item))
-        return "class", shallow[1], inner, *parts.items()
+        return "class", shallow[1], inner, *sorted(parts.items())
 
     specs = [of_shape(shape) for shape in type_]
     return specs[0] if len(specs) == 1 else ("union", *specs)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MOST_ITERATIONS = 5000
 _MOST_OPEN_ENDED = 200  # unrolled iterations that may each be the last, over something other than a known sequence
+_MOST_TESTED = 8
 _EMITTING_BEFORE_ROLLING = 40
 _IDLE_BEFORE_ROLLING = 2000
 _MOST_PEELS = 2
@@ -75,7 +76,7 @@ class _Loop:
         if ev.frame.route:
             ev.join(self.iterate())
         is_bounded, is_long = iteration.extent(ev, self.iterator)
-        emitting = open_ended = 0
+        emitting = open_ended = patience = 0
         failure: CompileError | None = None
         for count in range(1, 1_000_000 if is_bounded else MOST_ITERATIONS):
             mark, emitted, began = ev.mark(), ev.emitted, t.next_serial()
@@ -88,7 +89,7 @@ class _Loop:
             if is_bounded or (is_stepping and open_ended < _MOST_OPEN_ENDED):
                 continue
             if failure:
-                if open_ended > _MOST_OPEN_ENDED:
+                if open_ended > patience:
                     raise failure
                 continue
             if not (
@@ -103,9 +104,8 @@ class _Loop:
                     continue
                 self._roll(mark, carried)
             except CompileError as error:
-                if has_dynamic_test:
-                    raise
-                failure = error
+                # A test that the inputs decide may still be one among a few known outcomes.
+                failure, patience = error, open_ended + (_MOST_TESTED if has_dynamic_test else _MOST_OPEN_ENDED)
             else:
                 if has_dynamic_test or not is_long or ev.selections == selections:
                     raise PathEnded

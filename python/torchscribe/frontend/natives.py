@@ -39,6 +39,7 @@ _NATIVE_FUNCTIONS = {
     "torch": "finfo iinfo get_num_threads are_deterministic_algorithms_enabled get_float32_matmul_precision"
     " get_default_device promote_types can_cast typename _is_deterministic_algorithms_warn_only_enabled",
     "torch.cuda": "is_available device_count is_bf16_supported get_device_capability",
+    "torch.accelerator": "current_accelerator is_available",
     "torch.xpu": "is_available",
     "torch.mps": "is_available",
     "torch.distributed": "is_available",

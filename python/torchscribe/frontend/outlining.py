@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .evaluator import Evaluator
 
 _DEEPEST_UNROLLED_RECURSION = 16
+HIGHEST_DERIVATIVE = 4  # a backward pass may apply its own function, and so on without end
 _MOST_WIDENINGS = 12
 Variables = dict[str, Value]
 
@@ -55,10 +56,15 @@ def new_function(ev: Evaluator, name: str) -> Function:
 def closure(ev: Evaluator, name: str, parameters: Sequence[t.Type], body: Callable[..., Value]) -> tuple[Value, t.Type]:
     """A run-time callable for autograd, and its result type. What it reads must not change afterwards."""
     function, began = new_function(ev, name), t.next_serial()
+    if ev.open_closures.count("backward") == HIGHEST_DERIVATIVE and name == "backward":
+        message = f"a custom function's backward pass was compiled for derivatives up to order {HIGHEST_DERIVATIVE}"
+        body = lambda *_: ev.throw(RuntimeError, message)  # noqa: E731
     outer, ev.reads = ev.reads, set()
+    ev.open_closures.append(name)
     try:
         result = outline(ev, function, parameters, body)
     finally:
+        ev.open_closures.pop()
         read, ev.reads = ev.reads, outer
     for record in read:
         if 0 < record.serial < began:

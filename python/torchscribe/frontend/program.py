@@ -6,6 +6,7 @@ import contextlib
 import enum
 import inspect
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ from .state import ModuleState
 from .values import Dynamic, Value
 
 _MOST_RESTARTS = 60
+_ONE_AT_A_TIME = threading.RLock()  # the recursion limit and `Contents.stale_at` belong to the process
 _STACK_FOR_ONE_CALL = 40  # the evaluator's own frames
 
 
@@ -44,6 +46,7 @@ class _Method:
         self.name, self.callee, self.signature, self.state = name, callee, signature, state
         self.careful_guards: set[Any] = set()
         self.assumptions = _Assumptions()
+        self.is_alone = True
 
     def compile(self) -> Function:
         """Assumes as little as it can: nothing, then the training flags, then flag-like arguments, then both."""
@@ -57,20 +60,19 @@ class _Method:
                 elif self.signature.has_assumptions and arguments is None:
                     self.assumptions = _Assumptions(str(error), None)
                 else:
-                    raise error.with_traceback(None) from None
+                    self.assumptions = _Assumptions()
+                    raise
 
     def _settle(self) -> Function:
         ev = self._evaluate(Heap())
-        lasting = settling.lasting_writes(ev, {})
+        lasting = settling.lasting_writes(ev, {}, self.is_alone)
         if not lasting:
             return ev.method
-        positions = {place: self.state.writes[place][-1].position for place in lasting}
         settling.carry_over(ev, lasting)
         again = self._evaluate(ev.heap, ev.changed_class_attributes)
-        unsettled = settling.lasting_writes(again, lasting)
-        positions |= {place: self.state.writes[place][-1].position for place in unsettled}
-        if unsettled or settling.behaviour(again.method) != settling.behaviour(ev.method):
-            settling.promote(again, unsettled or lasting, positions)
+        unsettled = settling.lasting_writes(again, lasting, self.is_alone)
+        if unsettled or not settling.behave_alike(ev.method, again.method, lasting):
+            settling.promote(again, unsettled or lasting)
         return again.method
 
     def _evaluate(self, heap: Heap, changed_class_attributes: set[str] | None = None) -> Evaluator:
@@ -168,12 +170,13 @@ def _show(ev: Evaluator, error: Value) -> str:
 
 @contextlib.contextmanager
 def _deep_stack() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + calls.DEEPEST_CALL * _STACK_FOR_ONE_CALL)
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
+    with _ONE_AT_A_TIME:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + calls.DEEPEST_CALL * _STACK_FOR_ONE_CALL)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def _methods(target: Any, example: Any, state: ModuleState) -> list[_Method]:
@@ -186,6 +189,8 @@ def _methods(target: Any, example: Any, state: ModuleState) -> list[_Method]:
     methods = [_Method(name, getattr(target, name), Signature(getattr(target, name), None), state) for name in exported]
     if not exported or getattr(target.forward, "__func__", None) is not torch.nn.Module.forward:
         methods.insert(0, _Method("forward", target, Signature(target.forward, example), state))
+    for method in methods:
+        method.is_alone = len(methods) == 1
     return methods
 
 
@@ -214,15 +219,18 @@ def _compile_all(methods: list[_Method]) -> list[Function]:
     """Methods share state, so what one of them learns about it sends all of them back."""
     for _ in range(_MOST_RESTARTS):
         stale, began = len(t.Contents.stale_at), t.next_serial()
+        entries, errors = [], []
         try:
-            entries = [method.compile() for method in methods]
+            for method in methods:
+                try:
+                    entries.append(method.compile())
+                except CompileError as error:  # it may be for want of state that another method writes
+                    errors.append(error)
         except Restart:
             continue
-        except CompileError:
-            if not _has_gone_stale(stale, began):
-                raise
-            continue
         if not _has_gone_stale(stale, began):
+            if errors:
+                raise errors[0].with_traceback(None)  # the evaluator's own frames would only bury the user's
             return entries
     raise CompileError("error: the types of the module's state never settle")
 

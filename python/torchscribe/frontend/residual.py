@@ -185,6 +185,10 @@ def to_runtime(ev: Evaluator, value: Value) -> tuple[Any, t.Type]:
         return _choice_to_runtime(ev, value)
     if issubclass(cls, torch.Tensor):
         return ev.state.load_tensor(ev, value).var, t.TENSOR
+    if cls is torch.Generator:
+        if value is not torch.default_generator:
+            raise ev.error("this `torch.Generator` exists only in Python", "pass it as an argument, or make it here")
+        return ev.emit("random::default_generator", torch.device("cpu"), gives=t.GENERATOR).var, t.GENERATOR
     if issubclass(cls, (enum.Enum, type)):
         return value, t.constant(value)
     if (number := plain_number(value)) is not value:
@@ -215,6 +219,10 @@ def _choice_to_runtime(ev: Evaluator, choice: Choice) -> tuple[Any, t.Type]:
         options = [option for _, option in choice.alternatives if type(option) is Dynamic]
         shapes = {shape.variety: shape for shape in (*choice.whole.type, *(option.shape for option in options))}
         return choice.whole, tuple(shape for variety, shape in shapes.items() if variety in varieties)
+    if choice.tag.var.type == t.BOOL and all(type(option) is bool for _, option in choice.alternatives):
+        if all(keys == {not option} for keys, option in choice.alternatives):
+            ev.append("py::not", [choice.tag.var], [negated := ev.variable(t.BOOL)])
+            return negated, t.BOOL
     result = ev.variable(t.NEVER)
 
     def assign(alternative: Value) -> None:

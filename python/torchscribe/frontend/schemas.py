@@ -86,7 +86,7 @@ def split_type(name: str) -> tuple[str, str]:
 
 def _kind(value: Value) -> str:
     if type(value) is Dynamic:
-        return "Generator" if value.kind == "opaque" else value.kind
+        return "Generator" if is_a(value, torch.Generator) else value.kind
     if isinstance(value, type) and value in PYTHON_DTYPES:
         return "Python type"
     cls = class_of(residual.plain_number(value))

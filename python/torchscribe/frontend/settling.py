@@ -6,7 +6,7 @@ changes nothing the second time, such as a hook installed on first use, stays in
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import torch
 
@@ -14,7 +14,7 @@ from . import objects, registry, residual
 from . import types as t
 from .errors import CompileError, compile_error
 from .frames import Position, call_chain
-from .graph import Function, Var, with_callees
+from .graph import Captures, Function, Var, with_callees
 from .heap import ATTRIBUTES, CONTENTS, RUNTIME
 from .signals import Restart
 from .state import WHOLE, Place, Write
@@ -53,7 +53,13 @@ def _is_scratch(place: Place, writes: list[Write]) -> bool:
     return is_stand_in and all(write.position and write.position[0].code.is_hidden for write in writes)
 
 
-def lasting_writes(ev: Evaluator, before: dict[Place, Value]) -> dict[Place, Value]:
+class Lasting(NamedTuple):
+    value: Value
+    position: Position | None
+    is_certain: bool  # whether every call makes it
+
+
+def lasting_writes(ev: Evaluator, before: dict[Place, Lasting], is_only_method: bool) -> dict[Place, Lasting]:
     """The static writes that a call leaves behind. Raises `Restart` once it has made state of any others."""
     state, lasting, is_stale = ev.state, {}, False
     for subject, contents, position in state.copies:
@@ -65,13 +71,14 @@ def lasting_writes(ev: Evaluator, before: dict[Place, Value]) -> dict[Place, Val
     for place, writes in state.writes.items():
         if _is_scratch(place, writes):
             continue
-        original = before[place] if place in before else place.original()
+        original = before[place].value if place in before else place.original()
         changed = [value for value in _outcomes(ev, place) if not same(value, original)]
         is_ours = state.can_hold(place)
         if changed and all(_is_static(ev, value, set()) for value in changed):
             is_certain = len(_outcomes(ev, place)) == 1
-            if is_certain or not (is_ours and residual.is_data(ev, changed[-1])):
-                lasting[place] = changed[-1]
+            is_seen_elsewhere = not is_only_method or state.is_registry(place.holder.target)
+            if (is_certain and not is_seen_elsewhere) or not (is_ours and _is_data(ev, changed[-1])):
+                lasting[place] = Lasting(changed[-1], writes[-1].position, is_certain)
                 continue
         elif not changed:
             # It is back as it was, but an error may cut the call short while it is not.
@@ -91,12 +98,12 @@ def _is_data(ev: Evaluator, value: Value) -> bool:
     return value is ABSENT or residual.is_data(ev, value)
 
 
-def carry_over(ev: Evaluator, lasting: dict[Place, Value]) -> None:
+def carry_over(ev: Evaluator, lasting: dict[Place, Lasting]) -> None:
     """Leaves the heap as the next call would find it, had this one made every write in `lasting`."""
     for place in ev.state.writes:
         record = ev.heap.record(place.holder.target)
         ev.heap.write(record, place.key, objects.real_slot(record.subject, place.key))
-    for place, value in lasting.items():
+    for place, (value, _, _) in lasting.items():
         if place.name is WHOLE:
             ev.heap.write(ev.heap.record(place.holder.target), place.key, value)
         elif value is not ABSENT:
@@ -105,30 +112,45 @@ def carry_over(ev: Evaluator, lasting: dict[Place, Value]) -> None:
         ev.heap.write(ev.heap.record(subject), RUNTIME, ABSENT)
 
 
-def behaviour(function: Function) -> set[Any]:
+def _behaviour(function: Function) -> list[Any]:
     """What a graph does, without the tags and tests by which the evaluator tells its own alternatives apart."""
-    found = set()
-    for part in with_callees(function):
-        for node in part.nodes():
-            if node.op == "copy" and node.outputs[0].hint in ("path", "form") or node.op in _BOOKKEEPING:
-                continue
-            constants = (repr(operand) for operand in node.operands if type(operand) in _COMPARED)
-            found.add((node.op, node.position and node.position[1], *constants))
-        returns = (block.terminator[1] for block in part.blocks() if block.terminator[0] == "return")
-        found |= {("return", repr(operand)) for operand in returns if type(operand) is not Var}
+    slots = {node.outputs[0]: node.operands[0] for node in function.entry.nodes if node.op == "state::get"}
+
+    def shown(operand: Any) -> Any:
+        return slots.get(operand) if type(operand) is Var else type(operand) is Captures or repr(operand)
+
+    found: list[Any] = []
+    for block in (block for part in with_callees(function) for block in part.blocks()):
+        for node in block.nodes:
+            is_tag = node.op == "copy" and node.outputs[0].hint in ("path", "form")
+            if not is_tag and node.op not in _BOOKKEEPING:
+                found.append((node.op, node.position and node.position[1], *map(shown, node.operands)))
+        if block.terminator[0] == "return":
+            found.append(shown(block.terminator[1]))
     return found
 
 
-_BOOKKEEPING = ("py::eq", "py::contains", "py::which", "state::get", "ts::call", "ts::closure")
-_COMPARED = (*t.SIMPLE_CLASSES, tuple, slice)
+_BOOKKEEPING = ("py::which", "state::get", "ts::call", "ts::closure")
 
 
-def promote(ev: Evaluator, unsettled: dict[Place, Value], positions: dict[Place, Position | None]) -> None:
+def behave_alike(first: Function, later: Function, lasting: dict[Place, Lasting]) -> bool:
+    if all(write.is_certain for write in lasting.values()):
+        return _behaviour(first) == _behaviour(later)
+    # The first call forks on whether it has made a write yet, which repeats code but adds none.
+    ours, theirs = ({row for row in _behaviour(f) if not _is_test(row)} for f in (first, later))
+    return ours == theirs
+
+
+def _is_test(row: Any) -> bool:
+    return type(row) is tuple and row[0] in ("py::eq", "py::contains")
+
+
+def promote(ev: Evaluator, unsettled: dict[Place, Lasting]) -> NoReturn:
     """Makes state of the writes that make one call differ from the next."""
-    ours = [place for place, value in unsettled.items() if ev.state.can_hold(place) and _is_data(ev, value)]
-    ours = ours or [place for place in unsettled if ev.state.can_hold(place)]
+    ours = [place for place in unsettled if ev.state.can_hold(place)]
     if not ours:
-        raise _refuse(f"this write, {_OUTLIVES}, changes what the next call does", positions[next(iter(unsettled))])
-    for place in ours:
+        position = next(iter(unsettled.values())).position
+        raise _refuse(f"this write, {_OUTLIVES}, changes what the next call does", position)
+    for place in [place for place in ours if _is_data(ev, unsettled[place].value)] or ours:
         ev.state.add(place)
     raise Restart

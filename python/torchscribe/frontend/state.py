@@ -63,6 +63,8 @@ class ModuleState:
         self.copies: list[tuple[Any, t.Contents, Position | None]] = []  # of such objects, made at run time
         self.functions = 0
         self._registries = {id(table) for m in self.modules for table in (m._parameters, m._buffers)}
+        # The buffers that are not persistent, with those that a call registers.
+        self._unlisted = {id(names): set(names) for names in (m._non_persistent_buffers_set for m in self.modules)}
         self._by_holder: dict[int, list[Place]] = {}
         self._tensors: dict[int, int] = {}
         self._symbols: dict[int, Any] = {}
@@ -100,6 +102,10 @@ class ModuleState:
         if place.key == CONTENTS and any(holder is m._modules for m in self.modules):
             return False
         return id(holder) in self._reachable and place.key in (ATTRIBUTES, CONTENTS)
+
+    def is_registry(self, holder: Any) -> bool:
+        """Whether it is a module's table of parameters or of buffers."""
+        return id(holder) in self._registries
 
     def add(self, place: Place, type_: t.Type = t.NEVER) -> bool:
         """Makes a place state. Says whether it was not yet."""
@@ -199,7 +205,9 @@ class ModuleState:
         """Called before each write to an object from outside the program. What is state is written through."""
         holder, before = record.subject, ev.narrow(record.slots[key])
         changed = {WHOLE: value}
-        is_namespace = key == ATTRIBUTES or id(holder) in self._registries or _is_globals(holder)
+        if id(holder) in self._unlisted and type(value) is Entries:
+            self._unlisted[id(holder)].update(value.table)
+        is_namespace = key == ATTRIBUTES or self.is_registry(holder) or _is_globals(holder)
         if is_namespace and type(before) is Entries and type(value) is Entries:
             names = before.table.keys() | value.table.keys()
             pairs = ((name, before.table.get(name, ABSENT), value.table.get(name, ABSENT)) for name in names)
@@ -239,7 +247,9 @@ class ModuleState:
                 slot = slot or self.places.get(Place(t.Identity(value), CONTENTS, WHOLE))
                 if slot or isinstance(value, torch.Tensor):
                     role = (
-                        "transient_buffer" if kind == "buffer" and name in module._non_persistent_buffers_set else kind
+                        "transient_buffer"
+                        if kind == "buffer" and name in self._unlisted[id(module._non_persistent_buffers_set)]
+                        else kind
                     )
                     role = "training" if holder is module and name == "training" else role
                     yield name, role, slot.number if slot else self._tensor_slot(value)

@@ -129,6 +129,7 @@ NONE, BOOL, INT, FLOAT, COMPLEX = (SIMPLE[cls] for cls in (types.NoneType, bool,
 STR, TENSOR, DTYPE, DEVICE = (SIMPLE[cls] for cls in (str, torch.Tensor, torch.dtype, torch.device))
 LAYOUT = SIMPLE[torch.layout]
 OPAQUE: Type = (Shape(Variety("opaque", object)),)
+GENERATOR: Type = (Shape(Variety("opaque", torch.Generator)),)
 NUMBER: Type = BOOL + INT + FLOAT + COMPLEX
 NUMBER_KINDS = frozenset(("bool", "int", "float", "complex"))
 _CONTAINERS = (tuple, list, dict, set)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import attributes, calls, expressions, objects, operators, residual, statements
 from . import types as t
+from .code import PRELUDE
 from .graph import Block
 from .heap import ALIVE, Version, written_slots
 from .signals import Exit, Path
@@ -262,6 +263,8 @@ def class_value(ev: Evaluator, value: Value) -> Value:
     value = ev.need(value)
     if type(value) is Dynamic and value.kind == "error":
         return Dynamic(value.var, value.shape._replace(variety=t.Variety("error class", type)))
+    if class_of(value).__module__.startswith(PRELUDE) and not ev.frame.code.is_hidden:
+        raise ev.error("the class of this object is not available to compiled code")
     return class_of(value)
 
 

@@ -7,10 +7,13 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
+from ..frontend import types as t
 from ..frontend.registry import STAND_INS, replaces
-from .primitives import attach_backward, gradients, operator, register_hook, run_checkpointed, unsupported
+from .primitives import at_run_time, attach_backward, gradients, operator, register_hook, run_checkpointed, unsupported
+from .random import default_generator
 
 _backward = operator("autograd::backward", may_raise=True)
+_is_plain_backward = operator("autograd::is_plain_backward", t.BOOL)
 _set_version = operator("tensor::set_version", may_raise=True)
 _Function: Any = torch.autograd.Function
 
@@ -57,14 +60,19 @@ def backward(
 
 
 class _HookHandle:
+    def __init__(self) -> None:
+        self.is_active = at_run_time([True])
+
     def remove(self) -> None:
-        unsupported("removing a tensor hook is not supported")
+        self.is_active[0] = False
 
 
 @replaces(torch.Tensor.register_hook)
 def hook_tensor(tensor: torch.Tensor, hook: Any) -> _HookHandle:
-    register_hook(tensor, hook)
-    return _HookHandle()
+    handle = _HookHandle()
+    is_active = handle.is_active
+    register_hook(tensor, lambda grad: hook(grad) if is_active[0] else None)
+    return handle
 
 
 @replaces(torch._C._autograd._unsafe_set_version_counter)
@@ -128,6 +136,68 @@ STAND_INS[_Function] = {"apply": classmethod(apply)}
 _HANDED_OVER = ("to_save", "dirty_tensors", "non_differentiable")
 
 
+class _FailsInBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, message: str, *values: Any) -> Any:
+        ctx.message = message
+        return values
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise RuntimeError(ctx.message)
+
+
+@replaces(torch._C._functions.DelayedError)
+def delayed_error(message: bytes, count: int) -> Any:
+    """What `once_differentiable` puts behind its results."""
+
+    def guard(*values: Any) -> Any:
+        guarded = _FailsInBackward.apply(message.decode(), *values)
+        return guarded[0] if len(values) == 1 else guarded
+
+    return guard
+
+
+class _Recomputed(torch.autograd.Function):
+    """A reentrant checkpoint: its backward pass runs the function again, and differentiates that."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Any, keeps_rng: bool, *arguments: Any) -> Any:
+        tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+        ctx.save_for_backward(*tensors)
+        ctx.function, ctx.arguments = function, [_Recomputed if isinstance(x, torch.Tensor) else x for x in arguments]
+        device = tensors[0].device if tensors else torch.device("cpu")
+        ctx.generators = (torch.default_generator, default_generator(device)) if keeps_rng else ()
+        ctx.states = [generator.get_state() for generator in ctx.generators]
+        ctx.autocast = device.type, torch.get_autocast_dtype(device.type), torch.is_autocast_enabled(device.type)
+        return function(*arguments)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        saved = iter([x.detach().requires_grad_(x.requires_grad) for x in ctx.saved_tensors])
+        arguments = [next(saved) if x is _Recomputed else x for x in ctx.arguments]
+        present = [generator.get_state() for generator in ctx.generators]
+        try:
+            _set_states(ctx.generators, ctx.states)
+            with torch.enable_grad(), torch.autocast(*ctx.autocast):
+                result = ctx.function(*arguments)
+        finally:
+            _set_states(ctx.generators, present)
+        pairs = zip(result if isinstance(result, tuple) else (result,), grads)
+        live = [(y, grad) for y, grad in pairs if isinstance(y, torch.Tensor) and y.requires_grad]
+        if not live:
+            raise RuntimeError("no result of this checkpoint requires grad")
+        if not _is_plain_backward():
+            raise RuntimeError("a reentrant checkpoint works with neither `autograd.grad` nor `backward(inputs=...)`")
+        backward([y for y, _ in live], [grad for _, grad in live])
+        return None, None, *[x.grad if isinstance(x, torch.Tensor) else None for x in arguments]
+
+
+def _set_states(generators: Any, states: Any) -> None:
+    for generator, state in zip(generators, states):
+        generator.set_state(state)
+
+
 @replaces(torch.utils.checkpoint.checkpoint)
 def checkpoint(
     function: Any,
@@ -140,8 +210,12 @@ def checkpoint(
     preserve_rng_state: bool = True,
     **kwargs: Any,
 ) -> Any:
-    if use_reentrant is None or use_reentrant or context_fn is not None:
-        unsupported("`checkpoint` is supported with `use_reentrant=False` and no `context_fn`")
+    if context_fn is not None and context_fn is not torch.utils.checkpoint.noop_context_fn:
+        unsupported("`checkpoint` is not supported with a `context_fn`")
+    if use_reentrant is None or use_reentrant:
+        if kwargs:
+            raise ValueError("a reentrant checkpoint passes no keyword arguments")
+        return _Recomputed.apply(function, preserve_rng_state, *args)
     override = getattr(torch.utils.checkpoint, "_enable_checkpoint_early_stop", None)
     tensors = tuple([x for x in args if isinstance(x, torch.Tensor)])
     stops_early = early_stop if override is None else override

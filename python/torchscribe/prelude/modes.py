@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -136,3 +138,28 @@ class RecordFunction:
 
     def __exit__(self, *error: Any) -> None:
         _exit_record(self.saved)
+
+
+_swap_attention_backends = operator("mode::swap_attention_backends", t.INT)
+
+
+@contextlib.contextmanager
+def _attention_backends(allowed: int) -> Iterator[None]:
+    before = _swap_attention_backends(allowed)
+    try:
+        yield
+    finally:
+        _swap_attention_backends(before)
+
+
+@replaces("torch.nn.attention.sdpa_kernel")
+def sdpa_kernel(backends: Any, set_priority: bool = False) -> Any:
+    listed = backends if isinstance(backends, list) else [backends]
+    return _attention_backends(sum({1 << int(backend) for backend in listed}))
+
+
+@replaces("torch.backends.cuda.sdp_kernel")
+def sdp_kernel(
+    enable_flash: bool = True, enable_math: bool = True, enable_mem_efficient: bool = True, enable_cudnn: bool = True
+) -> Any:
+    return _attention_backends(enable_math + 2 * enable_flash + 4 * enable_mem_efficient + 8 * enable_cudnn)

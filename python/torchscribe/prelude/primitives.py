@@ -22,6 +22,7 @@ def _declared() -> Any:
 
 is_known = _declared()  # (value): whether it is static, all the way through
 natively = _declared()  # (function, *known arguments)
+at_run_time = _declared()  # (container): moves it there
 keys_of = _declared()  # (dict or set): a tuple
 copy_entries = _declared()  # (target, source)
 sort_by = _declared()  # (list, keys, reverse)
@@ -51,6 +52,9 @@ class Token:
 
 class _GradFn:
     """`tensor.grad_fn` where there is one. It can be tested, and no more."""
+
+    def __repr__(self) -> str:
+        return unsupported("a `grad_fn` cannot be shown")
 
 
 def _refuse(ev: Any, reason: str) -> None:

@@ -271,7 +271,7 @@ def _contains(ev: Evaluator, sequence: Value, item: Value) -> Value:
     if residual.is_builtin_data(ev, (sequence, item)) and (type(sequence) is Dynamic or _length(ev, sequence)):
         held = sequence if type(sequence) is Dynamic else tuple(sequences.known_items(ev, sequence) or ())
         result = ev.emit("py::contains", *sequences.detached(ev, (held, item)), gives=t.BOOL)
-        if natives.is_inert(ev, held):
+        if type(held) is tuple and natives.is_inert(ev, held):
             devices.note_test(ev, item, held, result)
         return result
     return calls.call(ev, containers.search, (sequence, item))
@@ -299,3 +299,6 @@ def _is_known(ev: Evaluator, value: Value) -> bool:
 @intrinsic(primitives.natively)
 def _natively(ev: Evaluator, function: Value, *arguments: Value) -> Value:
     return residual.adopt(ev, natives.run(ev, function, *residual.concrete(ev, arguments)))
+
+
+intrinsic(primitives.at_run_time)(residual.materialise)

@@ -93,7 +93,6 @@ for _name in ("element_size", "storage_offset", "data_ptr"):
 intrinsic(torch.Tensor.__len__)(lambda ev, tensor: ev.emit("py::len", tensor, gives=t.INT))
 intrinsic(_Tensor.item)(lambda ev, tensor: ev.emit("tensor::item", tensor, gives=t.NUMBER))
 intrinsic(torch.get_default_dtype)(lambda ev: ev.query("tensor::default_dtype", gives=t.DTYPE))
-intrinsic(torch.manual_seed)(lambda ev, seed: ev.emit("ts::manual_seed", seed))
 
 
 @intrinsic(_Tensor.size)
