@@ -14,7 +14,9 @@ from torch import nn, randn
 PRODUCTS = {"linear", "addmm", "mm", "matmul"}
 
 
-@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (3, 7), (33, 17), (64, 136), (19, 331), (7, 49), (5, 460), (1101, 70)])
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(1, 1), (3, 7), (33, 17), (64, 136), (19, 331), (7, 49), (5, 460), (1101, 70)]
+)
 def test_every_shape_of_tile(depth, columns):
     module = Lambda(lambda m, x, y: F.relu(m.a(x) + y) * y, a=nn.Linear(depth, columns))
     program = frozen(module, randn(1, depth), randn(1, columns))

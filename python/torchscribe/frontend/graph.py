@@ -5,12 +5,11 @@ Variables are not in SSA form yet: merges assign them with `copy`, and the build
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .errors import Location
-from .types import Type, next_serial
+from .types import SIMPLE_CLASSES, Type, next_serial
 
 if TYPE_CHECKING:
     from .frames import Position
@@ -106,7 +105,7 @@ def _kinds(type_: Type) -> str:
     names = []
     for kind, cls, _ in (shape.variety for shape in type_):
         if kind == "constant":
-            kind = "class" if issubclass(cls, type) and not issubclass(cls, enum.Enum) else "symbol"
+            kind = "class" if issubclass(cls, type) else SIMPLE_CLASSES.get(cls, "symbol")
         names.append("object" if kind.startswith("error") else kind)
     return "|".join(dict.fromkeys(names)) or "Any"
 

@@ -110,9 +110,15 @@ def _record_type(cls: type, depth: int) -> t.Type:
 
 
 def type_of_value(
-    value: Any, is_opaque: Callable[[Any], bool] = callable, seen: dict[int, t.Type] | None = None
+    value: Any,
+    is_opaque: Callable[[Any], bool] = callable,
+    seen: dict[int, t.Type] | None = None,
+    fixes_flags: bool = False,
 ) -> t.Type:
-    """The type of a real value. What `is_opaque` picks out is known by identity."""
+    """The type of a real value. What `is_opaque` picks out is known by identity.
+
+    With `fixes_flags`, an attribute that is a bool or a string has a type that admits its present value only.
+    """
     seen = {} if seen is None else seen
     cls = type(value)
     if cls in t.SIMPLE or isinstance(value, torch.Tensor):
@@ -125,7 +131,7 @@ def type_of_value(
         return t.GENERATOR
     if cls is slice or isinstance(value, tuple):
         parts = (value.start, value.stop, value.step) if cls is slice else value
-        return t.fixed_tuple((type_of_value(part, is_opaque, seen) for part in parts), cls)
+        return t.fixed_tuple((type_of_value(part, is_opaque, seen, fixes_flags) for part in parts), cls)
     if isinstance(value, enum.Enum) or is_opaque(value) or not objects.is_modelled(cls):
         return t.constant(value)
     seen[id(value)] = type_ = t.container(cls)
@@ -137,7 +143,9 @@ def type_of_value(
         held += [(t.ITEM, item) for item in value]
     for name, item in held:
         if item is not ABSENT:
-            t.contents_of(type_[0]).widen(name, type_of_value(item, is_opaque, seen))
+            is_fixed = fixes_flags and type(item) in (bool, str) and name not in (t.KEY, t.ITEM)
+            found = t.constant(item) if is_fixed else type_of_value(item, is_opaque, seen, fixes_flags)
+            t.contents_of(type_[0]).widen(name, found)
     return type_
 
 

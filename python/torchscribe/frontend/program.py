@@ -130,7 +130,11 @@ class _Method:
             ev.is_returning = False
             for shape in t.reachable_shapes(type_):
                 known = shape.variety.constant
-                if known and not isinstance(known.target, (enum.Enum, type)) and symbol_name(known.target)[0] == "#":
+                if (
+                    known
+                    and not isinstance(known.target, (enum.Enum, type, bool, str))
+                    and symbol_name(known.target)[0] == "#"
+                ):
                     raise ev.error(f"the result holds a {shape.variety.cls.__qualname__}, which exists only in Python")
         ev.block.terminator = ("return", operand)
         return end._replace(path=ev.path)

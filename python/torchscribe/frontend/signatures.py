@@ -33,6 +33,7 @@ class Parameter:
     example: Any
     is_positional: bool  # how it is passed on to the Python function
     type: t.Type | None = None  # None: it is assumed to be `fixed`
+    narrowed: t.Type | None = None  # an object's type with its flags as in the example, which may be assumed too
     fixed: Any = ABSENT  # what it may be assumed to be, if compilation cannot go on otherwise
 
 
@@ -85,6 +86,8 @@ class Signature:
             parameter.type = _from_example(example, declared)
             if example is None or isinstance(example, (bool, str, enum.Enum)):
                 parameter.fixed = example
+            elif any(shape.variety.kind == "object" for shape in t.reachable_shapes(parameter.type)):
+                parameter.narrowed = hints.type_of_value(example, fixes_flags=True)
         elif default is not ABSENT:
             parameter.fixed = default
             if not has_example and declared:
@@ -100,7 +103,7 @@ class Signature:
 
     @property
     def has_assumptions(self) -> bool:
-        return any(p.type not in (None, t.NONE) and p.fixed is not ABSENT for p in self.parameters)
+        return any(p.narrowed or (p.type not in (None, t.NONE) and p.fixed is not ABSENT) for p in self.parameters)
 
     def describe(self, symbol: Any) -> list[tuple[str, str, bool, Any]]:
         def default(value: Any) -> Any:
@@ -114,7 +117,8 @@ class Signature:
         for parameter in self.parameters:
             subject = f"{self.name}(): argument '{parameter.name}' must be"
             is_assumed = parameter.type is None or (assumed_because is not None and parameter.fixed is not ABSENT)
-            var = ev.variable(parameter.type or hints.type_of_value(parameter.fixed), parameter.name)
+            narrowed = parameter.narrowed if assumed_because else None
+            var = ev.variable(narrowed or parameter.type or hints.type_of_value(parameter.fixed), parameter.name)
             ev.function.parameters.append(var)
             if is_assumed:
                 value = parameter.fixed
@@ -126,7 +130,8 @@ class Signature:
                 if parameter.example is ABSENT and not parameter.is_positional:
                     continue
             else:
-                hints.expect(ev, var, var.type, subject)
+                detail = f" with flags as in the example, because of\n{assumed_because}\n" if narrowed else ""
+                hints.expect(ev, var, var.type, subject, detail)
                 value = residual.from_runtime(var)
             if parameter.is_positional:
                 positional.append(value)

@@ -75,7 +75,7 @@ class ModuleState:
             self.add(flag)
 
     def symbol(self, value: Any) -> Any:
-        if isinstance(value, (enum.Enum, type)):
+        if isinstance(value, (enum.Enum, type)) or type(value) in ATOMS:
             return value
         if id(value) not in self._symbols:
             self._symbols[id(value)] = _C.Symbol("#absent" if value is ABSENT else symbol_name(value), value)
