@@ -31,7 +31,7 @@ _NATIVE_MODULES = (
     *("torch.backends", "torch.version"),
 )
 _NATIVE_FUNCTIONS = {
-    "builtins": "bin hex oct ord chr ascii bytes frozenset issubclass dir staticmethod classmethod",
+    "builtins": "ord chr ascii bytes frozenset issubclass dir staticmethod classmethod",
     "os": "getenv cpu_count _Environ.__getitem__ _Environ.__iter__ _Environ.__len__",
     "collections": "namedtuple",
     "functools": "singledispatch.<locals>.dispatch",

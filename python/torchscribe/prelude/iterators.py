@@ -82,6 +82,11 @@ def by_index(sequence: Any) -> Iterator[Any]:
         yield item
 
 
+def until(produce: Any, sentinel: Any) -> Iterator[Any]:
+    while (item := produce()) != sentinel:
+        yield item
+
+
 @replaces(reversed)
 def reverse(sequence: Any) -> Any:
     if type(sequence) in (list, tuple, str) or isinstance(sequence, tuple):

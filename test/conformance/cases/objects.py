@@ -330,3 +330,9 @@ def formatting_in_every_style(text: str, n: int, pair: Tuple[float, str]):
         text.split(sep=",", maxsplit=1),
         [c for c in text if c != ","],
     )
+
+
+@case(lambda: [(0, 2.0), (-37, 0.5), (2**40, math.inf)])
+def methods_of_numbers(n: int, f: float):
+    pending = [n, 1, 0, 2]
+    return n.bit_length(), n.bit_count(), f.is_integer(), bin(n), hex(n), oct(8), list(iter(pending.pop, 1))

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ...prelude import iterators
 from .. import attributes, calls, comparisons, generators, iteration, natives, objects, operators, sequences, unwinding
 from .. import types as t
 from ..errors import is_library_file
@@ -94,7 +95,6 @@ def _issubclass(ev: Evaluator, cls: Value, wanted: Value) -> Value:
 
 intrinsic(type)(unwinding.class_value)
 intrinsic(super)(lambda ev, cls, instance: Super(ev.need(cls), instance))
-intrinsic(iter)(iteration.iterate)
 intrinsic(bool, operator.truth)(lambda ev, value=False: operators.truth(ev, value))
 intrinsic(len)(lambda ev, value: operators.call_special(ev, value, "__len__", (), "object of type '{}' has no len()"))
 intrinsic(abs, operator.abs)(lambda ev, value: operators.unary(ev, "abs", value))
@@ -105,6 +105,11 @@ intrinsic(*(m for name in ("lt", "le", "gt", "ge") for m in methods(f"__{name}__
     lambda ev, a, b: NotImplemented
 )
 intrinsic(types.MethodType)(lambda ev, function, instance: bind(function, instance))
+
+
+@intrinsic(iter)
+def _iter(ev: Evaluator, source: Value, sentinel: Value = ABSENT) -> Value:
+    return iteration.iterate(ev, source) if sentinel is ABSENT else calls.call(ev, iterators.until, (source, sentinel))
 
 
 @intrinsic(object.__eq__)
