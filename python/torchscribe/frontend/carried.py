@@ -145,7 +145,7 @@ class _Walk:
         if depth > _DEEPEST:
             raise ev.error("the objects that this loop makes nest ever deeper")
         value = value if type(value) is Unknown else ev.narrow(value)
-        if type(value) is Choice and not residual.is_plain(ev, value) and value.tag.var.serial > self.carried.began:
+        if type(value) is Choice and not residual.is_plain(ev, value) and not self._is_older(value):
             value = ev.need(value)
         form, parts = self._form(spot, value)
         if form not in spot.forms and self._clashes(spot, form, value):
@@ -166,6 +166,18 @@ class _Walk:
         if form[0] == "object" and CONTENTS in form[2] and self.must_move(inner[form[2].index(CONTENTS)], value):
             self._move_to_runtime(spot)
             ev.materialised += 1  # walk again
+
+    def _is_older(self, value: Value) -> bool:
+        """Whether nothing in `value` was made by the loop."""
+        began = self.carried.began
+        if type(value) is Choice:
+            return value.tag.var.serial < began and all(self._is_older(option) for _, option in value.alternatives)
+        if type(value) is Dynamic:
+            return value.var.serial < began
+        if compound := parts_of(value):
+            return all(map(self._is_older, compound[1]))
+        record = self.ev.heap.records.get(id(value))
+        return record is None or record.serial < began
 
     def _form(self, spot: _Spot, value: Value) -> tuple[Any, Any]:
         ev = self.ev

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import calls, objects, statements, unwinding
+from . import calls, objects, residual, statements, unwinding
 from .desugar import Suspend
 from .errors import compile_error
 from .frames import Frame, call_chain
-from .values import ABSENT, Marker, Value
+from .heap import ALIVE, Version, changes
+from .values import ABSENT, Generator, Marker, Value
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
@@ -63,9 +65,24 @@ def _has_cleanup(route: frozenset[Any]) -> bool:
     return any(isinstance(node, (ast.With, ast.Try)) for node in route)
 
 
+def temporaries(ev: Evaluator, before: Version) -> list[Value]:
+    """The generators with cleanup that were made since `before`, if nothing older can have kept hold of them."""
+    written = changes(before, ev.heap.version)
+    born = [record for record, key in written if key == ALIVE]
+    found = [r.subject for r in born if type(r.subject) is Generator and any(map(_has_cleanup, _routes(ev, r.subject)))]
+    if not found:
+        return []
+    older = (value for (record, _), value in written.items() if record not in born and record is not ev.heap.facts)
+    return found if all(residual.is_data(ev, value) for value in older) else []
+
+
+def _routes(ev: Evaluator, generator: Value) -> Iterable[frozenset[Any]]:
+    return ev.heap.record(generator).slots[calls.CODE].routes.values()
+
+
 def has_finaliser(ev: Evaluator, generator: Value) -> bool:
     """Whether it may yield inside a `with` or before a `finally`."""
-    routes = ev.heap.record(generator).slots[calls.CODE].routes.values()
+    routes = _routes(ev, generator)
     return any(isinstance(node, ast.With) or getattr(node, "finalbody", None) for route in routes for node in route)
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import types
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..prelude import iterators
 from . import attributes, calls, comparisons, generators, objects, operators, sequences, unwinding
 from . import types as t
-from .heap import ALIVE, Version, changes
-from .values import ABSENT, Cursor, Dynamic, Generator, Range, Step, Value, class_of, parts_of, step
+from .values import ABSENT, Cursor, Dynamic, Generator, Range, Step, Value, class_of, step
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
@@ -101,19 +100,6 @@ def extent(ev: Evaluator, iterator: Value) -> tuple[bool, bool]:
     slots = ev.heap.record(iterator).slots
     is_fixed = class_of(slots[_SOURCE]) is not list  # a list may grow, or move to run time
     return type(slots[_INDEX]) is Step and is_fixed, type(slots[_SOURCE]) is range
-
-
-def is_temporary_generator(ev: Evaluator, iterator: Value, before: Version) -> bool:
-    """Whether `iterator` is a generator that was made since `before`, and stored nowhere."""
-    if type(iterator) is not Generator:
-        return False
-    written = changes(before, ev.heap.version)
-
-    def holds(value: Any) -> bool:
-        return value is iterator or any(map(holds, (parts_of(value) or ((), ()))[1]))
-
-    is_new = (ev.heap.record(iterator), ALIVE) in written
-    return is_new and not any(holds(value) for (_, key), value in written.items() if isinstance(key, str))
 
 
 ITERATOR_CLASSES = (class_of(Cursor()), types.GeneratorType)

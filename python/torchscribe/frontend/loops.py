@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import generators, iteration, residual, statements, unwinding
@@ -28,22 +28,29 @@ _MOST_EDGES = 64
 
 
 def run(
-    ev: Evaluator, node: ast.For | ast.While, head: Callable[[], Any], iterator: Value = None, closes: bool = False
+    ev: Evaluator,
+    node: ast.For | ast.While,
+    head: Callable[[], Any],
+    iterator: Value = None,
+    owned: Sequence[Value] = (),
 ) -> None:
-    """`head` begins an iteration, or leaves by "stop". `closes`: nothing else holds the generator being iterated."""
+    """`head` begins an iteration, or leaves by "stop". The generators in `owned` end with the loop."""
     start = len(ev.exits)
     if ev.frame.route and ev.frame.route[0].isdisjoint(node.body):
         statements.run_block(ev, node.orelse)
         return
+
+    def close() -> None:
+        for generator in owned:
+            ev.atomic(generators.close, generator)
+
     evaluate = _Loop(ev, node, head, iterator).evaluate
-    if closes and generators.has_finaliser(ev, iterator):
-        ev.run(lambda: unwinding.on_error_only(ev, node, evaluate, lambda: ev.atomic(generators.close, iterator)))
+    if any(generators.has_finaliser(ev, generator) for generator in owned):
+        ev.run(lambda: unwinding.on_error_only(ev, node, evaluate, close))
     else:
         ev.run(evaluate)
-    if closes:
-        for early in ev.take_exits(start, "break", "return"):
-            closed = ev.run(lambda: ev.atomic(generators.close, iterator), early.path)
-            ev.exits += [early._replace(path=end.path) for end in closed]
+    for leaving in ev.take_exits(start, "break", "return", "stop") if owned else ():
+        ev.exits += [leaving._replace(path=end.path) for end in ev.run(close, leaving.path)]
     breaks, stops = ev.take_exits(start, "break"), ev.take_exits(start, "stop")
     stops = [stop._replace(value=None) for stop in stops]
     ev.frame.node = node

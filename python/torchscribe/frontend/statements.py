@@ -134,24 +134,25 @@ def _while(ev: Evaluator, node: ast.While) -> None:
 
 
 def _for(ev: Evaluator, node: ast.For) -> None:
-    def over(iterator: Value, is_temporary: bool) -> None:
+    def over(iterator: Value, temporaries: Sequence[Value]) -> None:
         def head() -> None:
             ev.frame.node = node.iter
             assign(ev, node.target, iteration.advance(ev, iterator))
 
-        loops.run(ev, node, head, iterator, is_temporary)
+        loops.run(ev, node, head, iterator, temporaries)
 
     def start(iterable: Value) -> None:
         ev.frame.node = node.iter
         iterator = iteration.iterate(ev, iterable)
+        temporaries = generators.temporaries(ev, before)
         keep_across_yields(ev, node, iterator)
-        over(iterator, iteration.is_temporary_generator(ev, iterator, before))
+        over(iterator, temporaries)
 
     if ev.frame.route:
         if ev.frame.route[0].isdisjoint(node.body):
             run_block(ev, node.orelse)
         else:
-            over(ev.read(ev.frame.record, node), False)
+            over(ev.read(ev.frame.record, node), ())
     else:
         before = ev.heap.version
         ev.split(expressions.evaluate(ev, node.iter), start)

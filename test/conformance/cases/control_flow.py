@@ -452,3 +452,34 @@ def match_on_sequences_mappings_and_classes(values: List[int], key: str):
         case int(number):
             return number
     return "nothing"
+
+
+@case(lambda: [(g(3), 0), (g(3), 9)], raises=True)
+def generator_inside_zip_is_closed_with_the_loop(x, index: int):
+    total, log = 0, []
+    for weight, (_, step) in zip((1, 2), enumerate(frozen_steps(x, log))):
+        total = total + step[index] * weight
+    return total, x * 2, log
+
+
+class Other(Node):
+    pass
+
+
+@case(lambda: [(g(3), n, flag) for n in (0, 1, 5) for flag in (True, False)])
+def object_chosen_in_the_first_iteration_is_changed_in_later_ones(x, n: int, flag: bool):
+    state = None
+    for i in range(n):
+        if state is None:
+            state = Node(x, 0) if flag else Other(-x, 100)
+        state.count += i
+        state.value = state.value * 2
+    return state and (state.count, state.value, isinstance(state, Other))
+
+
+@case(lambda: [(g(3), n, flag) for n in (0, 4) for flag in (True, False)], raises=True)
+def variable_is_bound_under_an_invariant_test(x, n: int, flag: bool):
+    for i in range(n):
+        if flag:
+            best = Node(x * i, i)
+    return best.value
