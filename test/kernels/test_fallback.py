@@ -120,7 +120,11 @@ def test_nan_as_a_bound_is_left_to_eager(chain):
 
 
 def test_one_operator_needs_no_kernel(chain):
-    program = chain(lambda aten, x: [aten.neg(aten.to.dtype(x, torch.float32))])
+    def cast_and_negate(aten, x):
+        aten.t_(x)  # hides the dtype from specialisation, which would drop the cast before there is a group
+        return [aten.neg(aten.to.dtype(x, torch.float32))]
+
+    program = chain(cast_and_negate)
     program.check(torch.randn(9), fused=False)
     program.check(torch.randn(9).double())
 
