@@ -362,3 +362,8 @@ def test_rebound_list_that_is_only_appended_to():
 
     program = ts.script(Logs())
     assert [program(x) for x in (X, X, -X, X)] == [1, 2, 1, 2]
+
+
+def test_modules_are_made_after_another_compiler_has_run():
+    torch.compile(gated, backend="eager")(X)
+    torch.testing.assert_close(ts.script(lambda x: nn.Sequential(nn.Tanh())(x))(X), X.tanh())

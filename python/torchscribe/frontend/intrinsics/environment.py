@@ -48,6 +48,10 @@ _answer(None, torch._C._get_tracing_state, torch._C._log_api_usage_once)
 
 _HINTS = ("mark_static_address", "mark_static", "mark_dynamic", "maybe_mark_dynamic", "graph_break")
 _answer(None, *(f"torch._dynamo.decorators.{name}" for name in _HINTS))  # for another compiler; eager ignores them
+# Once Dynamo has run in a process, it has every new or changed module report to it.
+_answer(
+    None, *(f"torch._dynamo.mutation_guard.{name}" for name in ("GenerationTracker.tag", "MutationTracker.on_mutation"))
+)
 
 _LOGGING = ("debug", "info", "warning", "warn", "error", "exception", "critical", "log")
 _answer(
