@@ -14,9 +14,6 @@ import torchscribe
 
 HERE = Path(__file__).parent
 
-# Cases, as "file.case", that the compiler cannot take yet. It has to refuse them, never get them wrong.
-REFUSED: list[str] = []
-
 
 def collect():
     for file in sorted([*HERE.glob("cases/*.py"), *HERE.glob("zoo/*.py")]):
@@ -47,13 +44,4 @@ def test_case(file, name):
     # run.py prints a line for each case that does not pass.
     case = f"{file.stem}.{name}"
     line = re.search(rf"^(\w+) +{re.escape(case)}: .*", result.stdout, re.M)
-    if case in REFUSED:
-        assert line, "it passes now: take it off REFUSED"
-        assert line[1] == "refused" and "CompileError" in line[0], line[0]
-    else:
-        assert not line, line[0]
-
-
-def test_refused_list_names_cases():
-    skipped = {case.id for case in CASES if case.marks}
-    assert {name for name in REFUSED if name.partition(".")[0] not in skipped} <= {case.id for case in CASES}
+    assert not line, line[0]
