@@ -9,17 +9,12 @@ import warnings
 import pytest
 import torch
 import torch.utils.checkpoint as checkpointing
+from assembly import reloaded
 from torch import nn
 
 import torchscribe as ts
 
 X = torch.arange(4.0)
-
-
-def reloaded(program):
-    ts.save(program, buffer := io.BytesIO())
-    buffer.seek(0)
-    return ts.load(buffer)
 
 
 def test_graph_shows_both_operators_of_a_no_grad_block():

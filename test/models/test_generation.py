@@ -1,20 +1,13 @@
 """Decoding with a library's own cache class, beyond the loops of the conformance zoo."""
 
-import io
-
 import pytest
 import torch
+from assembly import reloaded
 from torch import nn
 
 import torchscribe as ts
 
 transformers = pytest.importorskip("transformers")
-
-
-def reloaded(program):
-    ts.save(program, buffer := io.BytesIO())
-    buffer.seek(0)
-    return ts.load(buffer)
 
 
 class Decoder(nn.Module):
