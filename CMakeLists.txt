@@ -104,3 +104,5 @@ set_target_properties(_C PROPERTIES
     CXX_VISIBILITY_PRESET hidden
     LIBRARY_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}"
     BUILD_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
+# Importing the package compares this with the PyTorch at hand.
+add_custom_command(TARGET _C POST_BUILD COMMAND echo "${TORCH_VERSION}" > "${TORCHSCRIBE_PACKAGE_DIR}/lib/torch-version.txt")
