@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(torchscribe LANGUAGES CXX)
 
 set(TORCHSCRIBE_PACKAGE_DIR "${PROJECT_SOURCE_DIR}/python/torchscribe" CACHE PATH
-    "The Python package that receives _C, lib/libtorchscribe.so and bin/torchscribe-run")
+    "The Python package that receives _C, bin/, include/ and lib/")
 option(TORCHSCRIBE_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -79,22 +79,31 @@ add_custom_command(OUTPUT "${unicode_tables}" DEPENDS csrc/values/unicode_tables
 target_sources(values PRIVATE "${unicode_tables}")
 target_include_directories(values PRIVATE "${PROJECT_BINARY_DIR}/generated")
 
+# A checkout also gets the absolute folders of what it links. A wheel sets CMAKE_BUILD_WITH_INSTALL_RPATH, and does not.
+function(set_run_path target)
+  set_target_properties(${target} PROPERTIES BUILD_RPATH "${ARGN}" INSTALL_RPATH "${ARGN}")
+endfunction()
+
 # The core library. It does not link Python.
 add_library(torchscribe SHARED)
 target_link_libraries(torchscribe PRIVATE ${core_folders} settings)
 target_link_options(torchscribe PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions)
-set_target_properties(torchscribe PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}/lib"
-    BUILD_RPATH "$ORIGIN/../../torch/lib")
+set_target_properties(torchscribe PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}/lib")
+set_run_path(torchscribe "$ORIGIN/../../torch/lib")
 
-# It finds the library both from the package's bin/ and from the environment's, where a wheel puts it.
-set(site_packages "$ORIGIN/../lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages")
-add_executable(torchscribe-run csrc/api/run/main.cpp)
+file(GLOB runner_sources CONFIGURE_DEPENDS csrc/api/run/*.cpp)
+add_executable(torchscribe-run ${runner_sources})
 target_link_libraries(torchscribe-run PRIVATE torchscribe settings)
 target_link_options(torchscribe-run PRIVATE LINKER:--allow-shlib-undefined)
-set_target_properties(torchscribe-run PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}/bin"
-    BUILD_RPATH "${site_packages}/torchscribe/lib;${site_packages}/torch/lib;$ORIGIN/../lib;$ORIGIN/../../torch/lib")
+set_target_properties(torchscribe-run PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}/bin")
+set_run_path(torchscribe-run "$ORIGIN/../lib" "$ORIGIN/../../torch/lib")
+
+# A wheel installs this beside `python`, where PyTorch's folder has no fixed relative path.
+add_executable(launcher csrc/api/launcher/main.cpp)
+target_compile_definitions(launcher PRIVATE TORCHSCRIBE_PYTHON="python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}")
+target_compile_options(launcher PRIVATE $<TARGET_PROPERTY:settings,INTERFACE_COMPILE_OPTIONS>)
+set_target_properties(launcher PROPERTIES
+    OUTPUT_NAME torchscribe-run RUNTIME_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}/bin/launcher")
 
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
@@ -102,7 +111,9 @@ target_link_libraries(_C PRIVATE torchscribe settings torch::python)
 target_precompile_headers(_C PRIVATE <pybind11/pybind11.h> <pybind11/stl.h> <ATen/core/Tensor.h> <ATen/core/ivalue.h>)
 set_target_properties(_C PROPERTIES
     CXX_VISIBILITY_PRESET hidden
-    LIBRARY_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}"
-    BUILD_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
+    LIBRARY_OUTPUT_DIRECTORY "${TORCHSCRIBE_PACKAGE_DIR}")
+set_run_path(_C "$ORIGIN/lib" "$ORIGIN/../torch/lib")
 # Importing the package compares this with the PyTorch at hand.
 add_custom_command(TARGET _C POST_BUILD COMMAND echo "${TORCH_VERSION}" > "${TORCHSCRIBE_PACKAGE_DIR}/lib/torch-version.txt")
+
+include(cmake/Package.cmake)

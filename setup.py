@@ -98,7 +98,7 @@ class InstallRunner(install_scripts):
 
     def run(self) -> None:
         self.run_command("build_ext")
-        runner = self.get_finalized_command("build_ext").package_dir() / "bin/torchscribe-run"
+        runner = self.get_finalized_command("build_ext").package_dir() / "bin/launcher/torchscribe-run"
         self.mkpath(self.install_dir)
         self.outfiles = [shutil.copy(runner, self.install_dir)]
 
