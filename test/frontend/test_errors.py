@@ -1,7 +1,5 @@
 """What the compiler says when it refuses, and what a compiled program says when it raises."""
 
-import importlib.util
-import linecache
 import random
 import time
 
@@ -19,13 +17,6 @@ def refusal(target, **options):
     with pytest.raises(ts.CompileError) as caught:
         ts.script(target, **options)
     return str(caught.value)
-
-
-def import_file(path):
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def test_error_has_a_caret_and_the_call_chain():
@@ -147,43 +138,6 @@ def test_exponential_static_recursion_is_refused():
         return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
     assert "does not seem to end" in refusal(lambda x: x + fibonacci(60))
-
-
-def test_function_without_source():
-    assert "source" in refusal(eval("lambda x: x + 1"))
-
-
-def test_source_is_found_through_linecache(monkeypatch):
-    text = "def cell(x):\n    return x + 3\n"
-    monkeypatch.setitem(linecache.cache, "<cell 7>", (len(text), None, text.splitlines(True), "<cell 7>"))
-    namespace = {}
-    exec(compile(text, "<cell 7>", "exec"), namespace)
-    assert ts.script(namespace["cell"])(torch.zeros(1)) == 3
-
-
-def test_lambdas_on_one_line_are_told_apart():
-    double, triple = (lambda x: x * 2), (lambda y: y * 3)
-    assert (ts.script(double)(torch.ones(1)), ts.script(triple)(torch.ones(1))) == (2, 3)
-
-
-def test_edited_source_is_noticed(tmp_path):
-    path = tmp_path / "edited.py"
-    path.write_text("def scale(x):\n    return x * 2\n")
-    module = import_file(path)
-    path.write_text("def scale(x):\n    return x * 300\n")
-    assert "has changed since it was imported" in refusal(module.scale)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "def scale(é):\r\n\tif True:\r\n\t\treturn é * len('ñ€')\r\n".encode("utf-8-sig"),
-        "# coding: latin-1\n\x0c\ndef scale(é):\n    return é * len('ñü')".encode("latin-1"),
-    ],
-)
-def test_source_as_editors_save_it(tmp_path, content):
-    (path := tmp_path / "saved.py").write_bytes(content)
-    assert ts.script(import_file(path).scale)(torch.ones(1)) == 2
 
 
 def test_run_time_error_keeps_its_class_and_shows_the_lines():

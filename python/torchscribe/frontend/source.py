@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
+import io
 import linecache
 import os
+import tokenize
 import types
-import warnings
-from collections.abc import Iterator
+import zipimport
+import zlib
+from pathlib import Path
 from typing import Any
 
-from .errors import Location, is_library_file
+from . import code_objects
+from .errors import Location
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Found = tuple[Definition, str]  # with the name of the class around it
 
 
 class NoSource(Exception):
@@ -24,47 +30,62 @@ class SourceFile:
     def __init__(self, name: str, text: str) -> None:
         self.name, self.text = name, text
         self.lines = text.split("\n")
-        self._definitions: dict[int, list[tuple[Definition, str]]] = {}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            self._index(ast.parse(text, name), "")
+        self._definitions: dict[int, list[Found]] = {}
+        self._tree = code_objects.parse(text, name)
+        self._index(self._tree, "")
 
     def _index(self, node: ast.AST, class_name: str) -> None:
         for child in ast.iter_child_nodes(node):
             if isinstance(child, Definition):
-                first = min([child.lineno, *(d.lineno for d in getattr(child, "decorator_list", ()))])
-                self._definitions.setdefault(first, []).append((child, class_name))
+                self._definitions.setdefault(_first_line(child), []).append((child, class_name))
             is_one_line = isinstance(child, ast.stmt) and child.lineno == child.end_lineno
             if is_one_line and "lambda" not in self.lines[child.lineno - 1]:  # type: ignore[attr-defined]
                 continue
             self._index(child, child.name if isinstance(child, ast.ClassDef) else class_name)
 
-    def definition(self, code: types.CodeType) -> tuple[Definition, str]:
-        """The node that defines `code`, and the name of the class around it."""
+    def definition(self, code: types.CodeType) -> Found:
         on_line = self._definitions.get(code.co_firstlineno, [])
         found = [entry for entry in on_line if getattr(entry[0], "name", "<lambda>") == code.co_name]
         if len(found) > 1:
-            found = _narrow_lambdas(found, code)
+            found = _narrow_by_positions(found, code)
         if len(found) > 1:
-            raise NoSource("several lambdas start on its line, and this Python cannot tell them apart")
-        if not found or self._was_edited(code):
-            raise NoSource(f"{self.name} has changed since it was imported")
+            found = self._narrow_by_compiling(found, code)
+        if not found or not self._is_source_of(code):
+            raise NoSource(f"{self.name} has changed since it was imported; import it again")
         return found[0]
 
-    @functools.cached_property
-    def _fingerprints(self) -> set[Any]:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            module = compile(self.text, self.name, "exec", dont_inherit=True)
-        return {_fingerprint(code) for code in _nested_code(module)}
+    def _statements_around(self, line: int) -> list[ast.stmt]:
+        return [node for node in self._tree.body if _first_line(node) <= line <= (node.end_lineno or line)]
 
-    def _was_edited(self, code: types.CodeType) -> bool:
-        if is_library_file(self.name) or not os.path.isfile(self.name):
-            return False
-        # Import hooks that rewrite code, as pytest's does, use names that no source can hold.
-        if any(name.startswith("@") for inner in _nested_code(code) for name in inner.co_varnames + inner.co_names):
-            return False
-        return _fingerprint(code) not in self._fingerprints
+    @functools.cached_property
+    def _cached_code(self) -> list[types.CodeType]:
+        return code_objects.of_bytecode_cache(self.name)
+
+    @functools.cached_property
+    def _compiled_code(self) -> list[types.CodeType]:
+        return code_objects.of_statements(self._tree.body, self.name)
+
+    def _is_source_of(self, code: types.CodeType) -> bool:
+        if code_objects.is_uncheckable(code):
+            return True
+        if code_objects.is_among(code, self._cached_code) or code_objects.is_among(code, self._compiled_code):
+            return True
+        # A notebook or a prompt compiles each statement alone, and that can give other instructions.
+        return any(
+            code_objects.is_among(code, code_objects.of_statements([statement], self.name, like=code))
+            for statement in self._statements_around(code.co_firstlineno)
+        )
+
+    def _narrow_by_compiling(self, found: list[Found], code: types.CodeType) -> list[Found]:
+        """For code without columns, as on Python 3.10: moves each lambda to a line of its own, and looks there."""
+        distance = len(self.lines)
+        # An outer lambda moves those within it too, so the last that fits is the one. Lambdas that fit do the same.
+        for entry in reversed(found):
+            statements, moved = copy.deepcopy((self._statements_around(code.co_firstlineno), entry[0]))
+            ast.increment_lineno(moved, distance)
+            if code_objects.is_among(code, code_objects.of_statements(statements, self.name, like=code), distance):
+                return [entry]
+        raise NoSource("several lambdas start on its line, and this Python cannot tell them apart")
 
     def location(self, node: Any, function: str) -> Location:
         text = self.lines[node.lineno - 1].rstrip()
@@ -74,22 +95,11 @@ class SourceFile:
         return Location(self.name, node.lineno, column, end, function, text)
 
 
-def _nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested_code(constant)
+def _first_line(node: Any) -> int:
+    return min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
 
 
-def _fingerprint(code: types.CodeType) -> Any:
-    constants = tuple(
-        _fingerprint(c) if isinstance(c, types.CodeType) else c if isinstance(c, frozenset) else repr(c)
-        for c in code.co_consts
-    )
-    return code.co_firstlineno, code.co_code, code.co_names, code.co_varnames, constants
-
-
-def _narrow_lambdas(found: list[tuple[Definition, str]], code: types.CodeType) -> list[tuple[Definition, str]]:
+def _narrow_by_positions(found: list[Found], code: types.CodeType) -> list[Found]:
     names = list(code.co_varnames[: code.co_argcount])
     found = [entry for entry in found if [a.arg for a in entry[0].args.posonlyargs + entry[0].args.args] == names]
     positions = getattr(code, "co_positions", lambda: ())()
@@ -109,18 +119,36 @@ def parse(name: str, text: str) -> SourceFile:
     return SourceFile(name, text)
 
 
+@functools.lru_cache(maxsize=16)
+def _decode(data: bytes) -> str:
+    """The compiler lets comments hold any bytes, which `linecache` and `tokenize` do not."""
+    lines = (line.decode(errors="replace").encode() for line in data.splitlines())
+    encoding, _ = tokenize.detect_encoding(lambda: next(lines, b""))
+    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()
+
+
+def _read(name: str, namespace: dict[str, Any]) -> str | None:
+    if os.path.isfile(name):
+        return _decode(Path(name).read_bytes())
+    loader = namespace.get("__loader__")
+    if isinstance(loader, zipimport.zipimporter) and name == namespace.get("__file__") and name.endswith(".py"):
+        return _decode(loader.get_data(name))
+    lines = linecache.getlines(name, namespace if not name.startswith("<") else None)
+    return "".join(line if line.endswith("\n") else line + "\n" for line in lines) or None
+
+
 def file_of(function: types.FunctionType) -> SourceFile:
     name = function.__code__.co_filename
     if name.startswith("<frozen "):
         name = function.__globals__.get("__file__") or name
-    linecache.checkcache(name)
-    lines = linecache.getlines(name, function.__globals__ if not name.startswith("<") else None)
-    if not lines:
-        raise NoSource(f"it was defined in {name}, which is neither a file nor in `linecache`")
     try:
-        return parse(name, "".join(line if line.endswith("\n") else line + "\n" for line in lines))
-    except SyntaxError as error:
-        raise NoSource(f"{name} does not parse: {error}") from None
+        if (text := _read(name, function.__globals__)) is not None:
+            return parse(name, text)
+    except OSError as error:
+        raise NoSource(str(error)) from None
+    except (SyntaxError, ValueError, ImportError, zlib.error) as error:
+        raise NoSource(f"{name} has changed since it was imported, and no longer parses: {error}") from None
+    raise NoSource(f"it was defined in {name}, which is neither a file nor in `linecache`")
 
 
 @functools.cache
