@@ -18,7 +18,7 @@ class Fields {
     }
   }
   py::handle operator[](size_t index) const { return PySequence_Fast_GET_ITEM(sequence_.ptr(), index); }
-  std::string text(size_t index) const { return (*this)[index].cast<std::string>(); }
+  std::string text(size_t index) const { return py::reinterpret_borrow<py::str>((*this)[index]); }
   int32_t number(size_t index) const { return (*this)[index].cast<int32_t>(); }
   std::vector<int32_t> numbers(size_t index) const { return (*this)[index].cast<std::vector<int32_t>>(); }
 
@@ -100,7 +100,8 @@ Method read_method(py::handle object, Mirror& mirror) {
 
 ModuleInfo read_module(py::handle object) {
   const Fields fields(object, 4);
-  ModuleInfo module{.class_name = fields.text(0), .baked = fields[3].cast<std::vector<std::string>>()};
+  ModuleInfo module{.class_name = fields.text(0)};
+  for (py::handle name : fields[3]) module.baked.push_back(printable(name));
   for (py::handle item : fields[1]) {
     const Fields child(item, 2);
     module.children.push_back({child.text(0), child.number(1)});

@@ -216,7 +216,11 @@ def compile_program(
         functions = [lowering.function(function) for entry in entries for function in with_callees(entry)]
     signatures = [(method.name, method.name, method.signature.describe(state.symbol)) for method in methods]
     modules = state.module_table()
-    return _C.build_program(functions, lowering.locations, state.values, signatures, modules)
+    try:
+        return _C.build_program(functions, lowering.locations, state.values, signatures, modules)
+    except UnicodeEncodeError as error:  # in a name, a default or the state, none of which has a line
+        reason = f"{error.object!r:.80} holds a lone surrogate, which a compiled string cannot"
+        raise CompileError(f"error: {reason}") from None
 
 
 def _compile_all(methods: list[_Method]) -> list[Function]:

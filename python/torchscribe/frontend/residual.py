@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import re
 import sys
 import types
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,7 @@ OPERATOR_ERRORS: frozenset[type] = frozenset(
 PYTHON_ERRORS = OPERATOR_ERRORS | {KeyError, ZeroDivisionError}
 ANY_ERROR: frozenset[type] = frozenset([BaseException])
 _INT_RANGE = range(-(2**63), 2**63)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _OWN_CLASSES = (Range, Super)
 
 
@@ -180,6 +182,8 @@ def to_runtime(ev: Evaluator, value: Value) -> tuple[Any, t.Type]:
     if cls in ATOMS:
         if cls is int and value not in _INT_RANGE:
             raise ev.error(f"{value} does not fit the 64 bits of a compiled int")
+        if cls is str and _SURROGATE.search(value):
+            raise ev.error(f"{value!r:.80} holds a lone surrogate, which a compiled string cannot")
         return value, t.SIMPLE[cls]
     if cls is Choice:
         return _choice_to_runtime(ev, value)
