@@ -362,3 +362,19 @@ def test_rebound_list_that_is_only_appended_to():
 def test_modules_are_made_after_another_compiler_has_run():
     torch.compile(gated, backend="eager")(X)
     torch.testing.assert_close(ts.script(lambda x: nn.Sequential(nn.Tanh())(x))(X), X.tanh())
+
+
+def test_a_slice_is_data_in_state():
+    class Window(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.part, self.earlier = slice(0, 1), [slice(0, 2)]
+
+        def forward(self, x):
+            self.earlier.append(self.part)
+            return x[self.part], x[self.earlier[0]]
+
+    program = reloaded(ts.script(Window(), mutable=["part"]))
+    program.part = slice(1, 3)
+    assert [part.tolist() for part in program(torch.arange(4))] == [[1, 2], [0, 1]]
+    assert program.earlier == [slice(0, 2), slice(1, 3)]

@@ -149,6 +149,8 @@ class ModuleState:
             return value
         if isinstance(value, tuple):
             return tuple.__new__(cls, map(self._initial_value, value))
+        if cls is slice:
+            return slice(*map(self._initial_value, (value.start, value.stop, value.step)))
         if _is_opaque(value):
             return self.symbol(value)
         if id(value) not in self._initial:
@@ -264,7 +266,7 @@ def _is_globals(holder: Any) -> bool:
 
 def _is_opaque(value: Any) -> bool:
     """Whether state holds the value by identity. Only data is copied into the program."""
-    return type(value) not in ATOMS and not isinstance(value, (list, dict, set, tuple, torch.Tensor, enum.Enum))
+    return type(value) not in ATOMS and not isinstance(value, (list, dict, set, tuple, slice, torch.Tensor, enum.Enum))
 
 
 def _containers_in(value: Any) -> Iterator[Any]:
