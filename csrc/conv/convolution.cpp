@@ -62,6 +62,12 @@ struct ProductSplit {
 int64_t extent(const dense::Axis& axis) { return axis.dilation * (axis.size - 1) + 1; }
 bool is_identity(const dense::Axis& axis) { return axis.size == 1 && axis.stride == 1 && axis.padding == 0; }
 
+View upend(View view) {
+  std::swap(view.height, view.width);
+  std::swap(view.line_step, view.pixel_step);
+  return view;
+}
+
 // The epilogue for a part of the result that starts at this pixel and channel.
 dense::Epilogue epilogue_at(const Step& step, const Task& task, int64_t pixel, int64_t channel) {
   dense::Epilogue epilogue = epilogue_of(step.activation);
@@ -87,10 +93,11 @@ class Direct {
  public:
   Direct(const Step& step, int64_t threads)
       : step_(step),
-        y_(step.operation->y),
-        x_(step.operation->x),
-        in_(step.operands[0]),
-        out_(step.result),
+        upended_(step.operands[0].height == 1 && is_identity(step.operation->y)),
+        y_(upended_ ? step.operation->x : step.operation->y),
+        x_(upended_ ? step.operation->y : step.operation->x),
+        in_(upended_ ? upend(step.operands[0]) : step.operands[0]),
+        out_(upended_ ? upend(step.result) : step.result),
         groups_(step.operation->filter->groups()),
         weights_(step.operation->filter->direct()),
         banded_(y_.padding || x_.padding || !in_.is_dense()),
@@ -99,9 +106,10 @@ class Direct {
         depth_(y_.size * x_.size * in_.channels / groups_),
         group_panels_(divide_up(out_.channels / groups_, dense::panel_width())),
         split_(shape(), threads) {
-    // Neighbouring taps of a line are one run of floats.
+    // Neighbouring taps of a line are one run of floats, and so are those of a column.
     const int64_t runs = groups_ == 1 && x_.dilation == 1 ? 1 : x_.size;
-    for (int64_t row = 0; row < y_.size; ++row) {
+    const int64_t rows = upended_ && groups_ == 1 && y_.dilation == 1 ? 1 : y_.size;
+    for (int64_t row = 0; row < rows; ++row) {
       for (int64_t run = 0; run < runs; ++run) {
         taps_.push_back(row * y_.dilation * line_floats_ + run * x_.dilation * in_.channels);
       }
@@ -173,25 +181,32 @@ class Direct {
           *offsets++ = (start + y * y_.stride) * line_floats_ + x * x_.stride * in_.channels;
         }
       }
-      for (int64_t y = 0; banded_ && y < (count - 1) * y_.stride + extent(y_); ++y) {
-        copy_line(input, image, top + y, band + filled++ * line_floats_);
-      }
+      const int64_t read = (count - 1) * y_.stride + extent(y_);
+      if (banded_) copy_lines(input, image, {top, top + read}, band + filled * line_floats_);
+      filled += read;
       line += count;
     }
     return banded_ ? band : input;
   }
 
-  void copy_line(const float* input, int64_t image, int64_t y, float* to) const {
-    if (y < 0 || y >= in_.height) return void(std::fill_n(to, line_floats_, 0.0f));
-    const int64_t margin = x_.padding * in_.channels;
-    std::fill_n(to, margin, 0.0f);
-    std::fill_n(to + line_floats_ - margin, margin, 0.0f);
+  void copy_lines(const float* input, int64_t image, Range lines, float* to) const {
+    const Range inside{std::clamp<int64_t>(0, lines.begin, lines.end), std::clamp(in_.height, lines.begin, lines.end)};
+    std::fill_n(to, (inside.begin - lines.begin) * line_floats_, 0.0f);
+    std::fill_n(to + (inside.end - lines.begin) * line_floats_, (lines.end - inside.end) * line_floats_, 0.0f);
+    to += (inside.begin - lines.begin) * line_floats_;
     const auto copy = TORCHSCRIBE_HOST_ISA(copy_pixels);
-    copy({input + in_.offset(image, y, 0), in_.pixel_step, in_.channel_step}, {to + margin, in_.channels, 1}, in_.width,
-         in_.channels);
+    const int64_t margin = x_.padding * in_.channels, pixel_step = upended_ ? in_.line_step : in_.pixel_step;
+    const int64_t at_once = upended_ ? inside.size() : 1;
+    for (int64_t y = inside.begin; y < inside.end; y += at_once, to += line_floats_) {
+      std::fill_n(to, margin, 0.0f);
+      std::fill_n(to + line_floats_ - margin, margin, 0.0f);
+      copy({input + in_.offset(image, y, 0), pixel_step, in_.channel_step}, {to + margin, in_.channels, 1},
+           at_once * in_.width, in_.channels);
+    }
   }
 
   Step step_;
+  bool upended_;  // tasks are made of lines, so an image of one line is taken as one column
   dense::Axis y_, x_;
   View in_, out_;
   int64_t groups_;

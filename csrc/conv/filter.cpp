@@ -18,10 +18,11 @@ std::vector<float> padded(const std::vector<double>& values) {
 
 }  // namespace
 
-Filter::Filter(at::Tensor weight, int64_t groups, const Affine& after, bool normalized)
+Filter::Filter(at::Tensor weight, int64_t groups, const Affine& after, bool normalized, Spread spread)
     : weight_(std::move(weight)),
       groups_(groups),
       normalized_(normalized),
+      spread_(spread),
       scales_(padded(after.factors)),
       bias_(padded(after.offsets)) {}
 
@@ -37,8 +38,17 @@ const float* Filter::winograd(int64_t tile) const {
   return form.data.get();
 }
 
+at::Tensor Filter::plain_weight() const {
+  const at::Tensor weight = weight_.dim() == 3 ? weight_.unsqueeze(2) : weight_;
+  if (!spread_) return weight.contiguous();
+  const auto [down, across] = *spread_;
+  const int64_t height = weight.size(2) / down, width = weight.size(3) / across;
+  const at::Tensor phases = weight.view({inputs(), -1, height, down, width, across}).flip({2, 4});
+  return phases.permute({3, 5, 1, 0, 2, 4}).contiguous().view({-1, inputs(), height, width});
+}
+
 std::shared_ptr<float> Filter::pack_depthwise() const {
-  const at::Tensor weight = weight_.contiguous();
+  const at::Tensor weight = plain_weight();
   const float* from = weight.const_data_ptr<float>();
   const int64_t channels = outputs(), taps = weight.numel() / channels;
   std::shared_ptr<float> data = dense::allocate_weights(taps * channels + dense::kMostLanes);
@@ -50,7 +60,7 @@ std::shared_ptr<float> Filter::pack_depthwise() const {
 }
 
 std::shared_ptr<float> Filter::pack_panels(int64_t tile) const {
-  const at::Tensor weight = weight_.contiguous();
+  const at::Tensor weight = plain_weight();
   const float* from = weight.const_data_ptr<float>();
   const int64_t width = dense::panel_width(), channels = weight.size(1), taps = weight.size(2) * weight.size(3);
   const int64_t depth = channels * taps, columns = outputs() / groups_, panels = (columns + width - 1) / width;

@@ -6,6 +6,7 @@
 #include <array>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 namespace torchscribe::conv {
@@ -18,12 +19,16 @@ struct Affine {
 // Each packed form is made when it is first asked for. Thread-safe.
 class Filter {
  public:
-  // `weight` is a float32 tensor of rank 4 that never changes. `after` has the bias as well as the batch norm.
-  Filter(at::Tensor weight, int64_t groups, const Affine& after, bool normalized);
+  using Spread = std::optional<std::array<int64_t, 2>>;
+
+  // `weight` is a float32 tensor of rank 3 or 4 that never changes. `after` has the bias as well as the batch norm.
+  // `spread` holds the strides of a transposed convolution. The filter is then that of a plain one, whose outputs are
+  // those of all the pixels that one position spreads to.
+  Filter(at::Tensor weight, int64_t groups, const Affine& after, bool normalized, Spread spread);
 
   int64_t groups() const { return groups_; }
-  int64_t inputs() const { return weight_.size(1) * groups_; }
-  int64_t outputs() const { return weight_.size(0); }
+  int64_t inputs() const { return spread_ ? weight_.size(0) : weight_.size(1) * groups_; }
+  int64_t outputs() const { return spread_ ? weight_.size(1) * (*spread_)[0] * (*spread_)[1] : weight_.size(0); }
   bool is_depthwise() const { return groups_ == inputs() && groups_ == outputs() && groups_ > 1; }
   bool is_channels_last() const { return weight_.suggest_memory_format() == c10::MemoryFormat::ChannelsLast; }
   bool is_normalized() const { return normalized_; }
@@ -40,12 +45,14 @@ class Filter {
     std::shared_ptr<float> data;
   };
 
+  at::Tensor plain_weight() const;  // contiguous [output][input][y][x]
   std::shared_ptr<float> pack_depthwise() const;
   std::shared_ptr<float> pack_panels(int64_t tile) const;  // 0 for the direct form
 
   at::Tensor weight_;
   int64_t groups_;
   bool normalized_;
+  Spread spread_;
   std::vector<float> scales_, bias_;
   mutable std::array<Form, 3> forms_;  // by half the tile
 };

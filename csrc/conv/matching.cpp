@@ -34,7 +34,7 @@ constexpr ActivationRow kActivations[] = {
 // Each reader notes it if an argument is not of the form asked for, and then returns something harmless.
 class Matcher {
  public:
-  Matcher(const Function& function, const Node& node) : function_(function), node_(node) {}
+  Matcher(const Function& function, const Node& node, bool flat) : function_(function), node_(node), flat_(flat) {}
 
   std::optional<Match> run() {
     std::string name = node_.op->name.substr(std::size("aten::") - 1);
@@ -48,11 +48,19 @@ class Matcher {
   }
 
  private:
+  int rank() const { return flat_ ? 3 : 4; }
+
   bool read_layer(std::string_view name) {
-    if (name == "conv2d" || name == "conv2d.padding") {
-      read_convolution();
+    if (is_convolution(node_, rank() - 2)) {
+      name.starts_with("conv_transpose") ? read_transposed_convolution() : read_convolution();
     } else if (name == "batch_norm") {
       read_batch_norm();
+    } else if (name == "cat") {
+      operation_.kind = Kind::Concatenate;
+      const Value& dim = constant("dim");
+      require(dim.is_int() && (dim.as_int() == 1 || dim.as_int() == 1 - rank()));
+    } else if (flat_) {
+      return false;
     } else if (name == "max_pool2d" || name == "avg_pool2d") {
       read_pooling(name == "max_pool2d");
     } else if (name == "adaptive_avg_pool2d") {
@@ -66,28 +74,32 @@ class Matcher {
       require(has(2) && has(3) && flag("keepdim") && constant("dtype").is_none());
     } else if (name == "upsample_nearest2d.vec") {
       read_upsampling();
-    } else if (name == "cat") {
-      operation_.kind = Kind::Concatenate;
-      const Value& dim = constant("dim");
-      require(dim.is_int() && (dim.as_int() == 1 || dim.as_int() == -3));
     } else {
       return false;
     }
     return true;
   }
 
-  void read_convolution() {
+  bool read_filter(bool transposed) {
     operation_.kind = Kind::Convolve;
     const TensorFacts& facts = function_.variables[match_.operands[0]].facts;
-    const Value &weight = frozen("weight"), &groups = constant("groups"), &padding = constant("padding");
-    require(facts.rank().value_or(4) == 4 && facts.dtype.value_or(c10::kFloat) == c10::kFloat);
-    if (!require(is_plain_float(weight) && weight.as_tensor().dim() == 4 && groups.is_int())) return;
-    match_.weight = weight.as_tensor();
+    const Value &given = frozen("weight"), &groups = constant("groups");
+    require(facts.rank().value_or(rank()) == rank() && facts.dtype.value_or(c10::kFloat) == c10::kFloat);
+    if (!require(is_plain_float(given) && given.as_tensor().dim() == rank() && groups.is_int())) return false;
+    const at::Tensor& weight = match_.weight = given.as_tensor();
     match_.groups = groups.as_int();
+    const Pair size = {flat_ ? 1 : weight.size(2), weight.size(-1)};
+    set(&dense::Axis::size, size);
+    // Other strides have a say in those of the result, which is worked out for plain 2-d convolutions only.
+    if (flat_ || transposed) require(weight.is_contiguous() && weight.stride(1) == size[0] * size[1]);
+    return require(match_.groups > 0 && weight.size(0) % match_.groups == 0);
+  }
+
+  void read_convolution() {
+    if (!read_filter(/*transposed=*/false)) return;
+    const Value& padding = constant("padding");
     const int64_t outputs = match_.weight.size(0);
-    require(match_.groups > 0 && outputs % match_.groups == 0);
     match_.affine = {std::vector(outputs, 1.0), per_channel("bias", outputs, 0)};
-    set(&dense::Axis::size, {match_.weight.size(2), match_.weight.size(3)});
     set(&dense::Axis::stride, pair("stride", 1));
     set(&dense::Axis::dilation, pair("dilation", 1));
     if (!padding.is_str()) return set(&dense::Axis::padding, pair("padding", 0));
@@ -97,6 +109,26 @@ class Matcher {
       require(padding.as_str() == "same" && axis->stride == 1 && total % 2 == 0);
       axis->padding = total / 2;
     }
+  }
+
+  // Each pixel that a position spreads to must get the same number of taps.
+  void read_transposed_convolution() {
+    if (!read_filter(/*transposed=*/true)) return;
+    const Pair stride = pair("stride", 1), padding = pair("padding", 0), extra = pair("output_padding", 0);
+    require(match_.groups == 1 && pair("dilation", 1) == Pair{1, 1});
+    Operation& interleaving = match_.interleaving.emplace(Operation{.kind = Kind::Interleave});
+    for (int dim = 0; dim < 2; ++dim) {
+      dense::Axis& axis = dim ? operation_.x : operation_.y;
+      if (!require(axis.size % stride[dim] == 0 && extra[dim] <= padding[dim] && extra[dim] < stride[dim])) return;
+      axis.size /= stride[dim];
+      axis.padding = axis.size - 1;
+      (dim ? interleaving.x : interleaving.y) = {padding[dim] - extra[dim], stride[dim], padding[dim]};
+    }
+    const std::vector<double> bias = per_channel("bias", match_.weight.size(1), 0);
+    for (int64_t pixel = 0; pixel < stride[0] * stride[1]; ++pixel) {
+      match_.affine.offsets.insert(match_.affine.offsets.end(), bias.begin(), bias.end());
+    }
+    match_.affine.factors.resize(match_.affine.offsets.size(), 1);
   }
 
   void read_batch_norm() {
@@ -243,14 +275,15 @@ class Matcher {
     return static_cast<float>(number(name));
   }
 
+  // For the height of a flat tensor it gives `least`, the value that does nothing.
   Pair pair(std::string_view name, int64_t least) {
     const Value& value = constant(name);
-    const std::vector<Value> items = value.is_sequence() ? value.as_sequence().items : std::vector{value, value};
+    const std::vector<Value> items = value.is_sequence() ? value.as_sequence().items : std::vector(rank() - 2, value);
     const auto fits = [&](const Value& item) {
       return item.is_int() && item.as_int() >= least && item.as_int() <= kLargestSetting;
     };
-    if (!require(items.size() == 2 && fits(items[0]) && fits(items[1]))) return {1, 1};
-    return {items[0].as_int(), items[1].as_int()};
+    if (!require(std::ssize(items) == rank() - 2 && std::ranges::all_of(items, fits))) return {1, 1};
+    return {flat_ ? least : items[0].as_int(), items.back().as_int()};
   }
 
   std::vector<double> per_channel(std::string_view name, int64_t channels, double absent) {
@@ -266,6 +299,7 @@ class Matcher {
 
   const Function& function_;
   const Node& node_;
+  const bool flat_;
   Match match_{};
   Operation& operation_ = match_.operation;
   bool valid_ = true;
@@ -273,10 +307,16 @@ class Matcher {
 
 }  // namespace
 
-std::optional<Match> match(const Function& function, const Node& node) {
+bool is_convolution(const Node& node, int dimensions) {
+  const std::string_view name = std::string_view(node.op->name).substr(0, node.op->name.find('.'));
+  return dimensions == 1 ? name == "aten::conv1d" || name == "aten::conv_transpose1d"
+                         : name == "aten::conv2d" || name == "aten::conv_transpose2d";
+}
+
+std::optional<Match> match(const Function& function, const Node& node, bool flat) {
   const bool candidate =
       node.op->is_dispatched() && node.op->name_space() == "aten" && !node.inputs.empty() && node.outputs.size() == 1;
-  return candidate ? Matcher(function, node).run() : std::nullopt;
+  return candidate ? Matcher(function, node, flat).run() : std::nullopt;
 }
 
 }  // namespace torchscribe::conv

@@ -16,10 +16,14 @@ struct Match {
   std::vector<VarId> operands;  // for `cat`, the list
   at::Tensor weight;            // of a convolution
   int64_t groups = 1;
-  Affine affine;  // a convolution's bias, or all that a batch norm does
+  Affine affine;                          // a convolution's bias, or all that a batch norm does
+  std::optional<Operation> interleaving;  // follows a transposed convolution
 };
 
 // Empty unless a network can do what the node does, and eager accepts its constant arguments.
-std::optional<Match> match(const Function& function, const Node& node);
+std::optional<Match> match(const Function& function, const Node& node, bool flat);
+
+// Whether the node is a convolution over that many dimensions.
+bool is_convolution(const Node& node, int dimensions);
 
 }  // namespace torchscribe::conv

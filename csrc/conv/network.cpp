@@ -57,12 +57,12 @@ Layout in_order_of(std::span<const Layout> operands, const Dims& sizes) {
   return dense_in(order, sizes);
 }
 
-Layout pointwise(std::span<const Layout> operands, const Dims& sizes) {
+Layout pointwise(std::span<const Layout> operands, const Dims& sizes, bool flat) {
   const auto all = [&](auto test) { return std::ranges::all_of(operands, test); };
   const Layout ordered = in_order_of(operands, sizes);
   if (!all([&](const Layout& operand) { return operand.rank == 4 && operand.sizes == sizes; })) return ordered;
   if (all(&Layout::is_contiguous)) return contiguous(sizes);
-  if (all(&Layout::is_channels_last)) return channels_last(sizes);
+  if (!flat && all(&Layout::is_channels_last)) return channels_last(sizes);
   const bool alike = all([&](const Layout& operand) { return operand == operands[0]; });
   for (int dim = 0; dim < 4; ++dim) {
     if (!alike || (sizes[dim] > 1 && operands[0].strides[dim] != ordered.strides[dim])) return ordered;
@@ -102,6 +102,13 @@ std::optional<Dims> sizes_of(const Operation& operation, std::span<const Layout>
                   positions(sizes[3], operation.x, operation.ceil_mode)};
     case Kind::AdaptivePool: return Dims{sizes[0], sizes[1], operation.y.size, operation.x.size};
     case Kind::Upsample: return Dims{sizes[0], sizes[1], sizes[2] * operation.y.stride, sizes[3] * operation.x.stride};
+    case Kind::Interleave: {
+      const auto spread = [](int64_t size, const dense::Axis& axis) {
+        return size * axis.stride - axis.padding - axis.size;
+      };
+      return Dims{sizes[0], sizes[1] / (operation.y.stride * operation.x.stride), spread(sizes[2], operation.y),
+                  spread(sizes[3], operation.x)};
+    }
     case Kind::Combine:
       if (operation.channels && operation.channels != sizes[1]) return std::nullopt;
       for (int dim = 0; dim < 4; ++dim) {
@@ -120,15 +127,24 @@ std::optional<Dims> sizes_of(const Operation& operation, std::span<const Layout>
   return std::nullopt;
 }
 
-Layout layout_of(const Operation& operation, std::span<const Layout> operands, const Dims& sizes) {
+// Only a convolution sees a flat tensor as an image, once it has made it contiguous and given it a height.
+bool flat_result_has_channels_last(const Operation& operation, Layout operand) {
+  operand.strides[2] = operand.sizes[3] * operand.strides[3];
+  if (operation.kind == Kind::Interleave) return suggests_channels_last(operand);
+  return operation.filter && !operation.filter->is_normalized() && operand.is_contiguous() &&
+         suggests_channels_last(operand);
+}
+
+Layout layout_of(const Operation& operation, std::span<const Layout> operands, const Dims& sizes, bool flat) {
   switch (operation.in_place ? Strides::OfOperand : operation.strides) {
     case Strides::Contiguous: return contiguous(sizes);
     case Strides::OfOperand: return operands[0];
-    case Strides::Pointwise: return pointwise(operands, sizes);
+    case Strides::Pointwise: return pointwise(operands, sizes, flat);
     case Strides::WithScalar: return in_order_of(operands, sizes);
-    case Strides::Normalized: return normalized(operands[0]);
+    case Strides::Normalized: return flat ? contiguous(sizes) : normalized(operands[0]);
     case Strides::Suggested: break;
   }
+  if (flat) return flat_result_has_channels_last(operation, operands[0]) ? channels_last(sizes) : contiguous(sizes);
   const Filter* filter = operation.filter.get();
   const bool last = std::ranges::all_of(operands, suggests_channels_last) || (filter && filter->is_channels_last());
   const Layout layout = last ? channels_last(sizes) : contiguous(sizes);
@@ -151,7 +167,8 @@ std::optional<std::vector<Layout>> infer_layouts(const Network& network, std::sp
     const std::optional<Dims> sizes = sizes_of(operation, operands);
     if (!sizes || std::ranges::min(*sizes) < 1) return std::nullopt;
     if (1.0 * (*sizes)[0] * (*sizes)[1] * (*sizes)[2] * (*sizes)[3] > kMostElements) return std::nullopt;
-    layouts[operation.result] = layout_of(operation, operands, *sizes);
+    layouts[operation.result] = layout_of(operation, operands, *sizes, network.is_flat);
+    if (network.is_flat) layouts[operation.result].strides[2] = 0;
   }
   return layouts;
 }

@@ -32,6 +32,9 @@ struct Operation {
     AdaptivePool,  // to y.size by x.size
     Upsample,      // to the nearest pixel, y.stride by x.stride times
     Concatenate,   // along the channels
+    // Spreads the channels of each pixel over y.stride by x.stride pixels, which finishes a transposed convolution.
+    // Along each axis it leaves out `padding` pixels at the start and `size` at the end.
+    Interleave,
   };
   // How eager lays out the result.
   enum class Strides : uint8_t {
@@ -60,6 +63,7 @@ struct Operation {
 };
 
 struct Network {
+  bool is_flat = false;  // its tensors have rank 3, and count as images of one line
   ImageId images = 0;
   std::vector<ImageId> inputs;
   std::vector<Operation> operations;
@@ -68,7 +72,7 @@ struct Network {
 
 using Dims = std::array<int64_t, 4>;  // batch, channels, height, width
 
-// A tensor of lower rank has leading sizes of 1, with strides of 0.
+// A tensor of lower rank has leading sizes of 1, with strides of 0. So has the height of a flat network's tensors.
 struct Layout {
   Dims sizes{};
   Dims strides{};

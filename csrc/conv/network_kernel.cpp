@@ -5,7 +5,7 @@
 #include <c10/core/GradMode.h>
 
 #include "conv/schedule.h"
-#include "values/fast_tensors.h"
+#include "layers/plain.h"
 
 namespace torchscribe::conv {
 namespace {
@@ -15,17 +15,19 @@ using c10::DispatchKey;
 // Making a schedule takes microseconds for each layer, as the packed weights are kept.
 constexpr size_t kMaxSchedules = 32;
 
-// A dispatch mode, a tracer or a functorch transform has to see every operator, and autocast changes their dtype.
-bool modes_interfere() {
-  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-  return !c10::default_included_set.isSupersetOf(local.included_) || !local.excluded_.has(DispatchKey::AutocastCPU);
+Layout layout_of(const at::Tensor& tensor, bool flat) {
+  Layout layout{.sizes = {1, 1, 1, 1}, .rank = tensor.dim() + flat};
+  for (int64_t back = 1; back <= tensor.dim(); ++back) {
+    const int64_t dim = 4 - back - (flat && back > 1);
+    layout.sizes[dim] = tensor.size(-back), layout.strides[dim] = tensor.stride(-back);
+  }
+  return layout;
 }
 
-Layout layout_of(const at::Tensor& tensor) {
-  Layout layout{.sizes = {1, 1, 1, 1}, .rank = tensor.dim()};
-  std::ranges::copy(tensor.sizes(), layout.sizes.end() - layout.rank);
-  std::ranges::copy(tensor.strides(), layout.strides.end() - layout.rank);
-  return layout;
+at::Tensor new_tensor(const Layout& layout, bool flat) {
+  const auto& [sizes, strides, rank] = layout;
+  if (!flat) return layers::new_floats(sizes, strides);
+  return layers::new_floats({sizes[0], sizes[1], sizes[3]}, {strides[0], strides[1], strides[3]});
 }
 
 }  // namespace
@@ -57,14 +59,14 @@ std::shared_ptr<const Schedule> NetworkKernel::find_schedule(std::vector<Layout>
 }
 
 bool NetworkKernel::run(std::span<Value> inputs, std::span<Value> outputs) const {
-  if (modes_interfere()) return false;
+  if (!layers::modes_are_plain()) return false;
   std::vector<Layout> layouts;
   c10::SmallVector<float*, 8> addresses;
   for (size_t index : ports_.inputs) {
     if (!is_plain_float(inputs[index])) return false;
     const at::Tensor& tensor = inputs[index].as_tensor();
-    if (tensor.dim() > 4 || (tensor.requires_grad() && c10::GradMode::is_enabled())) return false;
-    layouts.push_back(layout_of(tensor));
+    if (tensor.dim() + network_.is_flat > 4 || (tensor.requires_grad() && c10::GradMode::is_enabled())) return false;
+    layouts.push_back(layout_of(tensor, network_.is_flat));
     addresses.push_back(const_cast<float*>(tensor.const_data_ptr<float>()));
   }
   const std::shared_ptr<const Schedule> schedule = find_schedule(std::move(layouts));
@@ -72,7 +74,7 @@ bool NetworkKernel::run(std::span<Value> inputs, std::span<Value> outputs) const
 
   c10::SmallVector<at::Tensor, 4> results;
   for (const Layout& layout : schedule->outputs()) {
-    at::Tensor& result = results.emplace_back(empty_strided_cpu(layout.sizes, layout.strides, c10::kFloat));
+    at::Tensor& result = results.emplace_back(new_tensor(layout, network_.is_flat));
     addresses.push_back(result.mutable_data_ptr<float>());
     const int writes = result.is_inference() ? 0 : ports_.writes[results.size() - 1];
     for (int write = 0; write < writes; ++write) result.unsafeGetTensorImpl()->bump_version();

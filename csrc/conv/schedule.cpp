@@ -59,9 +59,8 @@ std::vector<Merged> merge_epilogues(const Network& network, std::span<const Layo
     const ImageId first = operation.operands.front(), last = operation.operands.back();
     if (operation.kind == Kind::Activate) {
       const Merged* before = open(first);
-      if (before && (before->operation->kind == Kind::Convolve || before->operation->kind == Kind::Combine)) {
-        step = take(first);
-      }
+      const Kind kind = before ? before->operation->kind : Kind::Activate;
+      if (kind == Kind::Convolve || kind == Kind::Combine || kind == Kind::Interleave) step = take(first);
       step.activation = operation.activation;
     } else if (operation.kind == Kind::Combine && operation.combination == dense::Combination::Add &&
                layouts[first].sizes == layouts[last].sizes) {
@@ -167,6 +166,7 @@ Stage stage_of(const Step& step, int64_t threads) {
     case Kind::AveragePool:
     case Kind::AdaptivePool: return pooling_stage(step, threads);
     case Kind::Upsample: return upsampling_stage(step, threads);
+    case Kind::Interleave: return interleaving_stage(step, threads);
     case Kind::Activate:
     case Kind::Concatenate: break;
   }

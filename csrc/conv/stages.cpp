@@ -169,6 +169,24 @@ Stage upsampling_stage(const Step& step, int64_t threads) {
           }};
 }
 
+Stage interleaving_stage(const Step& step, int64_t threads) {
+  return over_runs(step, threads, [step](const Task& task, int64_t image, int64_t y, int64_t x, int64_t pixels) {
+    const View &in = step.operands[0], &out = step.result;
+    const dense::Axis &down = step.operation->y, &across = step.operation->x;
+    float* const start = task[out] + out.offset(image, y, x);
+    for (int64_t done = 0; done < pixels;) {
+      const int64_t line = y + down.padding, place = x + across.padding, phase = place % across.stride;
+      const int64_t count = std::min({across.stride - phase, out.width - x, pixels - done});
+      const float* pixel = task[in] + in.offset(image, line / down.stride, place / across.stride);
+      std::copy_n(pixel + (line % down.stride * across.stride + phase) * out.channels, count * out.channels,
+                  start + done * out.channels);
+      done += count, x += count;
+      if (x == out.width) x = 0, ++y;
+    }
+    activate(step.activation, start, pixels * out.channels);
+  });
+}
+
 Stage copying_stage(const Step& step, int64_t threads) {
   return over_runs(step, threads, [step](const Task& task, int64_t image, int64_t y, int64_t x, int64_t pixels) {
     const View& out = step.result;

@@ -60,6 +60,7 @@ Stage convolution_stage(const Step& step, int64_t threads);
 Stage pooling_stage(const Step& step, int64_t threads);
 Stage combination_stage(const Step& step, int64_t threads);
 Stage upsampling_stage(const Step& step, int64_t threads);
+Stage interleaving_stage(const Step& step, int64_t threads);
 // Copies the operands side by side into the result, and activates it. All may have any strides if there is no
 // activation.
 Stage copying_stage(const Step& step, int64_t threads);

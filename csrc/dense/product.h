@@ -55,7 +55,10 @@ TORCHSCRIBE_PER_ISA(extern const int kLanes; extern const int kPanelWidth; void 
                     void pack(const float* source, int64_t depth, int64_t columns, int64_t depth_stride,
                               int64_t column_stride, float* panels);
                     void activate(float* values, int64_t rows, int64_t columns, int64_t stride,
-                                  const Epilogue& epilogue);)
+                                  const Epilogue& epilogue);
+                    // The product of x with each of `count` rows.
+                    void dot_rows(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth,
+                                  float* results);)
 
 int vector_lanes();
 int panel_width();

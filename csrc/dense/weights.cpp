@@ -37,38 +37,6 @@ std::shared_ptr<char> map_region(size_t bytes) {
   return {aligned, [=](char*) { munmap(start, length); }};
 }
 
-// Where part `index` of `parts` nearly equal ones starts, as a multiple of `unit`.
-int64_t boundary(int64_t size, int64_t unit, int64_t index, int64_t parts) {
-  return std::min(size, divide_up(size, unit) * index / parts * unit);
-}
-
-void multiply_in_blocks(const Product& whole) {
-  if (whole.rows <= kTileRows) return multiply(whole);
-  const bool splits_depth = whole.taps == 1 && !whole.a_pointers && whole.depth > kBlockDepth;
-  const int64_t layers = splits_depth ? divide_up(whole.depth, kBlockDepth) : 1;
-  const int64_t row_floats = std::max<int64_t>(1, whole.taps * whole.depth / layers);
-  const int64_t blocks = divide_up(whole.rows, std::max<int64_t>(8 * kTileRows, kBlockFloats / row_floats));
-  for (int64_t block = 0; block < blocks; ++block) {
-    const int64_t row = boundary(whole.rows, kTileRows, block, blocks);
-    const Product rows =
-        part_of(whole, row, boundary(whole.rows, kTileRows, block + 1, blocks) - row, 0, whole.columns);
-    for (int64_t layer = 0; layer < layers; ++layer) {
-      Product part = rows;
-      const int64_t k = boundary(whole.depth, 16, layer, layers);
-      part.depth = boundary(whole.depth, 16, layer + 1, layers) - k;
-      if (layer > 0) {
-        part.a += k;
-        part.b += k * (part.b_stride ? part.b_stride : panel_width());
-        part.epilogue.bias = nullptr;
-        part.epilogue.addend = part.c;
-        part.epilogue.addend_stride = part.c_stride;
-      }
-      if (layer + 1 < layers) part.epilogue.activation = Activation::None, part.epilogue.factor = nullptr;
-      multiply(part);
-    }
-  }
-}
-
 // Among how many threads to share the columns; the rest share the rows. A thread reads all of its part of A and of B.
 int64_t choose_column_parts(int64_t rows, int64_t columns, int64_t threads) {
   constexpr int64_t kCostOfReadingA = 2;
@@ -150,11 +118,47 @@ Product part_of(const Product& product, int64_t row, int64_t rows, int64_t colum
   return part;
 }
 
+int64_t boundary(int64_t size, int64_t unit, int64_t index, int64_t parts) {
+  return std::min(size, divide_up(size, unit) * index / parts * unit);
+}
+
+void multiply_in_blocks(const Product& whole) {
+  if (whole.rows <= kTileRows) return multiply(whole);
+  const bool splits_depth = whole.taps == 1 && !whole.a_pointers && whole.depth > kBlockDepth;
+  const int64_t layers = splits_depth ? divide_up(whole.depth, kBlockDepth) : 1;
+  const int64_t row_floats = std::max<int64_t>(1, whole.taps * whole.depth / layers);
+  const int64_t blocks = divide_up(whole.rows, std::max<int64_t>(8 * kTileRows, kBlockFloats / row_floats));
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int64_t row = boundary(whole.rows, kTileRows, block, blocks);
+    const Product rows =
+        part_of(whole, row, boundary(whole.rows, kTileRows, block + 1, blocks) - row, 0, whole.columns);
+    for (int64_t layer = 0; layer < layers; ++layer) {
+      Product part = rows;
+      const int64_t k = boundary(whole.depth, 16, layer, layers);
+      part.depth = boundary(whole.depth, 16, layer + 1, layers) - k;
+      if (layer > 0) {
+        part.a += k;
+        part.b += k * (part.b_stride ? part.b_stride : panel_width());
+        part.epilogue.bias = nullptr;
+        part.epilogue.addend = part.c;
+        part.epilogue.addend_stride = part.c_stride;
+      }
+      if (layer + 1 < layers) part.epilogue.activation = Activation::None, part.epilogue.factor = nullptr;
+      multiply(part);
+    }
+  }
+}
+
+int64_t work_of(int64_t rows, int64_t columns, int64_t depth) { return (rows + kRowsPerRead) * columns * depth; }
+
+int64_t threads_for(int64_t work) {
+  return work < 2 * kMinWorkForThread ? 1 : std::min<int64_t>(at::get_num_threads(), work / kMinWorkForThread);
+}
+
 void multiply_in_parallel(std::span<const Product> products) {
   int64_t work = 0;
-  for (const Product& p : products) work += (p.rows + kRowsPerRead) * p.columns * p.taps * p.depth;
-  const int64_t threads =
-      work < 2 * kMinWorkForThread ? 1 : std::min<int64_t>(at::get_num_threads(), work / kMinWorkForThread);
+  for (const Product& p : products) work += work_of(p.rows, p.columns, p.taps * p.depth);
+  const int64_t threads = threads_for(work);
   if (threads == 1) return void(std::ranges::for_each(products, multiply_in_blocks));
   at::parallel_for(0, threads, 1, [&](int64_t first, int64_t last) {
     for (const Product& p : products) {

@@ -35,7 +35,17 @@ class PackedMatrix {
 // The given rows and columns of a product. The first column starts a panel.
 Product part_of(const Product& product, int64_t row, int64_t rows, int64_t column, int64_t columns);
 
-// Runs the products in blocks that fit the cache, on ATen's threads if they are large enough. A product's addend or
+// Where part `index` of `parts` nearly equal ones starts, as a multiple of `unit`.
+int64_t boundary(int64_t size, int64_t unit, int64_t index, int64_t parts);
+
+// What a product costs, in multiply-adds, and how many threads such a cost repays.
+int64_t work_of(int64_t rows, int64_t columns, int64_t depth);
+int64_t threads_for(int64_t work);
+
+// Runs the product on the calling thread, in blocks that fit the cache.
+void multiply_in_blocks(const Product& product);
+
+// The same for several products, on ATen's threads if they are large enough. A product's addend or
 // factor may be the result of an earlier one that has the same rows and columns.
 void multiply_in_parallel(std::span<const Product> products);
 

@@ -3,6 +3,7 @@
 
 #include "kernels/geometry.h"
 #include "kernels/operator_call.h"
+#include "kernels/views.h"
 
 namespace torchscribe::kernels {
 namespace {
@@ -123,10 +124,14 @@ int32_t vector_norm(Call& call) {
 
 // Moments
 
-// The first argument less its mean, as a new argument. The mean is rounded, so these do not quite add up to zero.
-size_t deviations(Call& call, ScalarType dtype, uint64_t dims) {
-  const size_t mean = call.keep(call.reduced(mean_of(call.operand(0, dtype)), dtype, {dims, true}));
-  const Expr x = call.operand(0, dtype);
+// As a new argument.
+size_t means(Call& call, size_t i, ScalarType dtype, uint64_t dims) {
+  return call.keep(call.reduced(mean_of(call.operand(i, dtype)), dtype, {dims, true}));
+}
+
+// An argument less its mean, as a new argument. The mean is rounded, so these do not quite add up to zero.
+size_t deviations(Call& call, size_t i, size_t mean, ScalarType dtype) {
+  const Expr x = call.operand(i, dtype);
   return call.keep(call.result(x - call.operand(mean, dtype), dtype));
 }
 
@@ -148,7 +153,8 @@ int32_t variance(Call& call) {
   // With no degrees of freedom, eager warns.
   call.check([over, term = call.alias(0)](const Shapes& shapes) { return over.extent(shapes.terms[term].sizes) > 1; });
   // Eager works in doubles, where the square of no float overflows.
-  const Expr deviation = call.operand(deviations(call, at::kDouble, over.dims), at::kDouble);
+  const size_t mean = means(call, 0, at::kDouble, over.dims);
+  const Expr deviation = call.operand(deviations(call, 0, mean, at::kDouble), at::kDouble);
   const Expr result = sum_of_squares(deviation) / (deviation.extent() - deviation.literal(correction));
   return call.reduced((kRoot ? result.apply(Op::Sqrt) : result).cast(dtype), dtype, over);
 }
@@ -174,15 +180,18 @@ uint64_t normalized_dims(Call& call, std::initializer_list<size_t> weights) {
   return ((uint64_t{1} << example->size()) - 1) << (rank - std::ssize(*example));
 }
 
+size_t inverse_spread(Call& call, size_t deviation, size_t epsilon, Axes over) {
+  const ScalarType dtype = call.dtype(deviation);
+  const Expr x = call.operand(deviation, dtype);
+  return call.keep(call.reduced(rsqrt(sum_of_squares(x) / x.extent() + call.setting(epsilon, dtype)), dtype, over));
+}
+
 int32_t layer_norm(Call& call) {
   const ScalarType dtype = floating_dtype(call, 0), wide = computed_in(dtype);
   const Axes over{normalized_dims(call, {2, 3}), true};
-  const size_t deviation = deviations(call, wide, over.dims);
-  const size_t drift = call.keep(call.reduced(mean_of(call.operand(deviation, wide)), wide, over));
+  const size_t deviation = deviations(call, 0, means(call, 0, wide, over.dims), wide);
+  const size_t drift = means(call, deviation, wide, over.dims), scale = inverse_spread(call, deviation, 4, over);
   Expr x = call.operand(deviation, wide);
-  const size_t scale =
-      call.keep(call.reduced(rsqrt(sum_of_squares(x) / x.extent() + call.setting(4, wide)), wide, over));
-  x = call.operand(deviation, wide);
   x = x - call.operand(drift, wide);
   x = call.operand(call.keep(call.result(x * call.operand(scale, wide), wide)), wide);
   if (!call.is_none(2)) x = x * call.operand(2, wide);
@@ -202,6 +211,88 @@ int32_t rms_norm(Call& call) {
   x = call.operand(0, dtype);
   x = x * call.operand(scale, dtype);
   return call.result(call.is_none(2) ? x : x * call.operand(2, dtype), dtype, StrideRule::Contiguous);
+}
+
+// The dtype of a batch whose channels are its second dimension. Eager's result is row-major if the batch is.
+ScalarType batch_dtype(Call& call) {
+  const ScalarType dtype = floating_dtype(call, 0);
+  fuse_only_if(!is_reduced(dtype) && call.rank(0) >= 2);
+  call.check([term = call.alias(0)](const Shapes& shapes) {
+    return is_row_major(shapes.terms[term]) && !has_channels_last(shapes.terms[term]);
+  });
+  return dtype;
+}
+
+// A view of argument `i` that broadcasts over the batch. It has one element for each channel, or for each of each row.
+size_t by_channel(Call& call, size_t i, bool for_each_row = false) {
+  fuse_only_if(call.dtype(i) == call.dtype(0) && (for_each_row || call.rank(i) == 1));
+  return call.keep(call.view(i, call.rank(0), [=, batch = call.alias(0)](Window& w, const Shapes& s) {
+    c10::DimVector sizes = s.terms[batch].sizes;
+    std::fill(sizes.begin() + 2, sizes.end(), 1);
+    if (!for_each_row) sizes[0] = 1;
+    fuse_only_if(w.reshape(sizes));
+  }));
+}
+
+// (x - center) * scale * weight + bias, where the last two may be None.
+int32_t normalize_channels(Call& call, size_t center, size_t scale, size_t weight, size_t bias) {
+  const ScalarType dtype = call.dtype(0);
+  if (!call.is_none(weight)) weight = by_channel(call, weight);
+  if (!call.is_none(bias)) bias = by_channel(call, bias);
+  Expr x = call.operand(0, dtype);
+  x = x - call.operand(center, dtype);
+  x = call.operand(call.keep(call.result(x * call.operand(scale, dtype), dtype)), dtype);
+  if (!call.is_none(weight)) x = x * call.operand(weight, dtype);
+  if (!call.is_none(bias)) x = x + call.operand(bias, dtype);
+  return call.result(x, dtype, StrideRule::Contiguous);
+}
+
+int32_t batch_norm(Call& call) {
+  const ScalarType dtype = batch_dtype(call);
+  const Value* epsilon = call.constant(7);
+  fuse_only_if(!flag(call, 5) && call.value(6).is_real() && epsilon && epsilon->is_real() && epsilon->as_float() > 0);
+  const size_t mean = by_channel(call, 3), variance = by_channel(call, 4);
+  const Expr spread = call.operand(variance, dtype);
+  return normalize_channels(call, mean, call.keep(call.result(rsqrt(spread + call.setting(7, dtype)), dtype)), 1, 2);
+}
+
+int32_t group_norm(Call& call) {
+  const ScalarType dtype = batch_dtype(call);
+  fuse_only_if(call.constant(1) && call.value(1).is_int() && call.value(1).as_int() > 0);
+  const int64_t groups = call.value(1).as_int();
+  const size_t grouped = call.keep(call.view(0, 3, [groups](Window& w, const Shapes&) {
+    fuse_only_if(w.geometry.sizes[1] % groups == 0 && w.reshape({w.geometry.sizes[0], groups, -1}));
+  }));
+  const Axes over{uint64_t{1} << 2, true};
+  const size_t mean = means(call, grouped, dtype, over.dims), deviation = deviations(call, grouped, mean, dtype);
+  const size_t drift = means(call, deviation, dtype, over.dims), scale = inverse_spread(call, deviation, 4, over);
+  const Expr rounded = call.operand(mean, dtype);
+  const size_t center = call.keep(call.result(rounded + call.operand(drift, dtype), dtype));
+  const auto repeated = [&](size_t of_groups) {
+    const size_t wide = call.keep(call.view(of_groups, 3, [groups, batch = call.alias(0)](Window& w, const Shapes& s) {
+      w.expand({-1, -1, s.terms[batch].sizes[1] / groups});
+    }));
+    return by_channel(call, call.keep(call.result(call.operand(wide, dtype), dtype, StrideRule::Contiguous)), true);
+  };
+  const size_t centers = repeated(center);
+  return normalize_channels(call, centers, repeated(scale), 2, 3);
+}
+
+int32_t log_sum_exp(Call& call) {
+  const ScalarType dtype = floating_dtype(call, 0);
+  fuse_only_if(!is_reduced(dtype));  // eager rounds at each step
+  const Axes over = axes(call, 1, 2);
+  fuse_only_if(!integers_of(call.value(1)).value_or(c10::DimVector()).empty());
+  const auto finite_peak = [&](Axes shape) {
+    const Expr peak = call.operand(0, dtype).reduce(Op::Max);
+    return call.keep(call.reduced((peak - peak == peak.literal(0)).select(peak, peak.literal(0)), dtype, shape));
+  };
+  const size_t peak = finite_peak({over.dims, true}), shift = over.kept ? peak : finite_peak(over);
+  Expr x = call.operand(0, dtype);
+  const size_t part = call.keep(call.result((x - call.operand(peak, dtype)).apply(Op::Exp), dtype));
+  const size_t total = call.keep(call.reduced(call.operand(part, dtype).reduce(Op::Add).apply(Op::Log), dtype, over));
+  x = call.operand(total, dtype);
+  return call.result(x + call.operand(shift, dtype), dtype, StrideRule::Contiguous);
 }
 
 template <bool kLogarithm>
@@ -250,6 +341,9 @@ const WideRule kRules[] = {
     {"aten::std.correction", Role::Compound, variance<true, 1, 2, 3>},
     {"aten::layer_norm", Role::Compound, layer_norm},
     {"aten::rms_norm", Role::Compound, rms_norm},
+    {"aten::batch_norm", Role::Compound, batch_norm},
+    {"aten::group_norm", Role::Compound, group_norm},
+    {"aten::logsumexp", Role::Compound, log_sum_exp},
     {"aten::softmax.int", Role::Compound, softmax<false>},
     {"aten::log_softmax.int", Role::Compound, softmax<true>},
 };

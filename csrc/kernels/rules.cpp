@@ -166,6 +166,27 @@ int32_t add_product(Call& call) {
   return call.result((call.setting(3, computed_in(dtype)) * b).fma(c, a), dtype);
 }
 
+int32_t add_quotient(Call& call) {
+  const ScalarType dtype = only_floating(call.promote({1, 2}));
+  fuse_only_if(call.promote({0, 1, 2}) == dtype);
+  const Expr a = call.operand(0, dtype);
+  const Expr b = call.operand(1, dtype);
+  const Expr c = call.operand(2, dtype);
+  return call.result(a + call.setting(3, computed_in(dtype)) * b / c, dtype);
+}
+
+// From the nearer end, so that weights of 0 and 1 give that end exactly.
+int32_t interpolate(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0));
+  fuse_only_if(call.dtype(1) == dtype && (!call.is_tensor(2) || call.dtype(2) == dtype));
+  const Expr start = call.operand(0, dtype);
+  const Expr end = call.operand(1, dtype);
+  const Expr weight = call.is_tensor(2) ? call.operand(2, dtype) : call.setting(2, computed_in(dtype));
+  const Expr near_start = weight.apply(Op::Abs) < weight.literal(0.5);
+  return call.result(near_start.select(weight, plus(weight, -1)).fma(end - start, near_start.select(start, end)),
+                     dtype);
+}
+
 int32_t power_of_tensor(Call& call) {
   not_bool(call.dtype(0));
   fuse_only_if(call.value(1).is_int() || call.value(1).is_float());
@@ -248,6 +269,13 @@ int32_t gelu(Call& call) {
   fuse_only_if(is_text(call, 1, "tanh"));
   const Expr inner = times(x + times(x * x * x, 0.044715), std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
   return call.result(half * plus(inner.apply(Op::Tanh), 1), dtype);
+}
+
+int32_t log_sigmoid(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0));
+  const Expr x = call.operand(0, dtype);
+  const Expr result = at_most(x, x.literal(0)) - (-x.apply(Op::Abs)).apply(Op::Exp).apply(Op::Log1p);
+  return call.result(result, dtype, call.target() == Target::Cpu ? StrideRule::Contiguous : StrideRule::Iterator);
 }
 
 int32_t leaky_relu(Call& call) {
@@ -409,6 +437,8 @@ const Row kRows[] = {
     {"remainder", {"Tensor", "Scalar", "Scalar_Tensor"}, remainder<true>},
     {"fmod", {"Tensor", "Scalar"}, remainder<false>},
     {"addcmul", {}, add_product},
+    {"addcdiv", {}, add_quotient},
+    {"lerp", {"Tensor", "Scalar"}, interpolate},
     {"pow", {"Tensor_Scalar"}, power_of_tensor},
     {"pow", {"Tensor_Tensor"}, power<StrideRule::Iterator>},
     {"pow", {"Scalar"}, power<StrideRule::Contiguous>},
@@ -442,6 +472,7 @@ const Row kRows[] = {
     {"hardswish", {}, takes_floats<hardswish>},
     {"relu6", {}, takes_floats<zero_to_six, StrideRule::Preserve>},
     {"gelu", {}, gelu},
+    {"log_sigmoid", {}, log_sigmoid},
     {"leaky_relu", {}, leaky_relu},
     {"elu", {}, elu},
     {"softplus", {}, softplus},

@@ -27,6 +27,7 @@ class Weights {
 
   explicit Weights(Source source) : source_(std::move(source)) {}
 
+  int64_t depth() const { return source_.matrix.size(source_.transposed); }
   const dense::PackedMatrix& packed() const;
 
  private:

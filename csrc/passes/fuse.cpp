@@ -47,8 +47,14 @@ std::vector<bool> find_steady(const Function& function) {
 class BlockFuser {
  public:
   // With no `steady`, only pointwise operators fuse.
-  BlockFuser(const Function& function, Block& block, const std::vector<int32_t>& uses, const std::vector<bool>* steady)
-      : function_(function), nodes_(block.nodes), uses_(uses), users_(nodes_.size()), groups_(nodes_.size()) {
+  BlockFuser(const Function& function, Block& block, const std::vector<int32_t>& uses, const std::vector<bool>* steady,
+             bool alone)
+      : function_(function),
+        nodes_(block.nodes),
+        uses_(uses),
+        alone_(alone),
+        users_(nodes_.size()),
+        groups_(nodes_.size()) {
     for (size_t i = 0; i < nodes_.size(); ++i) {
       for (const Operand& input : nodes_[i].inputs) {
         if (const std::optional<size_t> source = maker(input)) users_[*source].push_back(i);
@@ -100,7 +106,7 @@ class BlockFuser {
   }
 
   bool is_admissible(const Node& node, Role role, const std::vector<bool>& steady) const {
-    if (role == Role::None) return false;
+    if (role == Role::None || effects_of(function_, node).writes) return false;
     if (const Operand* needed = partner(node, role)) {
       return is_made_by(*needed, role == Role::Piece ? Role::Split : Role::Pack);
     }
@@ -125,7 +131,9 @@ class BlockFuser {
     const auto count = [&](Role role) {
       return std::ranges::count_if(members, [&](size_t i) { return roles_[i] == role; });
     };
-    return count(Role::Compound) > 0 || (members.size() > 1 && count(Role::Pointwise) + count(Role::Reduction) > 0);
+    const Value& device = function_.variables[nodes_[members.back()].outputs[0]].facts.device;
+    const bool enough = members.size() > 1 || (alone_ && (device.is_none() || device.as_device().is_cpu()));
+    return count(Role::Compound) > 0 || (enough && count(Role::Pointwise) + count(Role::Reduction) > 0);
   }
 
   Positions find_members(size_t last) const {
@@ -241,6 +249,7 @@ class BlockFuser {
   const Function& function_;
   std::vector<Node>& nodes_;
   const std::vector<int32_t>& uses_;
+  const bool alone_;
   std::unordered_map<VarId, size_t> made_here_;  // results of nodes that have a role
   // For each node:
   std::vector<Role> roles_;
@@ -251,21 +260,21 @@ class BlockFuser {
   std::vector<Positions> groups_;  // the members of the group that it ends
 };
 
-bool fuse(Function& function, const std::vector<bool>* steady) {
+bool fuse(Function& function, const std::vector<bool>* steady, bool alone) {
   const std::vector<int32_t> uses = count_uses(function);
   bool changed = false;
-  for (Block& block : function.blocks) changed |= BlockFuser(function, block, uses, steady).run();
+  for (Block& block : function.blocks) changed |= BlockFuser(function, block, uses, steady, alone).run();
   return changed;
 }
 
 }  // namespace
 
-bool fuse_operators(Function& function) {
+bool fuse_operators(Function& function, bool alone) {
   const std::vector<bool> steady = find_steady(function);
-  return fuse(function, &steady);
+  return fuse(function, &steady, alone);
 }
 
-bool fuse_pointwise(Function& function) { return fuse(function, nullptr); }
+bool fuse_pointwise(Function& function) { return fuse(function, nullptr, /*alone=*/false); }
 
 Function fallback_of(const Function& body) {
   Function fallback = body;

@@ -10,7 +10,9 @@ namespace torchscribe {
 //
 // A group stands where its last member stood. The other members move down to it, but only past nodes that neither use
 // their results nor conflict with their effects, so never past a write or a mode switch.
-bool fuse_operators(Function& function);
+//
+// With `alone`, one operator on the CPU makes a group too: a kernel starts sooner than the dispatcher gets to eager's.
+bool fuse_operators(Function& function, bool alone);
 
 // The same, for pointwise operators alone.
 bool fuse_pointwise(Function& function);

@@ -25,11 +25,16 @@ std::shared_ptr<const conv::Filter> share_filter(const Match& convolution, const
   // The filter holds the weight, so no other tensor can get its address.
   std::string key = "filter:" + std::to_string(reinterpret_cast<uintptr_t>(convolution.weight.unsafeGetTensorImpl())) +
                     ":" + std::to_string(convolution.groups) + (norm ? "+" : "-");
+  conv::Filter::Spread spread;
+  if (convolution.interleaving) {
+    spread = {convolution.interleaving->y.stride, convolution.interleaving->x.stride};
+    key += c10::str("/", (*spread)[0], "/", (*spread)[1], ":");
+  }
   for (const std::vector<double>* values : {&after.factors, &after.offsets}) {
     key.append(reinterpret_cast<const char*>(values->data()), values->size() * sizeof(double));
   }
   return derived.get<conv::Filter>(
-      key, [&] { return std::make_shared<conv::Filter>(convolution.weight, convolution.groups, after, norm); });
+      key, [&] { return std::make_shared<conv::Filter>(convolution.weight, convolution.groups, after, norm, spread); });
 }
 
 class Region {
@@ -41,8 +46,11 @@ class Region {
     const bool is_list = rest[0].op->name == "py::make_list" || rest[0].op->name == "py::make_tuple";
     if (is_list && rest.size() < 2) return 0;
     const Node& node = rest[is_list];
-    if (nodes_.empty() && !node.op->name.starts_with("aten::conv2d")) return 0;
-    std::optional<Match> match = conv::match(function_, node);
+    if (nodes_.empty()) {
+      network_.is_flat = conv::is_convolution(node, 1);
+      if (!network_.is_flat && !conv::is_convolution(node, 2)) return 0;
+    }
+    std::optional<Match> match = conv::match(function_, node, network_.is_flat);
     if (!match || is_list != (match->operation.kind == Kind::Concatenate)) return 0;
     if (is_list && !unpack(rest[0], match->operands)) return 0;
     if (!fits(*match)) return 0;
@@ -94,7 +102,7 @@ class Region {
   struct Tensor {
     ImageId image;  // its present contents
     bool made = false;
-    bool has_rank_four = false;
+    bool has_full_rank = false;
     int writes = 0;
   };
 
@@ -120,10 +128,10 @@ class Region {
     }
     const auto may_be_image = [&](VarId var) {
       const TensorFacts& facts = function_.variables[var].facts;
-      return facts.dtype.value_or(c10::kFloat) == c10::kFloat && facts.rank().value_or(4) <= 4;
+      return facts.dtype.value_or(c10::kFloat) == c10::kFloat && facts.rank().value_or(0) + network_.is_flat <= 4;
     };
     return std::ranges::all_of(match.operands, may_be_image) &&
-           std::ranges::any_of(match.operands, [&](VarId var) { return find(var) && find(var)->has_rank_four; });
+           std::ranges::any_of(match.operands, [&](VarId var) { return find(var) && find(var)->has_full_rank; });
   }
 
   void add(Match match, VarId output) {
@@ -135,13 +143,17 @@ class Region {
         inputs_.push_back(var);
       }
       Tensor& tensor = tensors_[tensor_of_[var]];
-      tensor.has_rank_four |= operation.kind != Kind::Combine;
+      tensor.has_full_rank |= operation.kind != Kind::Combine;
       operation.operands.push_back(tensor.image);
     }
     operation.result = network_.images++;
+    if (match.interleaving) {
+      match.interleaving->operands = {operation.result};
+      match.interleaving->result = network_.images++;
+    }
     const size_t index = operation.in_place ? tensor_of_[match.operands[0]] : tensors_.size();
-    if (!operation.in_place) tensors_.push_back({.made = true, .has_rank_four = true});
-    tensors_[index].image = operation.result;
+    if (!operation.in_place) tensors_.push_back({.made = true, .has_full_rank = true});
+    tensors_[index].image = network_.images - 1;
     tensors_[index].writes += operation.in_place;
     tensor_of_[output] = index;
     matches_.push_back(std::move(match));
@@ -163,6 +175,7 @@ class Region {
       const bool folds = norm && norm->operation.strides == conv::Operation::Strides::Normalized &&
                          norm->operation.channels == match.weight.size(0);
       operation.filter = share_filter(match, folds ? norm : nullptr, derived);
+      if (match.interleaving) network_.operations.push_back(*match.interleaving);
       if (!folds) continue;
       operation.result = norm->operation.result;
       folded.insert(norm);

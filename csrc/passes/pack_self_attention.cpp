@@ -1,51 +1,15 @@
 // In inference, nn.MultiheadAttention and nn.TransformerEncoderLayer hide their products inside one operator each.
 // This gives those operators a native kernel when their weights are constants.
-#include <algorithm>
 #include <cmath>
 
-#include "layers/plain.h"
 #include "layers/self_attention.h"
+#include "passes/frozen_arguments.h"
 #include "passes/passes.h"
 
 namespace torchscribe {
 namespace {
 
-// Reads a node's arguments by name. One that is not as required gives an empty result and clears `fits`.
-struct Arguments {
-  const Function& function;
-  const Node& node;
-  DerivedObjects& derived;
-  bool fits = true;
-
-  Operand operand(std::string_view name) {
-    const auto found = std::ranges::find(node.op->arguments, name, &Operator::Argument::name);
-    fits &= found != node.op->arguments.end();
-    return fits ? node.inputs[found - node.op->arguments.begin()] : Operand();
-  }
-
-  double number(std::string_view name) {
-    const Value value = operand(name).constant();
-    fits &= value.is_real();
-    return fits ? value.as_float() : 0;
-  }
-
-  // A negative size stands for any.
-  at::Tensor tensor(std::string_view name, c10::IntArrayRef sizes) {
-    const Operand input = operand(name);
-    const at::Tensor* found = input.is_var() ? layers::plain_tensor(function.variables[input.var()].constant) : nullptr;
-    fits &= found && std::ranges::equal(sizes, found->sizes(), [](int64_t a, int64_t b) { return a < 0 || a == b; });
-    return fits ? *found : at::Tensor();
-  }
-
-  std::shared_ptr<const layers::Weights> weights(std::string_view matrix, std::string_view bias, int64_t columns,
-                                                 int64_t depth) {
-    const layers::Weights::Source source{tensor(matrix, {columns, depth}), true, tensor(bias, {columns})};
-    if (!fits) return nullptr;
-    return derived.get<layers::Weights>(source.key(), [&] { return std::make_shared<layers::Weights>(source); });
-  }
-};
-
-layers::FeedForward read_feed_forward(Arguments& in, int64_t size) {
+layers::FeedForward read_feed_forward(FrozenArguments& in, int64_t size) {
   const at::Tensor bias = in.tensor("ffn_bias_1", {-1});
   const int64_t width = bias.defined() ? bias.numel() : 0;
   return {.up = in.weights("ffn_weight_1", "ffn_bias_1", width, size),
@@ -60,7 +24,7 @@ layers::FeedForward read_feed_forward(Arguments& in, int64_t size) {
 bool pack(const Function& function, Node& node, DerivedObjects& derived) {
   const bool whole_layer = node.op->name == "aten::_transformer_encoder_layer_fwd";
   if (!whole_layer && node.op->name != "aten::_native_multi_head_attention") return false;
-  Arguments in{function, node, derived};
+  FrozenArguments in{function, node, derived};
   const double size = in.number("embed_dim"), heads = in.number(whole_layer ? "num_heads" : "num_head");
   if (!(heads >= 1 && size >= heads && size <= INT32_MAX) || std::fmod(size, heads) != 0) return false;
   if (!whole_layer && in.number("need_weights") != 0) return false;

@@ -17,6 +17,8 @@ bool fuse_convolutions(Function& function, const PassContext& context);
 bool fold_tensor_constants(Function& function, const PassContext& context);
 bool pack_linear_layers(Function& function, const PassContext& context);
 bool pack_self_attention(Function& function, const PassContext& context);
+bool pack_recurrent_layers(Function& function, const PassContext& context);
+bool fuse_products(Function& function, const PassContext& context);
 bool grow_caches_in_place(Function& function, const PassContext& context);
 bool fuse_attention(Function& function, const PassContext& context);
 bool remove_dead_code(Function& function, const PassContext& context);

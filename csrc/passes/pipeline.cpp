@@ -33,8 +33,11 @@ constexpr Pass kLowerings[] = {
     {"grow_caches_in_place", grow_caches_in_place},
     {"pack_linear_layers", pack_linear_layers},
     {"pack_self_attention", pack_self_attention},
+    {"pack_recurrent_layers", pack_recurrent_layers},
+    {"fuse_products", fuse_products},
     {"fuse_attention", fuse_attention},
-    {"fuse_operators", [](Function& function, const PassContext&) { return fuse_operators(function); }},
+    {"fuse_operators",
+     [](Function& function, const PassContext& context) { return fuse_operators(function, context.is_frozen()); }},
     {"fuse_pointwise", [](Function& function, const PassContext&) { return fuse_pointwise(function); }},
 };
 

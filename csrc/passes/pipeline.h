@@ -1,6 +1,7 @@
 // The passes, in the order in which they run.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -39,6 +40,9 @@ struct PassContext {
   const std::vector<bool>* constant_tensors = nullptr;  // by slot: nothing writes the tensor that it holds
   std::shared_ptr<DerivedObjects> derived = std::make_shared<DerivedObjects>();
   const Signature* signature = nullptr;  // null for code that takes any arguments
+
+  // Only freeze() makes slots constant. It trades time to build kernels, and eager's exact rounding, for speed.
+  bool is_frozen() const { return std::ranges::any_of(slots, &Slot::constant); }
 };
 
 // Runs the passes that leave plain operators, until nothing changes.

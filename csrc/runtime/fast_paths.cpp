@@ -17,6 +17,8 @@ namespace autograd = torch::autograd;
 
 // Beyond this, ATen's threads make up for its overhead.
 constexpr int64_t kMaxCopiedElements = 32768;
+// Beyond this, its vector code does.
+constexpr int64_t kMaxAssignedElements = 2048;
 
 bool modes_are_plain() {
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
@@ -155,6 +157,12 @@ bool transpose(View& view, Args args) {
   return true;
 }
 
+bool transpose_matrix(View& view, Args) {
+  std::ranges::reverse(view.sizes);
+  std::ranges::reverse(view.strides);
+  return view.rank() == 2;
+}
+
 bool permute(View& view, Args args) {
   if (!args[1].is_sequence() || std::ssize(args[1].as_sequence().items) != view.rank() || view.rank() > 64)
     return false;
@@ -173,6 +181,11 @@ bool unsqueeze(View& view, Args args) {
   std::optional<int64_t> dim = wrapped(args[1], view.rank() + 1);
   if (dim) view.unsqueeze(*dim);
   return dim.has_value();
+}
+
+bool squeeze(View& view, Args args) {
+  std::optional<int64_t> dim = wrapped(args[1], view.rank());
+  return dim && view.sizes[*dim] == 1 && view.select(*dim, int64_t{0});
 }
 
 bool select_dim(View& view, Args args) {
@@ -271,20 +284,16 @@ const at::Tensor* readable_tensor(const Value& value) {
   return tensor && has_its_elements(*tensor) ? tensor : nullptr;
 }
 
-template <bool kTakesTensors>
-bool index_tensor(Args args, Value& result) {
-  const at::Tensor* self = plain_tensor(args[0]);
-  if (!self || self->dim() == 0 || !modes_are_plain()) return false;
-  std::span<const Value> parts = args[1].is(Kind::Tuple) ? args[1].as_tuple().items : std::span(&args[1], 1);
-  int64_t skipped = self->dim(), ellipses = 0;
+// Narrows the view by an index. Tensors may be in it if there is a place for `rows`, which picks along dimension 0.
+bool apply_index(View& view, const Value& index, const at::Tensor** rows) {
+  std::span<const Value> parts = index.is(Kind::Tuple) ? index.as_tuple().items : std::span(&index, 1);
+  int64_t skipped = view.rank(), ellipses = 0;
   for (const Value& part : parts) {
     ellipses += part.is(Kind::Ellipsis);
     skipped -= !part.is_none() && !part.is(Kind::Ellipsis);
   }
-  if (skipped < 0 || ellipses > 1) return false;
+  if (view.rank() == 0 || skipped < 0 || ellipses > 1) return false;
 
-  View view(*self);
-  const at::Tensor* rows = nullptr;
   int64_t dim = 0;
   for (const Value& part : parts) {
     if (part.is_none()) {
@@ -293,18 +302,71 @@ bool index_tensor(Args args, Value& result) {
       dim += skipped;
     } else if (part.is(Kind::Slice)) {
       if (!view.slice(dim++, part.as_slice().start, part.as_slice().stop, part.as_slice().step)) return false;
-    } else if (const at::Tensor* tensor = kTakesTensors ? readable_tensor(part) : nullptr; !tensor) {
+    } else if (const at::Tensor* tensor = rows ? readable_tensor(part) : nullptr; !tensor) {
       if (!view.select(dim, part)) return false;
     } else if (tensor->dim() == 0 && tensor->scalar_type() == at::kLong) {
       if (!view.select(dim, *tensor->const_data_ptr<int64_t>())) return false;
     } else if (tensor->dim() == 1 && dim++ == 0) {
-      rows = tensor;
+      *rows = tensor;
     } else {
       return false;
     }
   }
+  return true;
+}
+
+template <bool kTakesTensors>
+bool index_tensor(Args args, Value& result) {
+  const at::Tensor *self = plain_tensor(args[0]), *rows = nullptr;
+  if (!self || !modes_are_plain()) return false;
+  View view(*self);
+  if (!apply_index(view, args[1], kTakesTensors ? &rows : nullptr)) return false;
   if (rows) return has_its_elements(*self) && gather_rows(view, *rows, result);
   result = view.make();
+  return true;
+}
+
+// Copies to a view of at most two dimensions. Strides of 0 in `from` repeat an element.
+template <typename Element>
+void copy_into(const View& view, const void* from, c10::IntArrayRef strides) {
+  auto* to = static_cast<Element*>(view.base.storage().mutable_data()) + view.offset;
+  const auto last = [](c10::IntArrayRef list, size_t back) { return back <= list.size() ? list.end()[-back] : 1; };
+  const int64_t across = last(view.strides, 1), from_across = last(strides, 1), columns = last(view.sizes, 1);
+  for (int64_t row = 0; row < last(view.sizes, 2); ++row) {
+    const Element* line = static_cast<const Element*>(from) + row * last(strides, 2);
+    for (int64_t column = 0; column < columns; ++column) to[column * across] = line[column * from_across];
+    to += last(view.strides, 2);
+  }
+}
+
+// The number as an element, unless it has to be rounded to an integer or may be out of range.
+bool read_element(const Value& number, c10::ScalarType dtype, void* element) {
+  const auto put = [&](auto converted) { return std::memcpy(element, &converted, sizeof converted) != nullptr; };
+  if (number.is_int() && dtype == at::kLong) return put(number.as_int());
+  if (!number.is_real() || !(std::abs(number.as_float()) <= (number.is_float() ? 0x1p127 : 0x1p24))) return false;
+  return dtype == at::kDouble ? put(number.as_float()) : dtype == at::kFloat && put(float(number.as_float()));
+}
+
+bool assign(Args args, Value&) {
+  const at::Tensor *self = readable_tensor(args[0]), *given = readable_tensor(args[2]), *rows = nullptr;
+  if (!self || !modes_are_plain() || (self->is_inference() && !c10::InferenceMode::is_enabled())) return false;
+  View view(*self);
+  if (!apply_index(view, args[1], &rows) || rows || view.rank() > 2) return false;
+  const int64_t count = c10::multiply_integers(view.sizes);
+  // Eager refuses to write memory twice, or what it still has to read.
+  if (count == 0 || count > kMaxAssignedElements || std::ranges::count(view.strides, 0) > 0) return false;
+  static constexpr int64_t kRepeated[] = {0, 0};
+  alignas(8) char element[8];
+  if (given ? given->dtype() != self->dtype() || (given->dim() > 0 && given->sizes() != view.sizes) ||
+                  (count > 1 && given->storage().data() == self->storage().data())
+            : !read_element(args[2], self->scalar_type(), element)) {
+    return false;
+  }
+  const size_t bytes = self->itemsize();
+  const auto copy = bytes == 4 ? copy_into<uint32_t> : bytes == 8 ? copy_into<uint64_t> : nullptr;
+  if (!copy) return false;
+  copy(view, given ? given->const_data_ptr() : element, given && given->dim() ? given->strides() : kRepeated);
+  self->unsafeGetTensorImpl()->bump_version();
   return true;
 }
 
@@ -356,14 +418,17 @@ FastPath find_fast_path(const Operator& op) {
       {"aten::view", view_operator<reshape>},
       {"aten::reshape", view_operator<reshape>},
       {"aten::transpose.int", view_operator<transpose>},
+      {"aten::t", view_operator<transpose_matrix>},
       {"aten::permute", view_operator<permute>},
       {"aten::unsqueeze", view_operator<unsqueeze>},
+      {"aten::squeeze.dim", view_operator<squeeze>},
       {"aten::select.int", view_operator<select_dim>},
       {"aten::chunk", chunk},
       {"aten::contiguous", contiguous},
       {"aten::stack", stack},
       {"tensor::view_index", index_tensor<false>},
       {"tensor::index", index_tensor<true>},
+      {"tensor::set_index", assign},
       {"tensor::item", item},
       {"py::bool", to_bool},
   };

@@ -132,6 +132,8 @@ std::shared_ptr<Executable> freeze(const Executable& original) {
     }
   }
   mark_unstored_slots_constant(program);
+  // A constant slot is what shows that a program is frozen, and a function may have had none.
+  if (std::ranges::none_of(program.slots, &Slot::constant)) program.slots.push_back({Value(), true});
   return Executable::create(std::move(program));
 }
 

@@ -73,10 +73,11 @@ bool has_autocast_rule(const Function& body, DispatchKey autocast) {
   });
 }
 
-// Eager's own kernel is as fast for one operator, and needs no building.
+// For one operator, eager's own kernel needs no building. A group that has no other member has been made on purpose.
 std::optional<kernels::Lowered> lower_if_worthwhile(const Function& body, Inputs inputs, Target target) {
   std::optional<kernels::Lowered> lowered = kernels::lower(body, inputs, target);
-  const bool worthwhile = lowered && std::ranges::count(lowered->terms, -1, &kernels::Term::input) > 1;
+  const int64_t fewest = body.blocks.front().nodes.size() == 1 ? 1 : 2;
+  const bool worthwhile = lowered && std::ranges::count(lowered->terms, -1, &kernels::Term::input) >= fewest;
   return worthwhile ? std::move(lowered) : std::nullopt;
 }
 

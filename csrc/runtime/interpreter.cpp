@@ -191,7 +191,9 @@ class Frame {
     if (!site.fast_path) return false;
     c10::SmallVector<const Value*, 8> arguments;
     for (Input input : site.inputs) arguments.push_back(&read(input.place));
-    return site.fast_path(Args(arguments.data(), arguments.size()), registers_[site.outputs[0]]);
+    Value none;
+    return site.fast_path(Args(arguments.data(), arguments.size()),
+                          site.outputs.empty() ? none : registers_[site.outputs[0]]);
   }
 
   [[gnu::noinline]] void call_primitive(const Site& site) {

@@ -183,3 +183,43 @@ def test_channels_last_results_have_eagers_strides(agrees):
         return pooled, F.layer_norm(x, x.shape[3:]), x.norm(dim=1), (x > 0).any(0)
 
     agrees(ts.script(function), function, torch.randn(2, 9, 4, 5).contiguous(memory_format=torch.channels_last))
+
+
+def test_log_sum_exp(agrees):
+    def function(x):
+        return x.logsumexp(0), torch.logsumexp(x * 30, -1, keepdim=True), x.logsumexp(-1) + 1
+
+    program = ts.script(function)
+    for x in (*layouts(41, 19), torch.randn(1, 1), torch.randn(3, 1, 5, dtype=torch.float64)):
+        agrees(program, function, x, atol=1e-5)
+    inf = math.inf
+    agrees(program, function, torch.tensor([[-inf, -inf, -inf], [inf, 1, -inf], [math.nan, inf, 0], [-inf, 2, 3]]))
+
+
+def test_norms_over_channels(agrees):
+    def function(x, weight, bias):
+        grouped = F.silu(F.group_norm(x, 3, weight, bias)), F.group_norm(x, 2)
+        return grouped, F.batch_norm(x, bias, weight.abs(), weight, bias).relu(), F.batch_norm(x, bias, bias * bias)
+
+    program, weight, bias = ts.script(function), torch.randn(12), torch.randn(12)
+    for shape in [(2, 12), (1, 12, 33), (3, 12, 5, 7)]:
+        agrees(program, function, torch.randn(shape) + 2, weight, bias, atol=1e-4)
+    agrees(program, function, torch.randn(2, 4, 4, 12).permute(0, 3, 1, 2), weight, bias, runs=None, atol=1e-4)
+    for x, short in [(torch.randn(2, 12, 3), weight[:1]), (torch.randn(2, 4, 3), weight[:4])]:
+        with pytest.raises(RuntimeError):
+            program(x, short, short)
+
+
+def test_a_batch_norm_in_training_stays_outside():
+    assert "fused" not in str(
+        ts.script(lambda x, m: F.batch_norm(x, m, m, training=True)).graph_for(*torch.ones(2, 2, 2))
+    )
+
+
+def test_one_operator_is_a_kernel_only_in_a_frozen_program(agrees):
+    def function(x, y):
+        return (x / 3).cumsum(0), y.cumsum(0).sum(1)
+
+    inputs = torch.randn(5, 9), torch.randn(4, 20)
+    agrees(ts.script(function), function, *inputs, runs=(0, 0))
+    agrees(ts.freeze(ts.script(function)), function, *inputs, runs=(2, 0))

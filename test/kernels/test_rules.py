@@ -61,6 +61,10 @@ ROUNDED = [
     ("pow.Tensor_Tensor", "a", "b"),
     ("pow.Scalar", 2, "a"),
     ("addcmul", "a", "b", "divisor", {"value": 0.5}),
+    ("addcdiv", "a", "b", "divisor", {"value": 0.5}),
+    *[("lerp.Scalar", "a", "b", weight) for weight in (0.25, 0.75)],
+    ("lerp.Tensor", "a", "b", "finite"),
+    ("log_sigmoid", "a"),
     ("elu", "a", 0.5, 2, 1.5),
     ("softplus", "a", 2, 10),
     # Eager's result for an infinity depends on the library that it picks.

@@ -242,3 +242,52 @@ def test_any_number_of_threads_and_callers(threads):
             assert_same(tuple(pool.map(program, inputs)), tuple(expected))
     finally:
         torch.set_num_threads(before)
+
+
+def flat_layouts(*sizes):
+    x = torch.randn(sizes)
+    return x, x.mT.contiguous().mT, torch.randn(*sizes[:2], 2 * sizes[2])[..., ::2]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_convolutions_of_one_dimension(seed):
+    draw = random.Random(seed)
+    inputs, outputs, groups = draw.choice([(1, 20, 1), (5, 3, 1), (24, 24, 24), (32, 70, 2), (40, 130, 1)])
+    size, stride, padding, dilation = (draw.choice(c) for c in [(1, 3, 10), (1, 1, 2, 5), (0, 1, 12), (1, 1, 3)])
+    layer = nn.Conv1d(inputs, outputs, size, stride, padding, dilation, groups, bias=draw.random() < 0.5)
+    shortest = max(1, dilation * (size - 1) + 1 - 2 * padding)
+    sizes = [(draw.choice([1, 3]), inputs, length) for length in (shortest, 41, 700)]
+    check(layer, *(x for shape in sizes for x in flat_layouts(*shape)))
+
+
+def test_a_network_of_one_dimension():
+    def forward(self, x):
+        y = self.norm(self.first(x)).relu_()
+        y = F.gelu(self.second(y)) * self.gain + y
+        return self.up(torch.cat([y, x + self.third(y)], -2)).tanh(), y
+
+    norm1d = nn.BatchNorm1d(20)
+    norm1d.running_mean.normal_()
+    layers = {"first": nn.Conv1d(6, 20, 3, padding="same"), "second": nn.Conv1d(20, 20, 5, padding=2, groups=20)}
+    layers |= {"third": nn.Conv1d(20, 6, 1), "up": nn.ConvTranspose1d(26, 4, 8, 4, 2), "norm": norm1d}
+    check(Lambda(forward, gain=torch.randn(20, 1), **layers), *flat_layouts(2, 6, 50), *flat_layouts(1, 6, 1))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_transposed_convolutions(seed):
+    draw = random.Random(seed)
+    stride = draw.choice([1, 2, 3]), draw.choice([1, 2, 4])
+    size = [step * draw.choice([1, 2, 3]) for step in stride]
+    padding = [draw.randrange((side + 1) // 2) for side in size]
+    extra = [draw.randint(0, min(pad, step - 1)) for pad, step in zip(padding, stride)]
+    inputs, outputs = draw.choice([(1, 3), (5, 1), (20, 17)])
+    layer = nn.ConvTranspose2d(inputs, outputs, size, stride, padding, extra, bias=draw.random() < 0.7)
+    check(nn.Sequential(layer, nn.ReLU()), *layouts(2, inputs, 9, 14), *layouts(1, inputs, 2, 3))
+
+
+def test_other_transposed_convolutions_are_left_to_eager():
+    for options in [{"stride": 3}, {"groups": 2}, {"dilation": 2}, {"stride": 2, "output_padding": 1}]:
+        layer, x = nn.ConvTranspose2d(4, 4, 2, **options), torch.randn(1, 4, 5, 5)
+        result, names = operators(freeze(layer), x)
+        assert "aten::conv_transpose2d" in names
+        assert_same(result, layer(x))

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from typing import Any
 
 import pytest
 import torch
@@ -14,6 +15,8 @@ EXPRESSIONS = [
     lambda x, i: x.reshape(1, -1, 1),
     lambda x, i: x.transpose(0, -1),
     lambda x, i: x.permute(1, 0),
+    lambda x, i: x.t(),
+    lambda x, i: x[:1].squeeze(0).squeeze(-1),
     lambda x, i: x.unsqueeze(1).unsqueeze(-1),
     lambda x, i: x.select(-1, -2),
     lambda x, i: x.chunk(3, -1)[1],
@@ -53,6 +56,38 @@ def test_agrees_with_eager(expression):
     for x, index, mode in itertools.product(tensors(), INDICES, modes):
         with mode():
             assert observe(program, x, index) == observe(expression, x, index), (x, index)
+
+
+def assign(x, index, value: Any):
+    x[index] = value
+    x[1, ...] = value
+    x[None, 1:3] = value
+
+
+def after(function, x, index, value):
+    x = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype).copy_(x)
+    try:
+        function(x, index, value(x))
+        error = None
+    except (RuntimeError, IndexError, OverflowError) as raised:
+        error = type(raised)
+    return repr(x.tolist()), error, x.is_inference() or x._version
+
+
+def test_assignments_agree_with_eager():
+    program = ts.script(assign)
+    values = [lambda x, n=n: n for n in (2, -0.5, True, 1e39, 2**40 + 1, float("nan"))]
+    values += [lambda x: x.sum(), lambda x: x.sum(0), lambda x: x.sum(0).int(), lambda x: x.flatten()[:1] + 1]
+    values += [lambda x: x[-1], lambda x: x.flatten()[1 : 1 + x.size(-1)], lambda x: x.flatten()[3]]
+    for x, index, value in itertools.product(tensors()[:-1], INDICES[:3], values):
+        for mode in (contextlib.nullcontext, torch.inference_mode):
+            with mode():
+                assert after(program, x, index, value) == after(assign, x, index, value), (x, index)
+    with torch.inference_mode():
+        sealed = torch.zeros(3)
+    for target in (sealed, torch.zeros(1).expand(3), torch.zeros(3, requires_grad=True)):
+        with pytest.raises(RuntimeError):
+            program(target, torch.tensor(0), torch.ones(2) if target.stride(0) == 0 else 1.0)
 
 
 def test_the_dispatcher_is_not_called():

@@ -15,28 +15,6 @@ int64_t round_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit
 // Odd in cache lines, so that the rows fall into different sets of the cache.
 int64_t score_stride(int64_t keys) { return round_up(keys, 16) | 16; }
 
-template <int Distance, int... Lanes>
-TORCHSCRIBE_INLINE Vector swap_lanes(Vector x) {
-  if constexpr (sizeof...(Lanes) == kVectorLanes) {
-    return shuffle<(Lanes ^ Distance)...>(x, x);
-  } else {
-    return swap_lanes<Distance, Lanes..., sizeof...(Lanes)>(x);
-  }
-}
-
-template <int Distance = kVectorLanes / 2, typename Combine>
-TORCHSCRIBE_INLINE float reduce(Vector x, Combine combine) {
-  if constexpr (Distance == 0) {
-    return x[0];
-  } else {
-    return reduce<Distance / 2>(combine(x, swap_lanes<Distance>(x)), combine);
-  }
-}
-
-TORCHSCRIBE_INLINE float sum_of(Vector x) {
-  return reduce(x, [](Vector a, Vector b) { return a + b; });
-}
-
 // Replaces the first `count` scores with weights, and the rest up to `length` with zeros. Returns 1 over their sum, or
 // 0 if every key is masked.
 float weigh(float* scores, int64_t count, int64_t length, const float* mask, float scale) {
@@ -67,18 +45,6 @@ float weigh(float* scores, int64_t count, int64_t length, const float* mask, flo
   for (; j < length; j += kVectorLanes) store(scores + j, Vector{});
   const float sum = sum_of(sums);
   return sum == 0 ? 0 : 1 / sum;
-}
-
-void score_unpacked(const float* query, Attention::Rows key, int64_t keys, int64_t size, float* scores) {
-  for (int64_t j = 0; j < keys; ++j) {
-    const float* row = key.data + j * key.stride;
-    Vector sums = {};
-    int64_t k = 0;
-    for (; k + kVectorLanes <= size; k += kVectorLanes) sums += load(query + k) * load(row + k);
-    float score = sum_of(sums);
-    for (; k < size; ++k) score += query[k] * row[k];
-    scores[j] = score;
-  }
 }
 
 }  // namespace
@@ -126,7 +92,9 @@ bool attend(const Attention& head, float* scratch) {
     }
     float factors[kBlockQueries];
     for (int64_t i = 0; i < rows; ++i) {
-      if (!packs_keys) score_unpacked(queries + i * head.query.stride, head.key, seen, size, scores + i * stride);
+      if (!packs_keys) {
+        dot_rows(queries + i * head.query.stride, head.key.data, head.key.stride, seen, size, scores + i * stride);
+      }
       const float* mask = head.mask.data ? head.mask.data + (first + i) * head.mask.stride : nullptr;
       factors[i] = weigh(scores + i * stride, seen_by(first + i), seen, mask, head.scale);
     }

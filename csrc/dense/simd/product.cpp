@@ -145,6 +145,20 @@ void transpose4(const float* from, int64_t from_stride, float* to) {
   *reinterpret_cast<Four*>(to + 3 * kWidth) = shuffle<2, 3, 6, 7>(high01, high23);
 }
 
+template <int Count>
+TORCHSCRIBE_INLINE void dots(const float* x, const float* rows, int64_t stride, int64_t depth, float* results) {
+  Vector sums[Count] = {};
+  int64_t k = 0;
+  for (; k + kVectorLanes <= depth; k += kVectorLanes) {
+    UNROLLED for (int i = 0; i < Count; ++i) sums[i] += load(x + k) * load(rows + i * stride + k);
+  }
+  UNROLLED for (int i = 0; i < Count; ++i) {
+    float sum = sum_of(sums[i]);
+    for (int64_t rest = k; rest < depth; ++rest) sum += x[rest] * rows[i * stride + rest];
+    results[i] = sum;
+  }
+}
+
 }  // namespace
 
 const int kLanes = kVectorLanes;
@@ -169,6 +183,12 @@ void multiply(const Product& p) {
     }
     finish(p, column, columns);
   }
+}
+
+void dot_rows(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth, float* results) {
+  int64_t row = 0;
+  for (; row + 4 <= count; row += 4) dots<4>(x, rows + row * stride, stride, depth, results + row);
+  for (; row < count; ++row) dots<1>(x, rows + row * stride, stride, depth, results + row);
 }
 
 void pack(const float* source, int64_t depth, int64_t columns, int64_t depth_stride, int64_t column_stride,

@@ -44,6 +44,28 @@ TORCHSCRIBE_INLINE V shuffle(V a, V b) {
 #endif
 }
 
+template <int Distance, int... Lanes>
+TORCHSCRIBE_INLINE Vector swap_lanes(Vector x) {
+  if constexpr (sizeof...(Lanes) == kVectorLanes) {
+    return shuffle<(Lanes ^ Distance)...>(x, x);
+  } else {
+    return swap_lanes<Distance, Lanes..., sizeof...(Lanes)>(x);
+  }
+}
+
+template <int Distance = kVectorLanes / 2, typename Combine>
+TORCHSCRIBE_INLINE float reduce(Vector x, Combine combine) {
+  if constexpr (Distance == 0) {
+    return x[0];
+  } else {
+    return reduce<Distance / 2>(combine(x, swap_lanes<Distance>(x)), combine);
+  }
+}
+
+TORCHSCRIBE_INLINE float sum_of(Vector x) {
+  return reduce(x, [](Vector a, Vector b) { return a + b; });
+}
+
 // A NaN in x stays.
 TORCHSCRIBE_INLINE Vector at_least(Vector x, Vector low) { return low > x ? low : x; }
 TORCHSCRIBE_INLINE Vector at_most(Vector x, Vector high) { return high < x ? high : x; }
