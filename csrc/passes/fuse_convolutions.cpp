@@ -7,6 +7,7 @@
 #include "conv/matching.h"
 #include "conv/network_kernel.h"
 #include "ir/effects.h"
+#include "layers/plain.h"
 #include "passes/passes.h"
 
 namespace torchscribe {
@@ -48,7 +49,7 @@ class Region {
     const Node& node = rest[is_list];
     if (nodes_.empty()) {
       network_.is_flat = conv::is_convolution(node, 1);
-      if (!network_.is_flat && !conv::is_convolution(node, 2)) return 0;
+      if (!network_.is_flat && !conv::is_convolution(node, 2) && !pools_an_image(node)) return 0;
     }
     std::optional<Match> match = conv::match(function_, node, network_.is_flat);
     if (!match || is_list != (match->operation.kind == Kind::Concatenate)) return 0;
@@ -112,6 +113,12 @@ class Region {
   }
   bool made(VarId var) const { return find(var) && find(var)->made; }
 
+  bool pools_an_image(const Node& node) const {
+    return (node.op->name == "aten::max_pool2d" || node.op->name == "aten::avg_pool2d") &&
+           layers::may_be_plain(function_, node.inputs[0]) &&
+           function_.variables[node.inputs[0].var()].facts.rank().value_or(4) == 4;
+  }
+
   bool unpack(const Node& list, std::vector<VarId>& operands) const {
     if (operands[0] != list.outputs[0] || uses_[operands[0]] != 1) return false;
     operands.clear();
@@ -122,7 +129,7 @@ class Region {
   // One operand of an unrelated kind would make the whole region fall back, so a member must touch a known image.
   bool fits(const Match& match) const {
     const conv::Operation& operation = match.operation;
-    if (operation.kind == Kind::Convolve) return true;
+    if (operation.kind == Kind::Convolve || nodes_.empty()) return true;
     if (operation.in_place || operation.strides == conv::Operation::Strides::OfOperand) {
       if (!made(match.operands[0])) return false;
     }
@@ -195,6 +202,7 @@ class Region {
 }  // namespace
 
 bool fuse_convolutions(Function& function, const PassContext& context) {
+  if (!context.is_frozen()) return false;
   const std::vector<int32_t> uses = count_uses(function);
   bool changed = false;
   for (Block& block : function.blocks) {

@@ -13,170 +13,12 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "passes/fact_rules.h"
+#include "passes/tensor_call.h"
 
 namespace torchscribe {
 namespace {
 
-using Dtype = std::optional<c10::ScalarType>;
-using Shape = std::optional<std::vector<Size>>;
-
-struct Call {
-  const Operator& op;
-  std::string_view name;  // without its namespace and overload
-  Operands operands;
-  c10::ScalarType default_dtype;
-  std::vector<const Fact*> tensors;  // all of them, those in lists too
-  Value device;                      // if they share one
-
-  const Fact& self() const { return *operands[0]; }
-  bool has(std::string_view argument) const {
-    return std::ranges::count(op.arguments, argument, &Operator::Argument::name);
-  }
-  // An argument that this overload lacks is None.
-  const Fact& operator[](std::string_view argument) const {
-    static const Fact none = Fact::of_constant(Value());
-    auto found = std::ranges::find(op.arguments, argument, &Operator::Argument::name);
-    return found == op.arguments.end() ? none : *operands[found - op.arguments.begin()];
-  }
-  Fact result(Dtype dtype, Shape sizes) const { return tensor_fact(dtype, device, std::move(sizes)); }
-  Outcome gives(Dtype dtype, Shape sizes) const { return known(result(dtype, std::move(sizes))); }
-  Outcome reshaped(Shape sizes) const { return gives(self().dtype, std::move(sizes)); }
-  std::optional<int64_t> dim(std::string_view argument, int64_t more = 0) const {
-    return self().sizes ? wrap_dim((*this)[argument].as_int(), self().rank() + more) : std::nullopt;
-  }
-};
-
-// Dtypes
-
-bool is_ordinary(c10::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf || dtype == at::kBFloat16 ||
-         dtype == at::kLong || dtype == at::kInt || dtype == at::kShort || dtype == at::kChar || dtype == at::kByte ||
-         dtype == at::kBool;
-}
-bool is_float(Dtype dtype) { return dtype && is_ordinary(*dtype) && c10::isFloatingType(*dtype); }
-int category(c10::ScalarType dtype) { return c10::isFloatingType(dtype) ? 2 : dtype != at::kBool; }
-
-// A 0-d tensor counts only if it is of a higher category than the other tensors, and a number only if it is higher yet.
-Dtype promote(const Call& in, std::span<const Fact* const> operands) {
-  Dtype tiers[3];
-  bool ranks_known = true;
-  for (const Fact* operand : operands) {
-    if (operand->is_none()) continue;
-    if (operand->plain && !std::ranges::count(in.tensors, operand)) return std::nullopt;  // it is read as a number
-    Dtype dtype = operand->kinds.is(Kind::Float)  ? in.default_dtype
-                  : operand->kinds.is(Kind::Int)  ? at::kLong
-                  : operand->kinds.is(Kind::Bool) ? at::kBool
-                                                  : operand->dtype;
-    if (!dtype || !is_ordinary(*dtype)) return std::nullopt;
-    Dtype& tier = tiers[!operand->plain ? 2 : operand->rank() == 0];
-    ranks_known &= !operand->plain || operand->sizes;
-    if (!ranks_known && operand->plain && dtype != in.tensors[0]->dtype) return std::nullopt;
-    tier = tier ? c10::promoteTypes(*tier, *dtype) : *dtype;
-  }
-  auto like_first = [&](const Fact* tensor) { return tensor->dtype == in.tensors[0]->dtype; };
-  if (!ranks_known && !std::ranges::all_of(in.tensors, like_first)) return std::nullopt;
-  Dtype result;
-  for (Dtype tier : {tiers[2], tiers[1], tiers[0]}) {
-    if (tier) result = result && category(*result) > category(*tier) ? c10::promoteTypes(*tier, *result) : *tier;
-  }
-  return result;
-}
-
-Dtype promote_arguments(const Call& in) {
-  const Fact* operands[] = {&in["self"], &in["other"], &in["exponent"], &in["min"], &in["max"]};
-  return promote(in, operands);
-}
-
-Dtype to_float(const Call& in, Dtype dtype) { return !dtype || is_float(dtype) ? dtype : in.default_dtype; }
-Dtype if_float(Dtype dtype) { return is_float(dtype) ? dtype : std::nullopt; }
-
-Dtype shared_dtype(const Call& in) {
-  auto differs = [&](const Fact* tensor) { return tensor->dtype != in.tensors[0]->dtype; };
-  return std::ranges::any_of(in.tensors, differs) ? std::nullopt : in.tensors[0]->dtype;
-}
-
-Dtype requested_dtype(const Call& in, Dtype otherwise) {
-  const Fact& dtype = in["dtype"];
-  if (dtype.is_none()) return otherwise;
-  return dtype.constant && dtype.kinds.is(Kind::Dtype) ? Dtype(dtype.constant->as_dtype()) : std::nullopt;
-}
-
-// A device with no index stands for whichever is current.
-Value requested_device(const Call& in, const Value& otherwise) {
-  const Fact& device = in["device"];
-  if (device.is_none()) return otherwise;
-  if (!device.constant || !device.kinds.is(Kind::Device)) return {};
-  c10::Device named = device.constant->as_device();
-  return named == c10::Device(at::kCPU) || (named.is_cuda() && named.has_index()) ? named : Value();
-}
-
-// Sizes
-
-Shape broadcast_all(const Call& in) {
-  std::vector<Size> sizes;
-  for (const Fact* tensor : in.tensors) {
-    if (!tensor->sizes) return std::nullopt;
-    sizes = broadcast(sizes, *tensor->sizes);
-  }
-  return sizes;
-}
-
-// The items of an argument that takes a list of ints, or one int.
-std::optional<std::span<const Fact>> ints_of(const Fact& list) {
-  if (list.kinds.is(Kind::Int)) return std::span(&list, 1);
-  return list.items && !list.kinds.is(Kind::Slice) ? std::optional<std::span<const Fact>>(*list.items) : std::nullopt;
-}
-
-Shape sizes_from(const Fact& list) {
-  auto items = ints_of(list);
-  if (!items) return std::nullopt;
-  std::vector<Size> sizes;
-  for (const Fact& item : *items) sizes.push_back(item.as_size());
-  return sizes;
-}
-
-// The size that makes `others` hold as many elements as `sizes`.
-Size quotient(std::vector<Size> sizes, std::span<const Size> others) {
-  int64_t divisor = 1, number = 1;
-  for (Size other : others) {
-    auto match = std::ranges::find(sizes, other);
-    if (is_symbol(other) && match != sizes.end()) {
-      sizes.erase(match);
-    } else if (other <= 0 || __builtin_mul_overflow(divisor, other, &divisor)) {
-      return kUnknownSize;
-    }
-  }
-  std::vector<Size> symbols;
-  for (Size size : sizes) {
-    if (size < 0) symbols.push_back(size);
-    if (size >= 0 && __builtin_mul_overflow(number, size, &number)) return kUnknownSize;
-  }
-  if (symbols.empty()) return number / divisor;
-  return symbols.size() == 1 && number == divisor ? symbols[0] : kUnknownSize;
-}
-
-Shape with_size(Shape sizes, std::optional<int64_t> dim, Size size) {
-  if (!sizes || !dim) return std::nullopt;
-  (*sizes)[*dim] = size;
-  return sizes;
-}
-
-Shape without_dim(Shape sizes, std::optional<int64_t> dim) {
-  if (!sizes || !dim) return std::nullopt;
-  sizes->erase(sizes->begin() + *dim);
-  return sizes;
-}
-
-Shape with_new_dim(Shape sizes, std::optional<int64_t> dim, Size size) {
-  if (!sizes || !dim) return std::nullopt;
-  sizes->insert(sizes->begin() + *dim, size);
-  return sizes;
-}
-
-Shape rank_only(const Fact& tensor) {
-  return tensor.sizes ? Shape(std::vector(tensor.rank(), kUnknownSize)) : std::nullopt;
-}
+using namespace tensor_rules;
 
 // Elementwise operators
 
@@ -449,6 +291,13 @@ Outcome attention(const Call& in) {
   return in.reshaped(sizes);
 }
 
+Outcome recurrent(const Call& in) {
+  const int64_t rank = in.name.ends_with("_cell") ? 2 : 3;
+  if (in.has("batch_sizes") || in.self().rank() != rank || in.tensors.size() < 2 || in.tensors[1]->rank() != rank)
+    return {};
+  return {std::vector(in.op.outputs, in.result(shared_dtype(in), rank_only(in.self())))};
+}
+
 // Only the last dimensions change, as many as the name says.
 Shape spatial_sizes(const Call& in) {
   int64_t dims = in.name[in.name.size() - 2] - '0';
@@ -561,7 +410,8 @@ std::unordered_map<std::string_view, Row> make_rows() {
   add({"layer_norm", "batch_norm", "group_norm", "instance_norm"}, like_float_self);
   add({"rms_norm"}, [](const Call& in) { return in.gives(shared_dtype(in), in.self().sizes); });
   add({"linear"}, linear);
-  add({"matmul", "mm", "bmm", "addmm", "baddbmm"}, product);
+  add({"matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm"}, product);
+  add({"lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"}, recurrent);
   add({"scaled_dot_product_attention"}, attention);
   add({"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}, convolution);
   add({"max_pool1d", "max_pool2d", "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool1d",
@@ -599,31 +449,6 @@ bool find_tensors(const Fact& fact, std::vector<const Fact*>& tensors) {
 }
 
 }  // namespace
-
-Fact tensor_fact(std::optional<c10::ScalarType> dtype, Value device, std::optional<std::vector<Size>> sizes) {
-  if (sizes && std::ssize(*sizes) > kMaxKnownRank) sizes.reset();
-  return {.kinds = Type::of(Kind::Tensor),
-          .plain = true,
-          .dtype = dtype,
-          .device = std::move(device),
-          .sizes = std::move(sizes)};
-}
-
-std::vector<Size> broadcast(const std::vector<Size>& a, const std::vector<Size>& b) {
-  if (a.size() < b.size()) return broadcast(b, a);
-  std::vector<Size> sizes = a;
-  for (int64_t back = 1; back <= std::ssize(b); ++back) {
-    Size &size = sizes.end()[-back], other = b.end()[-back];
-    if (other == 1 || other == size) continue;
-    size = size == 1 || other >= 0 ? other : size >= 0 ? size : kUnknownSize;
-  }
-  return sizes;
-}
-
-std::optional<int64_t> wrap_dim(std::optional<int64_t> dim, int64_t rank) {
-  if (!dim || rank <= 0 || *dim < -rank || *dim >= rank) return std::nullopt;
-  return *dim < 0 ? *dim + rank : *dim;
-}
 
 bool may_reshape_in_place(const Operator& op) {
   if (op.intrinsic == Intrinsic::Fused) return true;

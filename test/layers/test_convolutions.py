@@ -244,6 +244,11 @@ def test_any_number_of_threads_and_callers(threads):
         torch.set_num_threads(before)
 
 
+def test_a_region_may_start_at_a_pooling():
+    check(nn.Sequential(nn.MaxPool2d(2), nn.Conv2d(20, 5, 3)), *layouts(2, 20, 9, 12))
+    check(nn.AvgPool2d(3, 2, 1), *layouts(1, 3, 9, 12))
+
+
 def flat_layouts(*sizes):
     x = torch.randn(sizes)
     return x, x.mT.contiguous().mT, torch.randn(*sizes[:2], 2 * sizes[2])[..., ::2]
