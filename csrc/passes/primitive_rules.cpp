@@ -167,8 +167,9 @@ Outcome length(const Call& in) {
                                                           : gives(Kind::Int);
 }
 
-Outcome to_tuple(const Call& in) {
-  return has_items(in[0]) ? idle(Fact::of_sequence(Kind::Tuple, *in[0].items)) : gives(Kind::Tuple);
+template <Kind kind>
+Outcome to_sequence(const Call& in) {
+  return has_items(in[0]) ? idle(Fact::of_sequence(kind, *in[0].items)) : gives(kind);
 }
 
 Outcome unpack(const Call& in) {
@@ -318,7 +319,8 @@ std::unordered_map<std::string_view, Rule> make_rules() {
   add({"py::slice"}, make_slice);
   add({"py::getitem"}, get_item);
   add({"py::len"}, length);
-  add({"py::tuple"}, to_tuple);
+  add({"py::tuple"}, to_sequence<Kind::Tuple>);
+  add({"py::list"}, to_sequence<Kind::List>);
   add({"py::unpack"}, unpack);
   add({"tensor::shape", "tensor::size", "tensor::dim", "tensor::numel", "tensor::dtype", "tensor::device",
        "tensor::layout", "tensor::is_nested", "tensor::is_quantized"},
