@@ -3,11 +3,16 @@
 namespace torchscribe {
 namespace {
 
-bool may_store_container(const Function& function) {
+bool is_container(const Value& value) { return value.is_instance() && !is_constant(value); }
+
+bool may_touch_container(const Function& function, const std::vector<Slot>& slots) {
   constexpr Type kContainers = Type::of(Kind::Tuple, Kind::List, Kind::Dict, Kind::Set, Kind::Object);
   for (const Block& block : function.blocks) {
     for (const Node& node : block.nodes) {
       if (node.op->intrinsic == Intrinsic::StateSet && function.type_of(node.inputs[1]).overlaps(kContainers)) {
+        return true;
+      }
+      if (node.op->intrinsic == Intrinsic::StateGet && is_container(slots[node.inputs[0].constant().as_int()].value)) {
         return true;
       }
     }
@@ -18,14 +23,14 @@ bool may_store_container(const Function& function) {
 }  // namespace
 
 StateLock::StateLock(const Executable& executable) {
-  for (const Slot& slot : executable.slots()) admit(slot.value);
+  const std::vector<Slot> slots = executable.slots();
   for (const Function& function : executable.program().functions) {
-    if (may_store_container(function)) needed_ = true;
+    if (may_touch_container(function, slots)) needed_ = true;
   }
 }
 
 void StateLock::admit(const Value& value) {
-  if (value.is_instance() && !is_constant(value)) needed_ = true;
+  if (is_container(value)) needed_ = true;
 }
 
 }  // namespace torchscribe

@@ -46,17 +46,7 @@ std::string objection(const Node& node) {
            ", which only Python can run";
   }
   if (op.intrinsic == Intrinsic::Fused) return "it holds " + op.name + ", which exists only in optimised code";
-  if (!op.is_dispatched()) return "";
-  const std::string_view name = std::string_view(op.name).substr(0, op.name.find('.'));
-  if (std::ranges::count(kReachOutside, name)) return "it uses " + op.name + ", which reaches outside the process";
-  if (starts_with_any(op.name, kUncheckedPrefixes) ||
-      (name.starts_with("aten::") && name.ends_with("_tensor_unsafe"))) {
-    return "it uses " + op.name + ", which does not check its strides, indices or storage";
-  }
-  if (std::ranges::count(kInternalNamespaces, op.name_space()) || starts_with_any(name, kInternalPrefixes)) {
-    return "it uses " + op.name + ", from one of PyTorch's internal namespaces";
-  }
-  return "";
+  return op.is_dispatched() ? objection_to(op.name) : "";
 }
 
 std::string where(const Program& program, LocationId id) {
@@ -66,6 +56,19 @@ std::string where(const Program& program, LocationId id) {
 }
 
 }  // namespace
+
+std::string objection_to(const std::string& op) {
+  const std::string_view name = std::string_view(op).substr(0, op.find('.'));
+  if (std::ranges::count(kReachOutside, name)) return "it uses " + op + ", which reaches outside the process";
+  if (starts_with_any(op, kUncheckedPrefixes) || (name.starts_with("aten::") && name.ends_with("_tensor_unsafe"))) {
+    return "it uses " + op + ", which does not check its strides, indices or storage";
+  }
+  if (std::ranges::count(kInternalNamespaces, name.substr(0, name.find("::"))) ||
+      starts_with_any(name, kInternalPrefixes)) {
+    return "it uses " + op + ", from one of PyTorch's internal namespaces";
+  }
+  return "";
+}
 
 void check_operators(const Program& program) {
   for (const Function& function : program.functions) {

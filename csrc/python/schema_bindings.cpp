@@ -3,6 +3,7 @@
 #include <ATen/core/enum_tag.h>
 #include <pybind11/stl.h>
 
+#include "archive/admission.h"
 #include "python/bindings.h"
 
 namespace torchscribe::python {
@@ -57,6 +58,9 @@ py::list operator_schemas(const std::string& name) {
 
 }  // namespace
 
-void bind_schemas(py::module_& module) { module.def("operator_schemas", &operator_schemas, py::arg("name")); }
+void bind_schemas(py::module_& module) {
+  module.def("operator_schemas", &operator_schemas, py::arg("name"));
+  module.def("objection_to", &objection_to, py::arg("operator"));
+}
 
 }  // namespace torchscribe::python

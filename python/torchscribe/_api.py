@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import torch
 
-from torchscribe import _C
+from torchscribe import _C, legacy
 from torchscribe._compiled import Compiled, wrap
 from torchscribe.frontend import compile_program
 
@@ -69,7 +69,7 @@ def script(
 def freeze(program: Any) -> Any:
     """A new program that behaves as a copy of `program.eval()` whose weights do not require grad."""
     with _neutral_modes():
-        return wrap(_program_of(program, "freeze").freeze())
+        return _carrying(wrap(_program_of(program, "freeze").freeze()), vars(program).get("_extra_files"))
 
 
 def _write_all(file: IO[bytes], data: bytes) -> None:
@@ -91,6 +91,8 @@ def save(
     file that was at the path is then left as it was.
     """
     source = _program_of(program, "save")
+    if extra_files is None:
+        extra_files = vars(program).get("_extra_files")
     extras = {
         name: content.encode() if isinstance(content, str) else bytes(memoryview(content))
         for name, content in (extra_files or {}).items()
@@ -124,11 +126,49 @@ def load(
         program, extras = _C.load_bytes(file.read(), device, verify)
     else:
         raise TypeError(f"load() reads from a path or a binary file object, not a {type(file).__name__}")
+    _hand_over(extras, extra_files)
+    return wrap(program)
+
+
+def _hand_over(extras: dict[str, bytes], extra_files: MutableMapping[str, Any] | None) -> None:
     if extra_files is not None:
         if missing := [name for name in extra_files if name not in extras]:
             raise _C.ArchiveError(f"the program has no extra file {missing[0]!r}; it has {sorted(extras)}")
         extra_files.update({name: extras[name] for name in list(extra_files) or extras})
-    return wrap(program)
+
+
+def from_torchscript(
+    file: str | os.PathLike[str] | IO[bytes],
+    map_location: str | torch.device | None = None,
+    extra_files: MutableMapping[str, Any] | None = None,
+) -> Any:
+    """Compiles an archive of `torch.jit.save`, from a path or a binary file object. Its code is never run.
+
+    `map_location` and `extra_files` are as in `load`. The extra files also stay with the program, and `save` writes
+    them unless it is given others. Raises ArchiveError, with the cause, for a missing, foreign or damaged file, and
+    for one that holds something that is not supported.
+    """
+    device = None if map_location is None else torch.device(map_location)
+    stream: IO[bytes]
+    if isinstance(file, (str, bytes, os.PathLike)):
+        try:
+            stream = open(file, "rb")
+        except OSError as error:
+            raise _C.ArchiveError(f"cannot read {os.fsdecode(file)}: {error.strerror}") from None
+    elif hasattr(file, "read") and not isinstance(file, io.TextIOBase):
+        stream = io.BytesIO(file.read())
+    else:
+        raise TypeError(f"from_torchscript() reads from a path or a binary file object, not a {type(file).__name__}")
+    with stream, _neutral_modes():
+        program, extras = legacy.convert(stream if stream.seekable() else io.BytesIO(stream.read()), device)
+    _hand_over(extras, extra_files)
+    return _carrying(wrap(program), extras)
+
+
+def _carrying(compiled: Any, extras: dict[str, bytes] | None) -> Any:
+    if extras:
+        vars(compiled)["_extra_files"] = extras
+    return compiled
 
 
 def kernels(program: Any, inputs: Sequence[Any] | torch.Tensor, target: str = "cuda") -> list[str]:

@@ -170,10 +170,10 @@ class CompiledModule(Compiled, torch.nn.Module):
         return torch.nn.Module.__getattr__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._attributes:
-            self._program.set_slot(self._attributes[name], value)
-        elif name in self._baked:
+        if name in self._baked:
             raise AttributeError(self._baked_message(name, "assign"))
+        elif name in self._attributes:
+            self._program.set_slot(self._attributes[name], value)
         elif name in self._parameters.slots:
             if value is not None and not isinstance(value, torch.nn.Parameter):
                 raise TypeError(f"the parameter `{name}` takes an nn.Parameter or None, not a {type(value).__name__}")

@@ -13,7 +13,7 @@ from . import generated, source
 from .desugar import Function, Suspend, desugar
 from .liveness import Liveness
 
-PRELUDE = __name__.split(".")[0] + ".prelude"
+PRELUDE = tuple(__name__.split(".")[0] + folder for folder in (".prelude", ".legacy.prelude"))
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:

@@ -54,7 +54,7 @@ def _direct_operator(name: str, overload: str | None) -> registry.Intrinsic:
             raise ev.error(f"`{name}` is not an operator of the dispatcher")
         matches = [_match(ev, schema, arguments, keywords, True, False) for schema in wanted]
         schema, values = _best(ev, wanted, matches, [*arguments, *keywords.values()])
-        results = [calls.call(ev, list, (r,)) if is_a(r, tuple) else r for r in _emit(ev, schema, values)]
+        results = [calls.call(ev, list, (r,)) if is_a(r, tuple) else r for r in emit(ev, schema, values)]
         return tuple(results) if len(results) > 1 else next(iter(results), None)
 
     return registry.Intrinsic(handler)
@@ -90,7 +90,7 @@ def call(
             positional = (sequences.gather(ev, positional),)
         matches.append(_match(ev, schema, positional, named, wraps, is_method))
     schema, values = _best(ev, candidates, matches, [*arguments, *keywords.values()])
-    results = _emit(ev, schema, values)
+    results = emit(ev, schema, values)
     if requires_grad is not False:
         ev.emit("tensor::set_requires_grad", results[0], requires_grad)
     if len(results) < 2:
@@ -185,7 +185,7 @@ def _operand(ev: Evaluator, value: Value) -> Any:
     return residual.to_runtime(ev, residual.plain_number(value))[0]
 
 
-def _emit(ev: Evaluator, schema: Schema, values: list[Value]) -> list[Value]:
+def emit(ev: Evaluator, schema: Schema, values: list[Value]) -> list[Value]:
     operands = [_operand(ev, value) for value in values]
     name = schema.op.partition("::")[2]
     outputs = []

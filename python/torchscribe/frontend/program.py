@@ -41,12 +41,13 @@ class _Assumptions(NamedTuple):
     training: str | None = None
 
 
-class _Method:
+class Method:
     def __init__(self, name: str, callee: Any, signature: Signature, state: ModuleState) -> None:
         self.name, self.callee, self.signature, self.state = name, callee, signature, state
         self.careful_guards: set[Any] = set()
         self.assumptions = _Assumptions()
         self.is_alone = True
+        self.must_return = True  # else it may raise on every path
 
     def compile(self) -> Function:
         """Assumes as little as it can: nothing, then the training flags, then flag-like arguments, then both."""
@@ -92,9 +93,9 @@ class _Method:
         for raised in ev.raises:
             unwinding.emit_raise(ev, raised)
         results = [self._return(ev, end) for end in returns]
-        if not returns:
+        if not returns and (self.must_return or not ev.raises):
             raise self._never_returns(ev)
-        ev.enter(results[0].path)
+        ev.enter((results or ev.raises)[0].path)
         return ev
 
     def _for_each_mode(self, ev: Evaluator, call: Any) -> None:
@@ -173,7 +174,7 @@ def _show(ev: Evaluator, error: Value) -> str:
 
 
 @contextlib.contextmanager
-def _deep_stack() -> Iterator[None]:
+def deep_stack() -> Iterator[None]:
     with _ONE_AT_A_TIME:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + calls.DEEPEST_CALL * _STACK_FOR_ONE_CALL)
@@ -183,18 +184,16 @@ def _deep_stack() -> Iterator[None]:
             sys.setrecursionlimit(limit)
 
 
-def _methods(target: Any, example: Any, state: ModuleState) -> list[_Method]:
+def _methods(target: Any, example: Any, state: ModuleState) -> list[Method]:
     if not isinstance(target, torch.nn.Module):
-        return [_Method("forward", target, Signature(target, example), state)]
+        return [Method("forward", target, Signature(target, example), state)]
     cls = type(target)
     exported = [
         name for name in dir(cls) if name != "forward" and marker_of(inspect.getattr_static(cls, name)) == "export"
     ]
-    methods = [_Method(name, getattr(target, name), Signature(getattr(target, name), None), state) for name in exported]
+    methods = [Method(name, getattr(target, name), Signature(getattr(target, name), None), state) for name in exported]
     if not exported or getattr(target.forward, "__func__", None) is not torch.nn.Module.forward:
-        methods.insert(0, _Method("forward", target, Signature(target.forward, example), state))
-    for method in methods:
-        method.is_alone = len(methods) == 1
+        methods.insert(0, Method("forward", target, Signature(target.forward, example), state))
     return methods
 
 
@@ -209,8 +208,13 @@ def compile_program(
     state = ModuleState(target if isinstance(target, torch.nn.Module) else None, example)
     for path in mutable:
         state.make_mutable(path)
-    methods = _methods(target, example, state)
-    with _deep_stack(), progress.shown():
+    return build(state, _methods(target, example, state))
+
+
+def build(state: ModuleState, methods: list[Method]) -> _C.Program:
+    for method in methods:
+        method.is_alone = len(methods) == 1
+    with deep_stack(), progress.shown():
         entries = _compile_all(methods)
         lowering = Lowering()
         functions = [lowering.function(function) for entry in entries for function in with_callees(entry)]
@@ -223,7 +227,7 @@ def compile_program(
         raise CompileError(f"error: {reason}") from None
 
 
-def _compile_all(methods: list[_Method]) -> list[Function]:
+def _compile_all(methods: list[Method]) -> list[Function]:
     """Methods share state, so what one of them learns about it sends all of them back."""
     for _ in range(_MOST_RESTARTS):
         stale, began = len(t.Contents.stale_at), t.next_serial()

@@ -67,6 +67,7 @@ class ModuleState:
         self._unlisted = {id(names): set(names) for names in (m._non_persistent_buffers_set for m in self.modules)}
         self._by_holder: dict[int, list[Place]] = {}
         self._tensors: dict[int, int] = {}
+        self._shown: dict[int, dict[str, Any]] = {}
         self._symbols: dict[int, Any] = {}
         self._initial: dict[int, Any] = {}
         self._types: dict[int, t.Type] = {}
@@ -140,6 +141,10 @@ class ModuleState:
         if isinstance(value, enum.Enum):
             type_ = hints.type_of(type(value))
         self.add(Place(t.Identity(holder), ATTRIBUTES, name), type_)
+
+    def show(self, module: torch.nn.Module, name: str, data: Any) -> None:
+        """Lets users read an attribute that is baked in. Nothing is done if it turns out to be state."""
+        self._shown.setdefault(id(module), {})[name] = data
 
     def _initial_value(self, value: Any) -> Any:
         """`value` as the program will hold it: its own copy of each container, and other objects by name."""
@@ -232,8 +237,12 @@ class ModuleState:
         for module in self.modules:
             members = list(self._members(module))
             named = {name for name, _, _ in members}
-            every = (*vars(module), *module._parameters, *module._buffers)
+            shown = self._shown.get(id(module), {})
+            every = dict.fromkeys((*vars(module), *module._parameters, *module._buffers, *shown))
             baked = [name for name in every if name not in named and name not in _MODULE_FIELDS]
+            for name in filter(shown.__contains__, baked):
+                members.append((name, "attribute", len(self.values)))
+                self.values.append(copy.deepcopy(shown[name]))
             children = [(name, index[id(child)]) for name, child in module._modules.items() if child is not None]
             rows.append((type(module).__name__, children, members, baked))
         return rows

@@ -1,0 +1,317 @@
+"""Lists, dicts, tuples, and tests of types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..definitions import Type
+from ..intrinsics import deferred, has_class, innermost_kind
+from .table import builtin
+
+List = list[Any]
+Dict = dict[Any, Any]
+_NO_BOUND = (1 << 63) - 1  # what old archives have for a bound that was left out
+_MOST_STATIC_REPEATS = 64
+
+
+def is_instance(value: Any, type_: Type) -> bool:
+    """The items of a list or a dict all have one type, so the first speaks for the rest."""
+    name, parts = type_.name, type_.parts
+    if name == "Union":
+        for part in parts:
+            if is_instance(value, part):
+                return True
+        return False
+    if not has_class(value, type_):
+        return False
+    if name == "List" and value:
+        return is_instance(value[0], parts[0])
+    if name == "Dict" and value:
+        key = next(iter(value))
+        return is_instance(key, parts[0]) and is_instance(value[key], parts[1])
+    if name == "Tuple":
+        if len(value) != len(parts):
+            return False
+        for index, part in enumerate(parts):
+            if not is_instance(value[index], part):
+                return False
+    return True
+
+
+def annotated(value: Any, name: str) -> Any:
+    """An annotation is also how TorchScript writes that a tensor is used as a number."""
+    if name not in ("int", "float", "complex", "number") or not isinstance(value, Tensor):
+        return value
+    return value.item() if name == "number" else {"int": int, "float": float, "complex": complex}[name](value)
+
+
+@builtin("__is__")
+def identical(a: Any, b: Any) -> bool:
+    return a is b
+
+
+@builtin("__isnot__")
+def distinct(a: Any, b: Any) -> bool:
+    return a is not b
+
+
+@builtin("_unwrap_optional", "prim::unchecked_unwrap_optional")
+def unwrap(value: Any) -> Any:
+    if value is None:
+        raise RuntimeError("this optional value is None")
+    return value
+
+
+@builtin("wait", "Size")
+def unchanged(value: Any) -> Any:
+    return value
+
+
+@builtin("len")
+def length(container: List | Dict | Tensor) -> int:
+    return len(container)
+
+
+@builtin("__getitem__", "prim::TupleIndex")
+def item(container: List | Dict | tuple[Any, ...], key: Any) -> Any:
+    return container[key]
+
+
+@builtin("select")
+def item_of_list(items: List, index: int) -> Any:
+    return items[index]
+
+
+@builtin("__getitem__")
+def submodule(container: torch.nn.Module, key: int | str) -> Any:
+    return container._modules[key] if isinstance(key, str) else list(container._modules.values())[key]
+
+
+@builtin("prim::TupleSlice")
+def tuple_slice(items: tuple[Any, ...], start: int, stop: int) -> Any:
+    return items[start:stop]
+
+
+@builtin("_set_item")
+def set_item(container: List | Dict, key: Any, value: Any) -> Any:
+    container[key] = value
+    return container
+
+
+@builtin("Delete")
+def delete(container: List | Dict, key: Any) -> None:
+    del container[key]
+
+
+@builtin("clear")
+def clear(container: List | Dict) -> None:
+    container.clear()
+
+
+@builtin("copy")
+def copy(container: List | Dict) -> Any:
+    return container.copy()
+
+
+@builtin("pop")
+def pop(container: List | Dict, *key_and_default: Any) -> Any:
+    return container.pop(*key_and_default)
+
+
+# Lists. Those that only read one go through a tuple, whose items the passes can follow.
+
+
+def bounds(start: int | None, stop: int | None, step: int) -> slice:
+    if start is not None and step > 0 and start == _NO_BOUND:
+        start = None
+    if stop is not None and step < 0 and stop == _NO_BOUND:
+        stop = None
+    return slice(start, stop, None if step == 1 else step)
+
+
+@builtin("slice")
+def list_slice(items: List, start: int | None = None, stop: int | None = None, step: int = 1) -> List:
+    return list(tuple(items)[bounds(start, stop, step)])
+
+
+@builtin("add")
+def concatenate(a: List, b: List) -> List:
+    return list(tuple(a) + tuple(b))
+
+
+@builtin("list")
+def as_list(items: List) -> List:
+    return list(items)
+
+
+@builtin("mul")
+def repeat(items: List, count: int) -> List:
+    return items * (deferred(count) if count > _MOST_STATIC_REPEATS else count)
+
+
+@builtin("mul")
+def repeat_from_left(count: int, items: List) -> List:
+    return repeat(items, count)
+
+
+@builtin("mul_")
+def repeat_in_place(items: List, count: int) -> List:
+    items[:] = repeat(items, count)
+    return items
+
+
+@builtin("prim::rangelist")
+def range_list(count: int) -> List:
+    return list(range(deferred(count)))
+
+
+@builtin("append")
+def append(items: List, value: Any) -> List:
+    items.append(value)
+    return items
+
+
+@builtin("extend", "add_")
+def extend(items: List, others: List) -> List:
+    items.extend(others)
+    return items
+
+
+@builtin("insert")
+def insert(items: List, index: int, value: Any) -> None:
+    items.insert(index, value)
+
+
+@builtin("reverse")
+def reverse(items: List) -> None:
+    items.reverse()
+
+
+@builtin("remove")
+def remove(items: List, value: Any) -> None:
+    items.remove(value)
+
+
+@builtin("index")
+def index_of(items: List, value: Any) -> int:
+    return items.index(value)
+
+
+@builtin("count")
+def count_of(items: List, value: Any) -> int:
+    return items.count(value)
+
+
+@builtin("__contains__")
+def contains(container: List | Dict, value: Any) -> bool:
+    return value in (tuple(container) if isinstance(container, list) else container)
+
+
+@builtin("eq")
+def equal(a: List, b: List) -> bool:
+    return tuple(a) == tuple(b)
+
+
+@builtin("ne")
+def unequal(a: List, b: List) -> bool:
+    return tuple(a) != tuple(b)
+
+
+@builtin("sort")
+def sort(items: List, reverse: bool = False) -> None:
+    items.sort(reverse=reverse)
+
+
+@builtin("sorted")
+def in_order(items: List) -> List:
+    return sorted(items)
+
+
+@builtin("sum")
+def total(items: List) -> Any:
+    return sum(items, {"float": 0.0, "complex": 0j}.get(innermost_kind(items), 0))
+
+
+@builtin("any")
+def any_of(items: List) -> bool:
+    return any(items)
+
+
+@builtin("all")
+def all_of(items: List) -> bool:
+    return all(items)
+
+
+@builtin("prim::min")
+def smallest(items: List, others: List | None = None) -> Any:
+    return min(items) if others is None else min(items, others)
+
+
+@builtin("prim::max")
+def largest(items: List, others: List | None = None) -> Any:
+    return max(items) if others is None else max(items, others)
+
+
+@builtin("_infer_size", "broadcast_shapes")
+def broadcast(a: List, b: List) -> List:
+    sizes = []
+    for index in range(-max(len(a), len(b)), 0):
+        first, second = a[index] if -index <= len(a) else 1, b[index] if -index <= len(b) else 1
+        if first != second and first != 1 and second != 1:
+            raise RuntimeError(f"the sizes {first} and {second} do not broadcast")
+        sizes.append(second if first == 1 else first)
+    return sizes
+
+
+@builtin("list_with_default")
+def with_defaults(sizes: List, defaults: List) -> List:
+    return [defaults[index - len(sizes)] if size is None else size for index, size in enumerate(sizes)]
+
+
+# Dicts
+
+
+@builtin("dict")
+def as_dict(pairs: List | Dict | None = None) -> Dict:
+    return {} if pairs is None else dict(pairs)
+
+
+@builtin("keys")
+def keys(table: Dict) -> List:
+    return list(table)
+
+
+@builtin("values")
+def values(table: Dict) -> List:
+    return list(table.values())
+
+
+@builtin("items")
+def pairs_of(table: Dict) -> List:
+    return list(table.items())
+
+
+@builtin("get")
+def get(table: Dict, key: Any, default: Any = None) -> Any:
+    return table.get(key, default)
+
+
+@builtin("setdefault")
+def set_default(table: Dict, key: Any, default: Any) -> Any:
+    return table.setdefault(key, default)
+
+
+@builtin("update")
+def update(table: Dict, others: Dict) -> None:
+    table.update(others)
+
+
+@builtin("popitem")
+def pop_first(table: Dict) -> Any:
+    if not table:
+        raise KeyError("popitem(): the dict is empty")
+    key = next(iter(table))
+    return key, table.pop(key)

@@ -1,0 +1,70 @@
+"""The grad and autocast modes, and questions about how the code is being run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..intrinsics import decode, encode
+from .table import builtin
+
+
+@builtin("is_grad_enabled")
+def is_grad_enabled() -> bool:
+    return torch.is_grad_enabled()
+
+
+@builtin("set_grad_enabled")
+def set_grad_enabled(mode: bool) -> None:
+    torch._C._set_grad_enabled(mode)
+
+
+@builtin("is_autocast_enabled")
+def is_autocast_enabled() -> bool:
+    return torch.is_autocast_enabled("cuda")
+
+
+@builtin("is_autocast_cpu_enabled")
+def is_autocast_cpu_enabled() -> bool:
+    return torch.is_autocast_enabled("cpu")
+
+
+@builtin("get_autocast_dtype")
+def autocast_dtype(device_type: str) -> int:
+    return encode(torch.get_autocast_dtype(device_type))
+
+
+@builtin("is_scripting")
+def is_scripting() -> bool:
+    return True
+
+
+@builtin("_get_tracing_state", "has_torch_function")
+def is_intercepted(*values: Any) -> bool:
+    return False
+
+
+@builtin(*(f"profiler::_record_function_{name}" for name in ("enter", "enter_new", "exit")))
+def record_function(*values: Any) -> bool:
+    """The profiler's labels are dropped. The result stands for a handle."""
+    return True
+
+
+def _enter_autocast(self: Any) -> Any:
+    self.region = torch.autocast(self.device, decode(self.fast_dtype, "ScalarType"), self._enabled)
+    self.region.__enter__()
+    return self
+
+
+def _exit_autocast(self: Any, *error: Any) -> None:
+    self.region.__exit__(None, None, None)
+    del self.region
+
+
+REPLACEMENTS = {
+    (f"__torch__.torch.{package}.autocast_mode.autocast", name): method
+    for package in ("amp", "cpu.amp", "cuda.amp")
+    for name, method in (("__enter__", _enter_autocast), ("__exit__", _exit_autocast))
+}
+"""The methods that an archive has for autocast do nothing: TorchScript knows these classes by name."""
