@@ -100,6 +100,7 @@ Archive read(Buffer buffer, const LoadOptions& options) {
       explain("its program is invalid", [&] { return parse_program(file.metadata["torchscribe.ir"].string()); });
   check_operators(program);
   read_records(Json::parse(file.metadata["torchscribe.program"].string()), file, options.device, program);
+  if (program.modules.empty() && !program.find_method("forward")) throw ArchiveError("it holds no function to call");
   Archive archive{explain("its program is invalid", [&] { return Executable::create(std::move(program)); })};
   const std::string prefix = extra_file_prefix();
   for (const safetensors::Entry& entry : file.entries) {

@@ -15,6 +15,8 @@ namespace {
 
 constexpr size_t kLengthSize = sizeof(uint64_t);
 constexpr size_t kMaxHeaderSize = 100'000'000;  // the format's own limit
+// Each item of the JSON, or of the text inside it, takes some tens of bytes of memory once it is parsed.
+constexpr int64_t kMaxHeaderItems = 8'000'000;
 constexpr size_t kDataAlignment = 64;
 
 struct DtypeName {
@@ -74,6 +76,13 @@ void check_coverage(const std::vector<Entry>& entries, std::string_view data) {
   if (expected != data.data() + data.size()) throw ArchiveError("it is damaged: there are bytes after the last tensor");
 }
 
+void check_item_count(std::string_view header) {
+  const auto starts_item = [](char c) { return c == ',' || c == '[' || c == '{' || c == '('; };
+  if (std::ranges::count_if(header, starts_item) > kMaxHeaderItems) {
+    throw ArchiveError("its header passes the limit of " + std::to_string(kMaxHeaderItems) + " items");
+  }
+}
+
 std::string_view find_header(std::string_view bytes) {
   if (bytes.empty()) throw ArchiveError("it is empty");
   if (bytes.starts_with("PK\3\4")) {
@@ -82,10 +91,12 @@ std::string_view find_header(std::string_view bytes) {
   if (bytes.size() <= kLengthSize) throw ArchiveError("it is cut short, or is not a safetensors file");
   uint64_t length = 0;
   std::memcpy(&length, bytes.data(), kLengthSize);
-  if (bytes[kLengthSize] != '{' || length > kMaxHeaderSize) throw ArchiveError("it is not a safetensors file");
+  if (bytes[kLengthSize] != '{' || length > UINT32_MAX) throw ArchiveError("it is not a safetensors file");
   if (length > bytes.size() - kLengthSize) {
     throw ArchiveError("it is cut short: the header ends after the end of the file");
   }
+  if (length > kMaxHeaderSize) throw ArchiveError("its header passes safetensors' limit of 100 MB");
+  check_item_count(bytes.substr(kLengthSize, length));
   return bytes.substr(kLengthSize, length);
 }
 
@@ -142,6 +153,7 @@ std::string make_header(const Json::Object& metadata, const std::vector<Entry>& 
   std::string header = Json(std::move(members)).dump();
   header.append(-(kLengthSize + header.size()) % kDataAlignment, ' ');
   if (header.size() > kMaxHeaderSize) throw ArchiveError("its header would pass safetensors' limit of 100 MB");
+  check_item_count(header);
   return header;
 }
 

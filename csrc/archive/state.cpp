@@ -13,6 +13,27 @@ namespace {
 // A container takes two levels of JSON, and the records around the state take a few more.
 constexpr int kMaxNesting = Json::kMaxDepth / 2 - 8;
 
+// Hashing a key walks all of it, and tuples that share their parts can double that walk with every few bytes.
+constexpr size_t kMaxKeyItems = 1000;
+
+void check_key(const Value& key) {
+  std::vector<const Value*> items = {&key};
+  for (size_t next = 0; next < items.size(); ++next) {
+    if (items[next]->is(Kind::Symbol)) items.push_back(&items[next]->as_symbol().payload);
+    if (!items[next]->is(Kind::Tuple)) continue;
+    for (const Value& item : items[next]->as_tuple().items) {
+      if (items.size() > kMaxKeyItems)
+        throw ArchiveError("a key has more than " + std::to_string(kMaxKeyItems) + " items");
+      items.push_back(&item);
+    }
+  }
+}
+
+void check_keys(Kind kind, const std::vector<Value>& items) {
+  if (kind != Kind::Dict && kind != Kind::Set) return;
+  for (size_t index = 0; index < items.size(); index += kind == Kind::Dict ? 2 : 1) check_key(items[index]);
+}
+
 // The shortest text that reads back as the same number. JSON's own numbers have no infinity or NaN.
 Json write_float(double number) {
   char text[32];
@@ -131,7 +152,9 @@ Json ValueWriter::write_instance(const Value& value, int depth) {
   Json::Object record{{"kind", kind_name(value.kind())}};
   if (instance.cls) record.emplace_back("class", class_index(instance.cls));
   Json::Array items;
-  for (const Value& item : flat_items(value)) items.push_back(write(item, depth));
+  const std::vector<Value> held = flat_items(value);
+  check_keys(value.kind(), held);
+  for (const Value& item : held) items.push_back(write(item, depth));
   record.emplace_back("items", std::move(items));
   Json::Object attributes;
   for (const auto& [name, attribute] : instance.attributes) attributes.emplace_back(name, write(attribute, depth));
@@ -152,6 +175,7 @@ Value ValueReader::read_instance(Kind kind, const Json& record) {
   std::vector<Value> items;
   for (const Json& item : record["items"].array()) items.push_back(read(item));
   if (kind == Kind::Dict && items.size() % 2 != 0) throw ArchiveError("a dict has a key with no value");
+  check_keys(kind, items);
   set_flat_items(value, std::move(items));
   for (const auto& [name, attribute] : record["attributes"].object()) {
     Value item = read(attribute);

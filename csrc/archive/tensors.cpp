@@ -14,6 +14,8 @@
 namespace torchscribe {
 namespace {
 
+constexpr size_t kMaxRepeatedBytes = 1 << 20;
+
 struct View {
   std::vector<int64_t> sizes, strides;
   int64_t offset = 0;
@@ -88,7 +90,14 @@ at::Tensor read_view(const Json& record, const std::vector<c10::Storage>& storag
 at::Tensor read_sparse(const Json& record, const std::vector<at::Tensor>& earlier) {
   const c10::Layout layout = read_torch_constant(record["layout"], Kind::Layout).as_layout();
   const std::vector<int64_t> sizes = record["sizes"].integers();
-  const auto part = [&](std::string_view name) { return earlier[record[name].index(earlier.size())]; };
+  const auto part = [&](std::string_view name) {
+    const at::Tensor& tensor = earlier[record[name].index(earlier.size())];
+    // Checking the indices takes time for each, and a stride of 0 would make any number of them.
+    const bool repeats = tensor.layout() != at::kStrided ||
+                         (name != "values" && tensor.nbytes() > tensor.storage().nbytes() + kMaxRepeatedBytes);
+    if (repeats) throw ArchiveError("the " + std::string(name) + " of a sparse tensor are not stored one by one");
+    return tensor;
+  };
   const at::Tensor indices = part("indices"), values = part("values");
   const at::TensorOptions options = values.options().layout(layout);
   if (layout == at::kSparse) {

@@ -4,6 +4,7 @@
 
 #include "ir/syntax.h"
 #include "ir/text.h"
+#include "ir/verifier.h"
 #include "values/error.h"
 
 namespace torchscribe {
@@ -184,8 +185,8 @@ class ConstantParser {
 
 class FunctionParser {
  public:
-  FunctionParser(Scanner& in, ConstantParser& constants, bool is_group)
-      : in_(in), constants_(constants), is_group_(is_group) {}
+  FunctionParser(Scanner& in, ConstantParser& constants, SizeLimit& size, bool is_group)
+      : in_(in), constants_(constants), size_(size), is_group_(is_group) {}
 
   // Everything after the function's name.
   Function parse() {
@@ -204,7 +205,7 @@ class FunctionParser {
     if (in_.take('(')) in_.list(')', [&] { block.parameters.push_back(definition()); });
     if (in_.take_keyword("unwind")) block.unwind = edge();
     in_.expect(opener);
-    while (!take_terminator(block.terminator)) block.nodes.push_back(node());
+    for (size_.add(1); !take_terminator(block.terminator); size_.add(1)) block.nodes.push_back(node());
     function_.blocks.push_back(std::move(block));
   }
 
@@ -234,7 +235,7 @@ class FunctionParser {
     node.location = location();
     if (in_.take_keyword("func")) {
       if (is_group_) throw IrError("fusion groups do not nest");
-      node.body = std::make_shared<const Function>(FunctionParser(in_, constants_, true).parse());
+      node.body = std::make_shared<const Function>(FunctionParser(in_, constants_, size_, true).parse());
     }
     return node;
   }
@@ -296,6 +297,7 @@ class FunctionParser {
 
   Scanner& in_;
   ConstantParser& constants_;
+  SizeLimit& size_;
   bool is_group_;
   Function function_;
   std::unordered_map<std::string_view, VarId> variables_;
@@ -325,6 +327,7 @@ Location parse_location(Scanner& in) {
 Program parse_declarations(Scanner& in) {
   Program program;
   ConstantParser constants(in);
+  SizeLimit size;
   while (!in.at_end()) {
     if (in.take('$')) {
       constants.declare_class();
@@ -334,7 +337,7 @@ Program parse_declarations(Scanner& in) {
     } else if (in.take_keyword("func")) {
       in.expect('@');
       std::string name = in.sees('"') ? in.string() : std::string(in.word());
-      program.functions.emplace_back(FunctionParser(in, constants, false).parse()).name = std::move(name);
+      program.functions.emplace_back(FunctionParser(in, constants, size, false).parse()).name = std::move(name);
     } else {
       throw IrError("expected a class, a function or a location");
     }

@@ -8,6 +8,10 @@
 namespace torchscribe {
 namespace {
 
+constexpr size_t kMaxNodes = 1'000'000;
+// The paths of submodules take memory in proportion to the square of this.
+constexpr int32_t kMaxModuleDepth = 1000;
+
 [[noreturn]] void reject(const Function& function, const std::string& problem) {
   throw IrError((function.name.empty() ? "in a fusion group: " : "in function '" + function.name + "': ") + problem);
 }
@@ -127,7 +131,9 @@ class ProgramVerifier {
   explicit ProgramVerifier(const Program& program) : program_(program) {}
 
   void run() {
+    SizeLimit size;
     for (const Function& function : program_.functions) {
+      for (const Block& block : function.blocks) size.add(block.nodes.size() + 1);
       if (!functions_.emplace(function.name, &function).second) reject(function, "another function has this name");
       verify_structure(function, 1);
     }
@@ -242,12 +248,15 @@ class ProgramVerifier {
         if (!in_range(attribute.slot, program_.slots)) throw IrError("attribute '" + attribute.name + "' has no slot");
       }
     }
-    std::vector<int32_t> sorted;
+    std::vector<int32_t> sorted, depths(modules.size());
     for (int32_t index = 0; index < std::ssize(modules); ++index) {
       if (parents[index] == 0) sorted.push_back(index);
     }
     for (size_t next = 0; next < sorted.size(); ++next) {
       for (const ModuleInfo::Child& child : modules[sorted[next]].children) {
+        depths[child.module] = std::max(depths[child.module], depths[sorted[next]] + 1);
+        if (depths[child.module] > kMaxModuleDepth)
+          throw IrError("modules nest more than " + std::to_string(kMaxModuleDepth) + " deep");
         if (--parents[child.module] == 0) sorted.push_back(child.module);
       }
     }
@@ -259,6 +268,10 @@ class ProgramVerifier {
 };
 
 }  // namespace
+
+void SizeLimit::add(size_t count) {
+  if ((count_ += count) > kMaxNodes) throw IrError("the program has more than " + std::to_string(kMaxNodes) + " nodes");
+}
 
 void verify_structure(const Function& function) { verify_structure(function, 1); }
 

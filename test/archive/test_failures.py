@@ -9,34 +9,16 @@ import signal
 import pytest
 import safetensors.torch
 import torch
+from archive.forging import rewritten
 from assembly import assemble, holder, saved
+from xxhash import xxh64
 
 import torchscribe
 from torchscribe import ArchiveError
 
-HEADER_START = b'{"__metadata__":{"torchscribe.header_checksum":"'
-
-
-def xxh64(data):
-    return pytest.importorskip("xxhash").xxh64(data)
-
 
 def load(data, **options):
     return torchscribe.load(io.BytesIO(data), **options)
-
-
-def rewritten(data, edit):
-    """The file after `edit(metadata, records)`, with the header checksum that docs/file-format.md prescribes."""
-    end = 8 + int.from_bytes(data[:8], "little")
-    header = json.loads(data[8:end])
-    metadata = header["__metadata__"]
-    records = json.loads(metadata["torchscribe.program"])
-    edit(metadata, records)
-    metadata["torchscribe.program"] = json.dumps(records)
-    text = json.dumps(header, separators=(",", ":")).encode()
-    covered = text[len(HEADER_START) + 16 :] + b" " * (-len(text) % 8)
-    text = HEADER_START + xxh64(covered).hexdigest().encode() + covered
-    return len(text).to_bytes(8, "little") + text + data[end:]
 
 
 @pytest.fixture(scope="module")

@@ -133,6 +133,14 @@ def test_endless_unrolling_is_refused():
     assert "while True" in refusal(wraps)
 
 
+def test_a_program_that_grows_without_bound_is_refused(monkeypatch):
+    def tree(x, depth):
+        return x + 1 if depth == 0 else tree(tree(x, depth - 1), depth - 1)
+
+    monkeypatch.setattr("torchscribe.frontend.evaluator.MOST_OPERATORS", 2000)
+    assert "grows past 2,000 operators" in refusal(lambda x: tree(x, 60))
+
+
 def test_exponential_static_recursion_is_refused():
     def fibonacci(n):
         return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)

@@ -22,6 +22,7 @@ from .values import ABSENT, Choice, Dynamic, Tag, Unknown, Value, leaves
 if TYPE_CHECKING:
     from .state import ModuleState
 
+MOST_OPERATORS = 500_000
 _KNOWABLE_KINDS = frozenset(("bool", "int", "str", "dtype"))
 TRUE, FALSE = frozenset([True]), frozenset([False])
 
@@ -91,6 +92,9 @@ class Evaluator:
         node = Node(op, operands, outputs, self.position)
         self.block.nodes.append(node)
         self.emitted += 1
+        if self.emitted > MOST_OPERATORS:
+            advice = "make the loop or the recursion depend on an argument, so that it is not unrolled"
+            raise self.error(f"the program grows past {MOST_OPERATORS:,} operators here", advice)
         self.effects += not outputs or bool(errors)
         self.idle_calls = 0
         if errors:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .evaluator import Evaluator, Mark
 
 MOST_ITERATIONS = 5000
+_MOST_STEPS = 50_000  # through a known sequence, which the loop itself may be making longer
 _MOST_OPEN_ENDED = 200  # unrolled iterations that may each be the last, over something other than a known sequence
 _MOST_TESTED = 8
 _EMITTING_BEFORE_ROLLING = 40
@@ -83,9 +84,11 @@ class _Loop:
         if ev.frame.route:
             ev.join(self.iterate())
         is_bounded, is_long = iteration.extent(ev, self.iterator)
-        emitting = open_ended = patience = 0
+        emitting = open_ended = patience = steps = 0
         failure: CompileError | None = None
-        for count in range(1, 1_000_000 if is_bounded else MOST_ITERATIONS):
+        for count in range(1, 1_000_000 if is_bounded else _MOST_STEPS):
+            if not is_bounded and count - steps >= MOST_ITERATIONS:
+                break
             mark, emitted, began = ev.mark(), ev.emitted, t.next_serial()
             outer_step, ev.oldest_step = ev.oldest_step, began
             ev.join(self.iterate())
@@ -94,6 +97,7 @@ class _Loop:
             emitting += ev.emitted > emitted
             open_ended += may_end
             if is_bounded or (is_stepping and open_ended < _MOST_OPEN_ENDED):
+                steps += 1
                 continue
             if failure:
                 if open_ended > patience:
@@ -118,7 +122,7 @@ class _Loop:
                     raise PathEnded
                 is_bounded = True  # it picks among modules by its index, which is far better done now
             ev.roll_back(mark)
-        raise failure or ev.error(f"this loop has been unrolled {MOST_ITERATIONS} times, and does not seem to end")
+        raise failure or ev.error(f"this loop has been unrolled {count} times, and does not seem to end")
 
     def _plan(self, mark: Mark) -> Carried | None:
         """What the iteration since `mark` carries. None if it changed the form of things, and so is best kept."""
