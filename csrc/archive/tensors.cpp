@@ -6,9 +6,9 @@
 #include <ATen/ops/sparse_compressed_tensor.h>
 #include <ATen/ops/sparse_coo_tensor.h>
 #include <ATen/ops/zeros.h>
-#include <dlfcn.h>
 #include <torchscribe/error.h>
 
+#include "values/cuda_library.h"
 #include "values/error.h"
 
 namespace torchscribe {
@@ -39,16 +39,19 @@ at::Tensor as_bytes(const c10::Storage& storage) {
   return at::empty({0}, at::dtype(at::kByte).device(storage.device())).set_(storage);
 }
 
-// A native program links only PyTorch's CPU library. The CUDA one must be there before PyTorch first looks for it.
+[[noreturn]] void refuse_device(c10::Device device, const std::string& cause) {
+  throw ArchiveError("it cannot be put on " + device.str() + " (" + cause + "); name another device to load it onto");
+}
+
 void prepare_device(c10::Device device) {
-  if (device.is_cuda()) ::dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_GLOBAL);
+  if (!device.is_cuda()) return;
+  if (const std::optional<std::string> obstacle = prepare_cuda(device)) refuse_device(device, *obstacle);
 }
 
 c10::Storage move_to(const c10::Storage& storage, c10::Device device) try {
   return device.is_cpu() ? storage : as_bytes(storage).to(device).storage();
 } catch (const c10::Error&) {
-  throw ArchiveError("its tensors cannot be put on " + device.str() + " (" + current_error().message() +
-                     "); name another device to load them onto");
+  refuse_device(device, current_error().message());
 }
 
 std::vector<c10::Storage> read_storages(const safetensors::File& file, const Json& table,

@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "values/cuda_library.h"
 #include "values/internal.h"
 
 namespace torchscribe::values {
@@ -220,8 +221,13 @@ constexpr Primitive kRows[] = {
 
 c10::Device to_device(const Value& given) {
   const Value& device = unwrap_enum(given);
-  if (device.is_str()) return c10::Device(device.as_str());
-  return device.is_int() ? indexed_device(std::nullopt, device.as_int()) : device.as_device();
+  if (device.is_int()) {
+    load_torch_cuda();
+    return indexed_device(std::nullopt, device.as_int());
+  }
+  const c10::Device named = device.is_str() ? c10::Device(device.as_str()) : device.as_device();
+  if (named.is_cuda()) load_torch_cuda();  // a program may name CUDA though it was loaded with no tensor there
+  return named;
 }
 
 c10::ScalarType to_dtype(const Value& dtype) {

@@ -1,0 +1,57 @@
+#include "values/cuda_library.h"
+
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/core/DefaultDtype.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <dlfcn.h>
+
+namespace torchscribe {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Library {
+  Library() {
+    const fs::path path = torch_library_folder() / "libtorch_cuda.so";
+    handle = dlopen(path.c_str(), RTLD_LAZY);
+    if (handle) return;
+    const std::string cause = dlerror();
+    std::error_code error;
+    failure = fs::exists(path, error) ? "cannot load PyTorch's CUDA library: " + cause
+                                      : "this PyTorch was built without CUDA";
+  }
+
+  void* handle = nullptr;
+  std::string failure;
+};
+
+const Library& torch_cuda() {
+  static const Library library;
+  return library;
+}
+
+}  // namespace
+
+fs::path torch_library_folder() {
+  Dl_info c10_library;
+  if (!dladdr(reinterpret_cast<void*>(&c10::get_default_dtype_as_scalartype), &c10_library)) return {};
+  std::error_code error;
+  return fs::weakly_canonical(c10_library.dli_fname, error).parent_path();
+}
+
+void* load_torch_cuda() { return torch_cuda().handle; }
+
+std::optional<std::string> prepare_cuda(c10::Device device) {
+  if (!load_torch_cuda()) return "CUDA is not available: " + torch_cuda().failure;
+  const int count = c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount();
+  if (count == 0) return "CUDA is not available: there is no NVIDIA GPU, or no working driver";
+  if (device.index() >= count) return "there are only " + std::to_string(count) + " CUDA devices";
+  // PyTorch looks for its CUDA library once, and some of its CPU code makes it look.
+  if (!at::detail::getCUDAHooks().hasCUDART()) {
+    return "PyTorch has already run without its CUDA library in this process. Load the CUDA program first, or link "
+           "libtorch_cuda.so";
+  }
+  return std::nullopt;
+}
+
+}  // namespace torchscribe

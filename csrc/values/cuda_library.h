@@ -1,0 +1,20 @@
+// PyTorch's CUDA library. Python loads it with torch, but a native program links only the CPU one.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace torchscribe {
+
+std::filesystem::path torch_library_folder();
+
+// The handle of libtorch_cuda.so, which is loaded on the first call, or null if that fails.
+void* load_torch_cuda();
+
+// Makes ready to put tensors on a CUDA device. If that cannot be done, it gives the reason.
+std::optional<std::string> prepare_cuda(c10::Device device);
+
+}  // namespace torchscribe
