@@ -27,17 +27,11 @@ Entry& entry_for(const std::string& source, c10::DeviceIndex device) {
   return entries[{device, source}];
 }
 
-void warn_once(bool cuda, const std::string& failure) {
-  static std::atomic<bool> warned[2];
-  if (warned[cuda].exchange(true)) return;
-  TORCH_WARN("torchscribe runs ", cuda ? "CUDA" : "CPU", " operators unfused, which is slower: ", failure);
-}
-
 void build(Entry& entry, const Kernel& kernel, const std::string& source, c10::Device device) {
   const std::lock_guard lock(entry.building);
   if (entry.done) return;
   try {
-    entry.launcher = device.is_cuda() ? build_for_cuda(kernel, source, device.index()) : build_for_cpu(kernel, source);
+    entry.launcher = device.is_cuda() ? build_for_cuda(source, device.index()) : build_for_cpu(kernel, source);
   } catch (const BuildError& error) {
     entry.failure = error.what();
   }
@@ -45,6 +39,13 @@ void build(Entry& entry, const Kernel& kernel, const std::string& source, c10::D
 }
 
 }  // namespace
+
+void warn_unfused(Target target, const std::string& failure) {
+  static std::atomic<bool> warned[2];
+  const bool cuda = target == Target::Cuda;
+  if (warned[cuda].exchange(true)) return;
+  TORCH_WARN("torchscribe runs ", cuda ? "CUDA" : "CPU", " operators unfused, which is slower: ", failure);
+}
 
 std::vector<const Launcher*> find_launchers(std::span<const Kernel> kernels, c10::Device device) {
   std::vector<std::string> sources;
@@ -60,7 +61,7 @@ std::vector<const Launcher*> find_launchers(std::span<const Kernel> kernels, c10
     for (size_t i = next++; i < kernels.size(); i = next++) build(*entries[i], kernels[i], sources[i], device);
   };
   std::vector<std::future<void>> helpers;
-  for (int64_t i = 1; device.is_cpu() && i < std::min<int64_t>(missing, at::get_num_threads()); ++i) {
+  for (int64_t i = 1; i < std::min<int64_t>(missing, at::get_num_threads()); ++i) {
     helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
   }
   work();
@@ -68,7 +69,7 @@ std::vector<const Launcher*> find_launchers(std::span<const Kernel> kernels, c10
 
   std::vector<const Launcher*> launchers;
   for (const Entry* entry : entries) {
-    if (!launchers.emplace_back(entry->launcher.get())) warn_once(device.is_cuda(), entry->failure);
+    if (!launchers.emplace_back(entry->launcher.get())) warn_unfused(target_of(device), entry->failure);
   }
   return launchers;
 }

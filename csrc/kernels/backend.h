@@ -14,6 +14,8 @@
 
 namespace torchscribe::kernels {
 
+inline Target target_of(c10::Device device) { return device.is_cuda() ? Target::Cuda : Target::Cpu; }
+
 // No kernel can be had: a compiler or a library is missing, or failed.
 class BuildError : public std::runtime_error {
  public:
@@ -31,12 +33,14 @@ class Launcher {
 // Equal kernels share one launcher, which lives as long as the process. New ones are built side by side. A launcher is
 // null, after a warning that is given once for each target, if its kernel cannot be built.
 std::vector<const Launcher*> find_launchers(std::span<const Kernel> kernels, c10::Device device);
+// Only the first call for a target warns.
+void warn_unfused(Target target, const std::string& failure);
 // For a copy or a gather on the CPU. A gather takes its Lookup as numbers.
 const Launcher* find_copier(const Stage& stage);
 
 // The two backends. They throw BuildError.
 std::unique_ptr<Launcher> build_for_cpu(const Kernel& kernel, const std::string& source);
-std::unique_ptr<Launcher> build_for_cuda(const Kernel& kernel, const std::string& source, c10::DeviceIndex device);
+std::unique_ptr<Launcher> build_for_cuda(const std::string& source, c10::DeviceIndex device);
 // For code that is loaded already.
 std::unique_ptr<Launcher> launcher_of(const Kernel& kernel, CpuEntry entry);
 

@@ -20,7 +20,7 @@ enum class Op : uint8_t {
   Store,      // to buffer `index`
   Parameter,  // number `index`
   Literal,
-  Require,  // the launch fails unless the operand is true everywhere
+  Require,  // the launch fails unless the operand is true everywhere; for the CPU only
   // Only in a kernel that reduces.
   Reduce,    // folds its operand along the reduced dimension, with `combine`
   Extent,    // the size of that dimension
@@ -43,7 +43,7 @@ enum class Op : uint8_t {
   NotEqual,
   Less,
   LessEqual,
-  Max,  // a > b ? a : b, so only a NaN in b comes through
+  Max,  // a > b ? a : b, so only a NaN in b comes through; a literal or parameter in a is never one
   Min,  // a < b ? a : b
   // Floats only, from here on.
   Maximum,  // NaN if either is
@@ -57,7 +57,7 @@ enum class Op : uint8_t {
   Round,  // to even
   Sqrt,
   Exp,
-  ScaledExp,  // 2^64 exp(x) for x <= 0, which is never subnormal
+  ScaledExp,  // 2^64 exp(x) for x <= 0, which is never subnormal; for the CPU only
   Expm1,
   Log,
   Log1p,
@@ -93,6 +93,12 @@ struct Buffer {
   Access access = Access::Contiguous;
   bool is_output = false;  // outputs overlap no other buffer
   bool is_deep = false;    // its address changes along the depth of Sweep::Depth
+  // For CUDA:
+  bool is_packed = false;  // a thread's lanes are one aligned vector
+  // An input may be one of several that lie side by side, and come in one load at the address of the first.
+  int8_t field = 0, fields = 1;
+  int16_t first_field = -1;
+  int16_t positions = -1;  // for the source of a gather, the buffer of its positions
 };
 
 // A parameter as it is passed. The generated source declares the same union.
@@ -106,11 +112,15 @@ union Number {
 // How a CUDA kernel walks its iteration space. A CPU kernel always takes a tile of rows and columns.
 struct Indexing {
   int32_t rank = 1;
-  int32_t lanes = 1;  // neighbouring elements that a thread moves at once
-  bool wide = false;  // offsets need 64 bits
+  int32_t lanes = 1;    // neighbouring elements that a thread moves at once
+  int32_t steps = 1;    // how many times it loads its lanes before it computes
+  bool wide = false;    // offsets need 64 bits
+  bool ragged = false;  // a walk ends with fewer elements than there are lanes
+  bool held = false;    // the threads take all of a reduced dimension in one round of steps
 };
 
-// Along what a kernel reduces. Vectors always lie along the columns.
+// Along what a kernel reduces. Vectors always lie along the columns. A CUDA kernel that reduces nothing has a depth
+// too, unless it has only one loop.
 enum class Sweep : uint8_t {
   None,
   Columns,  // the lanes of a vector are folded together at the end of each row

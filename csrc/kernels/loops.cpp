@@ -9,9 +9,9 @@ namespace {
 
 // Rows shorter than this cannot fill a vector on the CPU.
 constexpr int64_t kShortRow = 8;
-// One thread folds a whole row. Eager shares out longer ones if there are too few to go round.
+// One thread, or one block of CUDA's, folds a whole row. Eager shares out longer ones if there are too few to go round.
 constexpr int64_t kLongRow = 1 << 17;
-constexpr int64_t kManyRows = 16;
+constexpr int64_t kManyRows = 16, kManyCudaRows = 128;
 // Each lane of a sweep in depth adds up alone, and takes a cache line for every step.
 constexpr int64_t kDeepSweep = 1 << 12;
 // Positions have 32 bits.
@@ -39,10 +39,19 @@ Loops merge(const c10::DimVector& space, const DimOrder& order, const SpaceStrid
   return loops;
 }
 
-void prefer_long_rows(Loops& loops) {
-  if (loops.sizes.size() < 2 || loops.sizes[0] >= kShortRow || loops.sizes[1] < 2 * kShortRow) return;
+void swap_first_loops(Loops& loops) {
   std::swap(loops.sizes[0], loops.sizes[1]);
   for (c10::DimVector& strides : loops.strides) std::swap(strides[0], strides[1]);
+}
+
+void prefer_long_rows(Loops& loops) {
+  if (loops.sizes.size() > 1 && loops.sizes[0] < kShortRow && loops.sizes[1] >= 2 * kShortRow) swap_first_loops(loops);
+}
+
+void prepend(const Loops& loop, Loops& loops) {
+  loops.sizes.insert(loops.sizes.begin(), loop.sizes[0]);
+  for (size_t b = 0; b < loops.strides.size(); ++b)
+    loops.strides[b].insert(loops.strides[b].begin(), loop.strides[b][0]);
 }
 
 // The last of the buffers that span the most: an input, if any is as large as the space.
@@ -58,19 +67,22 @@ size_t find_leader(const c10::DimVector& space, const SpaceStrides& strides) {
 }
 
 // Gives the loop along the reduced dimensions, and leaves the others in the stage.
-Loops split_reduced(Stage& stage, const c10::DimVector& space, Axes reduced, const SpaceStrides& strides) {
+Loops split_reduced(Stage& stage, const c10::DimVector& space, Axes reduced, const SpaceStrides& strides,
+                    Target target) {
+  const bool on_cpu = target == Target::Cpu;
   const size_t leader = find_leader(space, strides);
   DimOrder inside, outside;
   for (int64_t dim : memory_order({space, strides[leader]})) (reduced.has(dim) ? inside : outside).push_back(dim);
   const Loops along = merge(space, inside, strides);
   stage.loops = merge(space, outside, strides);
-  prefer_long_rows(stage.loops);
+  if (on_cpu) prefer_long_rows(stage.loops);
   fuse_only_if(along.sizes.size() == 1);
 
   const int64_t extent = along.sizes[0], rows = Geometry{stage.loops.sizes}.numel();
   const bool lies_across = stage.loops.strides[leader][0] == 1 && along.strides[leader][0] > 1;
-  const bool in_depth = stage.loops.sizes[0] >= kShortRow && (lies_across || extent < kShortRow);
-  fuse_only_if(in_depth ? extent <= kDeepSweep : extent <= kLongRow || (rows >= kManyRows && extent <= kLongestRow));
+  const bool in_depth = stage.loops.sizes[0] >= kShortRow && (lies_across || (on_cpu && extent < kShortRow));
+  const bool has_many_rows = rows >= (on_cpu ? kManyRows : kManyCudaRows);
+  fuse_only_if(in_depth ? extent <= kDeepSweep : extent <= kLongRow || (has_many_rows && extent <= kLongestRow));
   stage.sweep = in_depth ? Sweep::Depth : Sweep::Columns;
   return along;
 }
@@ -83,51 +95,34 @@ Loops pointwise_loops(const c10::DimVector& space, const SpaceStrides& strides) 
 
 void choose_loops(Stage& stage, const c10::DimVector& space, Axes reduced, const SpaceStrides& strides, Target target) {
   Loops& loops = stage.loops;
+  const bool on_cpu = target == Target::Cpu;
   Loops along;
-  if (reduced.dims == 0) {
-    loops = pointwise_loops(space, strides);
-    if (target == Target::Cpu) prefer_long_rows(loops);
+  if (reduced.dims != 0) {
+    along = split_reduced(stage, space, reduced, strides, target);
+    if (stage.sweep == Sweep::Columns || !on_cpu) prepend(along, loops);
   } else {
-    along = split_reduced(stage, space, reduced, strides);
-  }
-  if (stage.sweep == Sweep::Columns) {
-    loops.sizes.insert(loops.sizes.begin(), along.sizes[0]);
-    for (size_t b = 0; b < strides.size(); ++b) loops.strides[b].insert(loops.strides[b].begin(), along.strides[b][0]);
+    loops = pointwise_loops(space, strides);
+    if (on_cpu) {
+      prefer_long_rows(loops);
+    } else if (loops.sizes.size() > 1) {
+      // A thread goes down the rows, so that it reads only once what they share.
+      swap_first_loops(loops);
+      stage.sweep = Sweep::Depth;
+    }
   }
 
+  const bool in_depth = stage.sweep == Sweep::Depth;
   for (size_t b = 0; b < strides.size(); ++b) {
     const c10::DimVector& own = loops.strides[b];
-    stage.bindings[b].buffer.access = own[0] == 0   ? Access::Broadcast
-                                      : own[0] == 1 ? Access::Contiguous
-                                                    : Access::Strided;
-    loops.tile.insert(loops.tile.end(), {own[0], own.size() > 1 ? own[1] : 0});
+    const int64_t step = own[in_depth && !on_cpu];
+    Buffer& buffer = stage.bindings[b].buffer;
+    buffer.access = step == 0 ? Access::Broadcast : step == 1 ? Access::Contiguous : Access::Strided;
+    buffer.is_deep = in_depth && (on_cpu ? along.strides[b] : own)[0] != 0;
+    if (on_cpu) loops.tile.insert(loops.tile.end(), {own[0], own.size() > 1 ? own[1] : 0});
   }
-  if (stage.sweep != Sweep::Depth) return;
-  for (size_t b = 0; b < strides.size(); ++b) {
-    stage.bindings[b].buffer.is_deep = loops.tile.emplace_back(along.strides[b][0]) != 0;
-  }
+  if (!in_depth || !on_cpu) return;
+  for (const c10::DimVector& own : along.strides) loops.tile.push_back(own[0]);
   loops.depth = loops.tile.emplace_back(along.sizes[0]);
-}
-
-Indexing choose_indexing(const Stage& stage, const std::vector<bool>& aligned) {
-  const Loops& loops = stage.loops;
-  int64_t widest = 1;
-  for (const Stage::Binding& binding : stage.bindings) {
-    widest = std::max(widest, static_cast<int64_t>(c10::elementSize(binding.buffer.dtype)));
-  }
-  const int64_t lanes = std::min<int64_t>(kCudaVectorBytes / widest, 8);
-  bool packs = loops.sizes[0] % lanes == 0;
-  bool wide = false;
-  for (size_t b = 0; b < stage.bindings.size(); ++b) {
-    const c10::DimVector& strides = loops.strides[b];
-    int64_t last = 0;
-    for (size_t dim = 0; dim < strides.size(); ++dim) last += (loops.sizes[dim] - 1) * strides[dim];
-    wide = wide || last >= INT32_MAX;
-    if (strides[0] == 0) continue;
-    packs = packs && strides[0] == 1 && aligned[b] &&
-            std::all_of(strides.begin() + 1, strides.end(), [&](int64_t stride) { return stride % lanes == 0; });
-  }
-  return {static_cast<int32_t>(loops.sizes.size()), packs ? static_cast<int32_t>(lanes) : 1, wide};
 }
 
 }  // namespace torchscribe::kernels

@@ -14,7 +14,4 @@ Loops pointwise_loops(const c10::DimVector& space, const SpaceStrides& strides);
 // Sets the stage's loops and the access of its buffers. Throws Unfusable for a reduction that eager does better.
 void choose_loops(Stage& stage, const c10::DimVector& space, Axes reduced, const SpaceStrides& strides, Target target);
 
-// `aligned` says for each buffer whether its address is_aligned().
-Indexing choose_indexing(const Stage& stage, const std::vector<bool>& aligned);
-
 }  // namespace torchscribe::kernels

@@ -37,16 +37,39 @@ bool is_plain_cast(const Node& node) {
   return is(2, false) && is(3, false) && is(4, Value());  // non_blocking, copy and memory_format
 }
 
-Argument lower_input(Lowered& lowered, const Value& input, int32_t position) {
+Argument lower_input(Lowered& lowered, const Value& input, int32_t position, bool among_cuda) {
   if (!input.is_tensor()) return {.value = input, .input = position};
   const at::Tensor& tensor = input.as_tensor();
   const ScalarType dtype = tensor.scalar_type();
   fuse_only_if(is_supported(dtype));
   const auto term = static_cast<int32_t>(lowered.terms.size());
-  const Expr load = Expr::append(lowered.code, {.op = Op::Load, .element = element_of(dtype), .index = term});
-  lowered.terms.push_back(
-      {.kind = Term::Kind::Input, .dtype = dtype, .value = load.id(), .input = position, .rank = tensor.dim()});
+  const bool on_host = among_cuda && tensor.is_cpu();
+  Instruction read{.op = Op::Load, .element = element_of(dtype), .index = term};
+  if (on_host) {
+    read.op = Op::Parameter;
+    read.index = static_cast<int32_t>(lowered.numbers.size());
+    lowered.numbers.push_back({.input = position, .dtype = dtype});
+  }
+  lowered.terms.push_back({.kind = Term::Kind::Input,
+                           .dtype = dtype,
+                           .value = Expr::append(lowered.code, read).id(),
+                           .input = position,
+                           .rank = tensor.dim(),
+                           .on_host = on_host});
   return {.term = term};
+}
+
+// Eager's other CUDA operators may reject a tensor on the CPU, or give a result there.
+bool takes_host_scalars(std::string_view name) {
+  constexpr std::string_view kNames[] = {"aten::add.Tensor", "aten::sub.Tensor", "aten::mul.Tensor", "aten::div.Tensor",
+                                         "aten::eq.Tensor",  "aten::ne.Tensor",  "aten::lt.Tensor",  "aten::le.Tensor",
+                                         "aten::gt.Tensor",  "aten::ge.Tensor",  "tensor::index"};
+  return std::ranges::count(kNames, name) > 0;
+}
+
+Value number_in(const at::Tensor& tensor) {
+  const c10::Scalar scalar = tensor.item();
+  return scalar.isFloatingPoint() ? Value(scalar.toDouble()) : Value(scalar.toLong());
 }
 
 // A kernel computes only what its results need, so it would miss the error in `(a // b) ** 0`.
@@ -80,8 +103,10 @@ class BodyLowerer {
   BodyLowerer(const Function& body, Target target) : body_(body), target_(target), variables_(body.variables.size()) {}
 
   Lowered lower(std::span<const Value> inputs) && {
+    const auto is_cuda = [](const Value& input) { return input.is_tensor() && input.as_tensor().is_cuda(); };
+    const bool among_cuda = target_ == Target::Cuda && std::ranges::any_of(inputs, is_cuda);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      variables_[body_.parameters()[i]] = lower_input(lowered_, inputs[i], static_cast<int32_t>(i));
+      variables_[body_.parameters()[i]] = lower_input(lowered_, inputs[i], static_cast<int32_t>(i), among_cuda);
     }
     const Block& block = body_.blocks.front();
     for (const Node& node : block.nodes) lower_node(node);
@@ -107,7 +132,7 @@ class BodyLowerer {
 
   void lower_node(const Node& node) {
     const Role role = role_of(node);
-    fuse_only_if(role == Role::Pointwise || (role != Role::None && target_ == Target::Cpu));
+    fuse_only_if(role != Role::None);
     if (role == Role::Pack) {
       variables_[node.outputs.front()].items = resolve(node.inputs);
     } else if (role == Role::Split) {
@@ -116,6 +141,9 @@ class BodyLowerer {
       lower_pieces(node);
     } else {
       OperatorCall call(lowered_, resolve(node.inputs), target_);
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        fuse_only_if(!call.is_tensor(i) || call.is_on_device(i) || takes_host_scalars(node.op->name));
+      }
       const Rule rule = role == Role::Pointwise ? find_rule(node.op->name) : find_wide_rule(node.op->name)->rule;
       variables_[node.outputs.front()].term = rule(call);
       if (node.outputs.size() > 1) variables_[node.outputs[1]].term = call.second_result();
@@ -159,7 +187,8 @@ c10::DimVector Axes::apply(const c10::DimVector& sizes) const {
 }
 
 std::optional<Number> NumberSource::read(std::span<const Value> inputs) const {
-  const Value& number = input < 0 ? constant : inputs[input];
+  const Value& given = input < 0 ? constant : inputs[input];
+  const Value number = given.is_tensor() ? number_in(given.as_tensor()) : given;
   if (!may_be_nan && std::isnan(number.as_float())) return std::nullopt;
   switch (dtype) {
     case ScalarType::Double: return Number{.f64 = number.as_float()};

@@ -74,9 +74,13 @@ struct Term {
   int64_t dim = 0;
   Locate locate;
   ShapeTest is_idle;  // for a copy that eager makes only if it has to
+  // A view of a computed term may have a stand-in, which computes the view's elements and has its geometry.
+  int32_t stand_in = -1;
+  int32_t shaped_like = -1;
+  bool on_host = false;  // a 0-d input on the CPU among CUDA tensors, which kernels take as a number
 };
 
-// A Python number that kernels take as a parameter.
+// A Python number or a tensor on the host, which kernels take as a parameter.
 struct NumberSource {
   int32_t input = -1;  // its position among the group's inputs, or -1 for `constant`
   Value constant;
@@ -123,8 +127,8 @@ std::vector<Reading> find_readings(const Function& body);
 int32_t exponent_form(double exponent);
 
 // Empty unless kernels can do exactly what eager does with such inputs, which rules out all that eager rejects.
-// The result depends only on the default dtype, each tensor's dtype and rank, the values of dtype inputs, the forms of
-// exponents, and the kinds of the other inputs and of their items. For CUDA, all nodes must be pointwise.
+// The result depends only on the default dtype, each tensor's dtype, rank and device, the values of dtype inputs, the
+// forms of exponents, and the kinds of the other inputs and of their items.
 std::optional<Lowered> lower(const Function& body, std::span<const Value> inputs, Target target);
 
 }  // namespace torchscribe::kernels

@@ -1,26 +1,14 @@
 #include "kernels/nvrtc.h"
 
-#include <c10/core/DefaultDtype.h>
-
 #include <filesystem>
-#include <vector>
 
 #include "kernels/disk_cache.h"
+#include "values/cuda_library.h"
 
 namespace torchscribe::kernels {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Where NVIDIA's wheels put NVRTC, found from the place of PyTorch's own libraries.
-std::vector<fs::path> wheel_folders() {
-  Dl_info c10_library;
-  if (!dladdr(reinterpret_cast<void*>(&c10::get_default_dtype_as_scalartype), &c10_library)) return {};
-  std::error_code error;
-  const fs::path torch_lib = fs::weakly_canonical(c10_library.dli_fname, error).parent_path();
-  const fs::path nvidia = torch_lib.parent_path().parent_path() / "nvidia";
-  return {nvidia / "cu13" / "lib", nvidia / "cuda_nvrtc" / "lib", torch_lib};
-}
 
 void* open_with_prefix(const fs::path& folder, std::string_view prefix) {
   std::error_code error;
@@ -30,16 +18,28 @@ void* open_with_prefix(const fs::path& folder, std::string_view prefix) {
   return nullptr;
 }
 
-void* open_nvrtc() {
-  for (const fs::path& folder : wheel_folders()) {
-    // NVRTC opens its builtins by name alone, and a wheel's folder is not on the search path.
-    if (!open_with_prefix(folder, "libnvrtc-builtins.so.")) continue;
-    if (void* library = open_with_prefix(folder, "libnvrtc.so.")) return library;
-  }
+void* open_by_name(int flags) {
   for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {
-    if (void* library = dlopen(name, RTLD_NOW)) return library;
+    if (void* library = dlopen(name, RTLD_NOW | flags)) return library;
   }
-  throw BuildError("cannot find NVRTC (libnvrtc.so)");
+  return nullptr;
+}
+
+// First choice is the one that PyTorch has loaded, since the driver is known to take its cubins. Then come the places
+// where NVIDIA's wheels put it, and the library path.
+void* open_nvrtc() {
+  const fs::path torch_lib = torch_library_folder(), nvidia = torch_lib.parent_path().parent_path() / "nvidia";
+  void* library = open_by_name(RTLD_NOLOAD);
+  for (const fs::path& folder : {nvidia / "cu13" / "lib", nvidia / "cuda_nvrtc" / "lib", torch_lib}) {
+    if (!library) library = open_with_prefix(folder, "libnvrtc.so.");
+  }
+  if (!library) library = open_by_name(0);
+  if (!library) throw BuildError("cannot find NVRTC (libnvrtc.so)");
+  // NVRTC opens its builtins by name alone, and a wheel's folder is not on the search path.
+  if (Dl_info place; dladdr(dlsym(library, "nvrtcVersion"), &place)) {
+    open_with_prefix(fs::path(place.dli_fname).parent_path(), "libnvrtc-builtins.so.");
+  }
+  return library;
 }
 
 // Each function returns an nvrtcResult, which is 0 on success.

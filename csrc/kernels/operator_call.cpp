@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "kernels/recompute.h"
+
 namespace torchscribe::kernels {
 namespace {
 
@@ -96,9 +98,11 @@ Expr OperatorCall::operand(size_t i, ScalarType dtype, ScalarType read_as) {
     uses_.push_back({});
     return setting(i, read_as);
   }
-  const Term& term = lowered_.terms[arguments_[i].term];
+  const int32_t stand_in = lowered_.terms[arguments_[i].term].stand_in;
+  const int32_t id = stand_in < 0 ? arguments_[i].term : stand_in;
+  const Term& term = lowered_.terms[id];
   // CUDA kernels convert as they load.
-  uses_.push_back({arguments_[i].term, term.dtype != dtype && target_ == Target::Cpu});
+  uses_.push_back({term.on_host ? Term::kNumber : id, term.dtype != dtype && target_ == Target::Cpu});
   const Expr loaded(lowered_.code, term.value);
   return term.dtype == read_as ? loaded : loaded.cast(read_as);
 }
@@ -137,9 +141,23 @@ int32_t OperatorCall::reduced(Expr value, ScalarType dtype, Axes axes) {
   return id;
 }
 
+int32_t OperatorCall::copy_of(size_t i, StrideRule rule) {
+  fuse_only_if(is_on_device(i));
+  uses_.push_back({alias(i)});
+  return result(Expr(lowered_.code, lowered_.terms[alias(i)].value), dtype(i), rule);
+}
+
 int32_t OperatorCall::view(size_t i, int64_t rank, Locate locate) {
+  const int32_t id = view_in_memory(i, rank, std::move(locate));
+  // On the CPU, a stage of its own costs no launch and keeps the vectors contiguous.
+  if (target_ == Target::Cuda) add_stand_in(lowered_, id);
+  first_ = lowered_.code.size();
+  return id;
+}
+
+int32_t OperatorCall::view_in_memory(size_t i, int64_t rank, Locate locate) {
   fuse_only_if(rank >= 0);
-  const int32_t id = result(operand(i, dtype(i)), dtype(i));
+  const int32_t id = copy_of(i, StrideRule::Iterator);
   Term& term = lowered_.terms[id];
   term.kind = Term::Kind::View;
   term.rank = rank;
@@ -148,14 +166,16 @@ int32_t OperatorCall::view(size_t i, int64_t rank, Locate locate) {
 }
 
 int32_t OperatorCall::copy_unless(ShapeTest is_idle) {
-  const int32_t id = result(operand(0, dtype(0)), dtype(0), StrideRule::Contiguous);
+  const int32_t id = copy_of(0, StrideRule::Contiguous);
   lowered_.terms[id].is_idle = std::move(is_idle);
   return id;
 }
 
 int32_t OperatorCall::gather(Term::Kind kind, size_t positions, int64_t rank, Locate locate) {
   fuse_only_if(dtype(positions) == ScalarType::Long || dtype(positions) == ScalarType::Int);
-  const int32_t id = view(0, rank, std::move(locate));
+  // Eager fetches a 0-d index from the device and raises if it is out of range, which a kernel cannot do.
+  fuse_only_if(target_ == Target::Cpu || is_on_device(positions) == (kind != Term::Kind::Select));
+  const int32_t id = view_in_memory(0, rank, std::move(locate));
   lowered_.terms[id].kind = kind;
   lowered_.terms[id].uses.push_back({alias(positions)});
   return id;

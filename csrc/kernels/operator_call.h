@@ -102,6 +102,8 @@ class OperatorCall {
 
   Target target() const { return target_; }
   bool is_tensor(size_t i) const { return arguments_.at(i).is_tensor(); }
+  // False for a number, and for a tensor that kernels take as one.
+  bool is_on_device(size_t i) const { return is_tensor(i) && !lowered_.terms[arguments_[i].term].on_host; }
   bool is_none(size_t i) const { return !is_tensor(i) && !argument(i).is_packed() && value(i).is_none(); }
   const Argument& argument(size_t i) const { return arguments_.at(i); }
   bool has_dims(size_t i) const { return is_tensor(i) && rank(i) > 0; }
@@ -127,7 +129,8 @@ class OperatorCall {
   int32_t result(Expr value, c10::ScalarType dtype, StrideRule rule = StrideRule::Iterator);
   int32_t reduced(Expr value, c10::ScalarType dtype, Axes axes);
   int32_t view(size_t i, int64_t rank, Locate locate);
-  int32_t copy_unless(ShapeTest is_idle);  // a row-major copy of the first argument
+  int32_t view_in_memory(size_t i, int64_t rank, Locate locate);  // one that depends on the strides
+  int32_t copy_unless(ShapeTest is_idle);                         // a row-major copy of the first argument
   int32_t gather(Term::Kind kind, size_t positions, int64_t rank, Locate locate);  // from the first argument
   int32_t join(const std::vector<int32_t>& pieces, int64_t dim);
   int32_t alias(size_t i) const;
@@ -139,6 +142,9 @@ class OperatorCall {
   int32_t second_result() const { return second_result_; }
 
  private:
+  // A term that has the value of argument `i` itself, and not of its stand-in.
+  int32_t copy_of(size_t i, StrideRule rule);
+
   Lowered& lowered_;
   std::vector<Argument> arguments_;
   Target target_;

@@ -33,7 +33,7 @@ std::vector<const Specialization::Built*> Specialization::build(std::span<const 
   std::vector<Kernel> missing;
   std::vector<Built*> waiting;
   for (const Stage& stage : stages) {
-    if (stage.kind != Stage::Kind::Kernel) {
+    if (!stage.is_generated(target_of(device_))) {
       result.push_back(nullptr);
       continue;
     }
@@ -92,6 +92,8 @@ bool Plan::add_launches(Specialization& specialization, std::vector<Stage> stage
       }
     } else if (launch.stage.kind != Stage::Kind::Select) {
       launch.launcher = find_copier(launch.stage);
+    }
+    if (launch.stage.kind == Stage::Kind::Gather) {
       const Lookup& lookup = launch.stage.lookup;
       numbers_.insert(numbers_.end(), {{lookup.extent}, {lookup.step}, {lookup.wrap}});
     }

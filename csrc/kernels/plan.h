@@ -76,6 +76,4 @@ class Plan {
   int64_t scratch_bytes_ = 0;
 };
 
-inline Target target_of(c10::Device device) { return device.is_cuda() ? Target::Cuda : Target::Cpu; }
-
 }  // namespace torchscribe::kernels

@@ -152,9 +152,9 @@ int32_t variance(Call& call) {
   fuse_only_if(correction == 0 || correction == 1);
   // With no degrees of freedom, eager warns.
   call.check([over, term = call.alias(0)](const Shapes& shapes) { return over.extent(shapes.terms[term].sizes) > 1; });
-  // Eager works in doubles, where the square of no float overflows.
-  const size_t mean = means(call, 0, at::kDouble, over.dims);
-  const Expr deviation = call.operand(deviations(call, 0, mean, at::kDouble), at::kDouble);
+  // On the CPU, eager works in doubles, where the square of no float overflows.
+  const ScalarType wide = call.target() == Target::Cpu ? at::kDouble : computed_in(dtype);
+  const Expr deviation = call.operand(deviations(call, 0, means(call, 0, wide, over.dims), wide), wide);
   const Expr result = sum_of_squares(deviation) / (deviation.extent() - deviation.literal(correction));
   return call.reduced((kRoot ? result.apply(Op::Sqrt) : result).cast(dtype), dtype, over);
 }
@@ -226,7 +226,7 @@ ScalarType batch_dtype(Call& call) {
 // A view of argument `i` that broadcasts over the batch. It has one element for each channel, or for each of each row.
 size_t by_channel(Call& call, size_t i, bool for_each_row = false) {
   fuse_only_if(call.dtype(i) == call.dtype(0) && (for_each_row || call.rank(i) == 1));
-  return call.keep(call.view(i, call.rank(0), [=, batch = call.alias(0)](Window& w, const Shapes& s) {
+  return call.keep(call.view_in_memory(i, call.rank(0), [=, batch = call.alias(0)](Window& w, const Shapes& s) {
     c10::DimVector sizes = s.terms[batch].sizes;
     std::fill(sizes.begin() + 2, sizes.end(), 1);
     if (!for_each_row) sizes[0] = 1;
@@ -260,7 +260,7 @@ int32_t group_norm(Call& call) {
   const ScalarType dtype = batch_dtype(call);
   fuse_only_if(call.constant(1) && call.value(1).is_int() && call.value(1).as_int() > 0);
   const int64_t groups = call.value(1).as_int();
-  const size_t grouped = call.keep(call.view(0, 3, [groups](Window& w, const Shapes&) {
+  const size_t grouped = call.keep(call.view_in_memory(0, 3, [groups](Window& w, const Shapes&) {
     fuse_only_if(w.geometry.sizes[1] % groups == 0 && w.reshape({w.geometry.sizes[0], groups, -1}));
   }));
   const Axes over{uint64_t{1} << 2, true};
@@ -300,11 +300,13 @@ int32_t softmax(Call& call) {
   const ScalarType dtype = requested(call, 2, call.dtype(0)), wide = computed_in(dtype);
   fuse_only_if(c10::isFloatingType(dtype) && call.value(1).is_int());
   const Axes over{axes(call, 1, kAbsent).dims, true};
-  // The peak may miss a NaN, which spoils the whole row through the total anyway.
-  const size_t peak = call.keep(call.reduced(call.operand(0, wide).reduce(Op::Max), wide, over));
+  const bool on_cpu = call.target() == Target::Cpu;
+  // The peak may miss a NaN, which spoils the whole row through the total anyway. Each target takes its faster form.
+  const size_t peak = call.keep(call.reduced(call.operand(0, wide).reduce(on_cpu ? Op::Max : Op::Maximum), wide, over));
   Expr x = call.operand(0, wide);
   size_t part = call.keep(call.result(x - call.operand(peak, wide), wide));
-  if (!kLogarithm) part = call.keep(call.result(call.operand(part, wide).apply(Op::ScaledExp), wide));
+  if (!kLogarithm)
+    part = call.keep(call.result(call.operand(part, wide).apply(on_cpu ? Op::ScaledExp : Op::Exp), wide));
   x = call.operand(part, wide);
   x = kLogarithm ? x.apply(Op::Exp).reduce(Op::Add).apply(Op::Log) : x.literal(1) / x.reduce(Op::Add);
   const size_t total = call.keep(call.reduced(x, wide, over));

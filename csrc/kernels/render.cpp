@@ -122,6 +122,17 @@ std::string render_operation(Op op, Element element, std::string_view a, std::st
   return fill(pattern_of(op, element), {element_name(element), a, b, c, element == Element::I64 ? "u64" : "u32"});
 }
 
+std::string render_identity(const Instruction& reduce, const char* infinity) {
+  const bool is_upper = reduce.combine == Op::Min || reduce.combine == Op::Minimum;
+  const std::string highest = is_float(reduce.element)         ? infinity
+                              : reduce.element == Element::I64 ? "0x7fffffffffffffffLL"
+                                                               : "0x7fffffff";
+  std::string number = is_upper ? highest : "-" + highest + " - 1";
+  if (reduce.combine == Op::Add || reduce.combine == Op::Or) number = "0";
+  if (reduce.combine == Op::Mul || reduce.combine == Op::And) number = "1";
+  return fill("splat_{0}({1})", {element_name(reduce.element), number});
+}
+
 std::string fill(std::string_view pattern, std::initializer_list<std::string_view> arguments) {
   std::string text;
   for (size_t i = 0; i < pattern.size(); ++i) {

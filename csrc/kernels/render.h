@@ -24,10 +24,9 @@ std::string render_c(const Kernel& kernel);
 int count_saved(const Kernel& kernel);
 int64_t scratch_bytes(Sweep sweep, int saved, int64_t extent);
 
-// CUDA C++ for NVRTC. The kernel takes one struct of 8-byte words: the number of items, the sizes of the loops, then
-// for each buffer its address and strides, then the numbers.
+// Header-free CUDA C++ for NVRTC. The kernel takes one struct of 8-byte words: the items, groups and span of its Grid,
+// the sizes of the loops, then for each buffer its address and strides, then the numbers.
 std::string render_cuda(const Kernel& kernel);
-inline constexpr int kCudaBlockThreads = 256;
 
 // What the renderers share. They print the same expressions, and each defines the types and functions in them.
 
@@ -39,6 +38,9 @@ std::string_view storage_type(c10::ScalarType dtype);  // the C type of its bits
 std::string render_expression(const Kernel& kernel, Register id, const std::vector<std::string>& names);
 
 std::string render_operation(Op op, Element element, std::string_view a, std::string_view b, std::string_view c = {});
+
+// What an Op::Reduce starts from.
+std::string render_identity(const Instruction& reduce, const char* infinity);
 
 // Replaces each "{0}", "{1}", ... in `pattern`.
 std::string fill(std::string_view pattern, std::initializer_list<std::string_view> arguments);

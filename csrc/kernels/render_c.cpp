@@ -62,17 +62,6 @@ constexpr std::string_view kFold = R"(#pragma GCC unroll 4
     {2} = splat_{0}({2}[0]);
 )";
 
-std::string identity_of(const Instruction& reduce) {
-  const bool is_upper = reduce.combine == Op::Min || reduce.combine == Op::Minimum;
-  const std::string highest = is_float(reduce.element)         ? "__builtin_inf()"
-                              : reduce.element == Element::I64 ? "__LONG_LONG_MAX__"
-                                                               : "__INT_MAX__";
-  std::string number = is_upper ? highest : "-" + highest + " - 1";
-  if (reduce.combine == Op::Add || reduce.combine == Op::Or) number = "0";
-  if (reduce.combine == Op::Mul || reduce.combine == Op::And) number = "1";
-  return fill("splat_{0}({1})", {element_name(reduce.element), number});
-}
-
 std::string_view bits_of(Element element) {
   if (element == Element::Bool) return "mask";
   return element == Element::I64 || element == Element::F64 ? "i64" : "i32";
@@ -189,7 +178,8 @@ class CRenderer {
   }
 
   std::string start(Register id, const std::string& variable) const {
-    return fill("{0} {1} = {2};\n", {element_name(kernel_.body[id].element), variable, identity_of(kernel_.body[id])});
+    return fill("{0} {1} = {2};\n", {element_name(kernel_.body[id].element), variable,
+                                     render_identity(kernel_.body[id], "__builtin_inf()")});
   }
 
   std::string start_totals(const std::vector<Register>& reductions, int copies) const {

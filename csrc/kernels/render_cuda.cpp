@@ -1,139 +1,295 @@
+// kernels/cuda_grid.h says what the threads of these kernels do.
 #include <algorithm>
 
+#include "kernels/cuda_grid.h"
+#include "kernels/cuda_prelude.h"
 #include "kernels/render.h"
+#include "kernels/sweeps.h"
 
 namespace torchscribe::kernels {
 namespace {
 
-constexpr std::string_view kPrelude = R"(typedef float f32;
-typedef double f64;
-typedef int i32;
-typedef unsigned u32;
-typedef long long i64;
-typedef unsigned long long u64;
-typedef bool mask;
-union number { i64 as_i64; i32 as_i32; f32 as_f32; f64 as_f64; };
-template <class T, int N> struct alignas(sizeof(T) * N) Pack { T lane[N]; };
+using std::to_string;
 
-#define INLINE static __device__ __forceinline__
-#define convert(x, type) ((type)(x))
-#define FOR_ANY(T) \
-  INLINE T splat_##T(T x) { return x; } \
-  INLINE T widen_##T(T x) { return x; } \
-  INLINE T narrow_##T(T x) { return x; } \
-  INLINE T select_##T(mask m, T a, T b) { return m ? a : b; } \
-  INLINE T max_##T(T a, T b) { return a > b ? a : b; } \
-  INLINE T min_##T(T a, T b) { return a < b ? a : b; }
-FOR_ANY(mask) FOR_ANY(i32) FOR_ANY(i64) FOR_ANY(f32) FOR_ANY(f64)
-#define FOR_FLOAT(T) \
-  INLINE T maximum_##T(T a, T b) { return a > b || a != a ? a : b; } \
-  INLINE T minimum_##T(T a, T b) { return a < b || a != a ? a : b; }
-FOR_FLOAT(f32) FOR_FLOAT(f64)
-#define FROM_LIBRARY(name) \
-  template <class... T> INLINE f32 name##_f32(T... x) { return name##f(x...); } \
-  template <class... T> INLINE f64 name##_f64(T... x) { return name(x...); }
-FROM_LIBRARY(fma) FROM_LIBRARY(fabs) FROM_LIBRARY(copysign) FROM_LIBRARY(fmod) FROM_LIBRARY(sqrt) FROM_LIBRARY(pow)
-FROM_LIBRARY(floor) FROM_LIBRARY(ceil) FROM_LIBRARY(trunc) FROM_LIBRARY(rint)
-FROM_LIBRARY(exp) FROM_LIBRARY(expm1) FROM_LIBRARY(log) FROM_LIBRARY(log1p) FROM_LIBRARY(log2)
-FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tanh) FROM_LIBRARY(erf)
-#define FOR_SMALL(name, T) \
-  INLINE i32 widen_##name(T x) { return x; } \
-  INLINE i32 round_##name(i32 x) { return (T)x; } \
-  INLINE T narrow_##name(i32 x) { return (T)x; }
-FOR_SMALL(i16, short) FOR_SMALL(i8, signed char) FOR_SMALL(u8, unsigned char)
-INLINE f32 widen_bf16(unsigned short x) { return __uint_as_float((u32)x << 16); }
-INLINE unsigned short narrow_bf16(f32 x) {
-  u32 bits = __float_as_uint(x);
-  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-INLINE f32 round_bf16(f32 x) { return widen_bf16(narrow_bf16(x)); }
-#ifdef __CUDA_ARCH__
-INLINE f32 widen_f16(unsigned short x) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x)); return r; }
-INLINE unsigned short narrow_f16(f32 x) { unsigned short r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(x)); return r; }
-INLINE f32 round_f16(f32 x) { return widen_f16(narrow_f16(x)); }
-#endif
-)";
-
-// {0}: the entry's name; {1}: threads in a block; {2}: the index type; {3}: rank; {4}: lanes; {5}: buffers;
-// {6}: the numbers; {7}: addresses and loads; {8}: the body; {9}: stores. Fewer than 2^31 threads are launched.
-constexpr std::string_view kFrame = R"(
-typedef {2} index_t;
-constexpr int RANK = {3}, LANES = {4};
+// {0}: the index type; {1}: rank; {2}: lanes; {3}: steps; {4}: whether the lanes lie across the walk; {5}: buffers;
+// {6}: numbers.
+constexpr std::string_view kSettings = R"(
+typedef {0} index_t;
+constexpr int RANK = {1}, LANES = {2}, STEPS = {3};
+constexpr bool ACROSS = {4};
 struct Arguments {
-  i64 items;
+  i64 items, groups, span;
   i64 sizes[RANK];
   struct { void* data; i64 strides[RANK]; } buffers[{5}];
   number numbers[{6}];
 };
-
-extern "C" __global__ void __launch_bounds__({1}) {0}(const Arguments arguments) {
-  const number* numbers = arguments.numbers;
-  const index_t threads = gridDim.x * blockDim.x;
-  for (index_t item = blockIdx.x * blockDim.x + threadIdx.x; item < (index_t)arguments.items; item += threads) {
-    index_t at[RANK];
-    at[0] = item * LANES;
-#pragma unroll
-    for (int dim = 0; dim + 1 < RANK; ++dim) {
-      at[dim + 1] = at[dim] / (index_t)arguments.sizes[dim];
-      at[dim] -= at[dim + 1] * (index_t)arguments.sizes[dim];
-    }
-{7}#pragma unroll
-    for (int lane = 0; lane < LANES; ++lane) {
-{8}    }
-{9}  }
-}
+#define STRIDE(b, dim) (index_t)arguments.buffers[b].strides[dim]
+#define EACH_STEP EACH(step, STEPS) if (const index_t at = start + step * hop; at < end)
 )";
 
-std::string offset(const Kernel& kernel, size_t b) {
-  const Access access = kernel.buffers[b].access;
-  std::string text = access == Access::Contiguous ? "at[0]" : "";
-  for (int32_t dim = access == Access::Strided ? 0 : 1; dim < kernel.indexing.rank; ++dim) {
-    if (!text.empty()) text += " + ";
-    text += fill("at[{0}] * (index_t)arguments.buffers[{1}].strides[{0}]", {std::to_string(dim), std::to_string(b)});
+// A thread with no item walks nowhere, but stays for the barriers. {0}: the name; {1}: the most threads; {2}: the work.
+constexpr std::string_view kFrame = R"(
+extern "C" __global__ void __launch_bounds__({1}) {0}(const Arguments arguments) {
+  const number* const numbers = arguments.numbers;
+  const u32 team = ACROSS ? blockDim.y : blockDim.x, member = ACROSS ? threadIdx.y : threadIdx.x;
+  const u32 part = RANK == 1 ? blockIdx.x : blockIdx.x / (u32)arguments.groups;
+  const index_t group = blockIdx.x - part * (u32)arguments.groups;
+  const index_t item = ACROSS ? group * blockDim.x + threadIdx.x : group * blockDim.y + threadIdx.y;
+  const bool has_item = item < (index_t)arguments.items;
+  index_t place[RANK], rest = has_item ? item * (ACROSS ? LANES : 1) : 0;
+  EACH(dim, RANK) if (dim > 0) {
+    place[dim] = dim + 1 < RANK ? rest % (index_t)arguments.sizes[dim] : rest;
+    rest /= (index_t)arguments.sizes[dim];
   }
-  return text.empty() ? "0" : text;
+  const index_t begin = part * (index_t)arguments.span, left = (index_t)arguments.sizes[0] - begin;
+  const index_t end = !has_item ? 0 : begin + (left < (index_t)arguments.span ? left : (index_t)arguments.span);
+  const index_t first = begin + member * (ACROSS ? 1 : LANES), hop = team * (ACROSS ? 1 : LANES);
+{2}}
+)";
+
+// All loads of a round come first, so that they are in flight together. {0}: the head; {1}: registers for the loads;
+// {2}: the loads; {3}: the work of a step.
+constexpr std::string_view kWalk = R"(  {0} {
+{1}    EACH_STEP {
+{2}    }
+    EACH_STEP {
+{3}    }
+  }
+)";
+constexpr std::string_view kOneRound = "if (const index_t start = first; true)";
+constexpr std::string_view kRounds =
+    "_Pragma(\"unroll 1\") for (index_t start = first; start < end; start += STEPS * hop)";
+
+// Where statements stand: at a step of a walk, or before it.
+enum class Scope : bool { Before, Walk };
+
+bool walks_twice(const Kernel& kernel) {
+  const auto walks = [](const Sweeps::Pass& pass) { return !pass.inside.empty(); };
+  return std::ranges::count_if(Sweeps(kernel).passes, walks) > 1;
 }
 
-std::string statement(const Kernel& kernel, Register id, const std::vector<std::string>& names) {
-  const Instruction& instruction = kernel.body[id];
-  TORCH_INTERNAL_ASSERT(instruction.op != Op::Require, "a CUDA kernel cannot report a failure");
-  const std::string_view element = element_name(instruction.element);
-  if (instruction.op != Op::Load && instruction.op != Op::Store) {
-    return fill("{0} {1} = {2};", {element, names[id], render_expression(kernel, id, names)});
+class CudaRenderer {
+ public:
+  explicit CudaRenderer(const Kernel& kernel)
+      : kernel_(kernel),
+        across_(kernel.sweep == Sweep::Depth),
+        held_(kernel.indexing.held && walks_twice(kernel)),
+        sweeps_(kernel, held_ ? Sweeps::Saving::All : Sweeps::Saving::None) {
+    for (Register id = 0; id < std::ssize(kernel.body); ++id) {
+      const char* subscripts = sweeps_.saved[id] >= 0 ? "[step][lane]" : across_ && !sweeps_.varies[id] ? "[lane]" : "";
+      names_.push_back("v" + to_string(id) + subscripts);
+    }
   }
-  const Buffer& buffer = kernel.buffers[instruction.index];
-  const std::string slot =
-      fill("b{0}.lane[{1}]", {std::to_string(instruction.index), buffer.access == Access::Broadcast ? "0" : "lane"});
-  if (buffer.is_output)
-    return fill("{0} = narrow_{1}({2});", {slot, storage_name(buffer.dtype), names[instruction.operands[0]]});
-  return fill("{0} {1} = widen_{2}({3});", {element, names[id], storage_name(buffer.dtype), slot});
-}
+
+  std::string render() const {
+    const Indexing& indexing = kernel_.indexing;
+    const bool reduces = sweeps_.passes.size() > 1;
+    const bool gathers = std::ranges::any_of(kernel_.buffers, [](const Buffer& b) { return b.positions >= 0; });
+    std::string work = pointers() + registers();
+    if (reduces) work += fill("  __shared__ u64 board[{0}];\n", {to_string(kCudaMaxBlockThreads)});
+    for (int p = 0; p < std::ssize(sweeps_.passes); ++p) work += before(p) + walk(p);
+    if (gathers) work = "  bool in_range = true;\n" + work + "  assert(in_range && \"index out of bounds\");\n";
+    return std::string(kCudaPrelude) +
+           fill(kSettings, {indexing.wide ? "u64" : "u32", to_string(indexing.rank), to_string(indexing.lanes),
+                            to_string(indexing.steps), across_ ? "true" : "false", to_string(kernel_.buffers.size()),
+                            to_string(std::max(kernel_.parameter_count, 1))})
+               .append(reduces ? kCudaFold : "")
+               .append(gathers ? kCudaLookup : "") +
+           fill(kFrame, {kEntryName, to_string(reduces ? kCudaMaxBlockThreads : kCudaBlockThreads), work});
+  }
+
+ private:
+  // Memory
+
+  // The buffer through which this one is moved.
+  int mover_of(int b) const { return kernel_.buffers[b].first_field < 0 ? b : kernel_.buffers[b].first_field; }
+
+  std::string pointers() const {
+    std::string text;
+    for (int b = 0; b < std::ssize(kernel_.buffers); ++b) {
+      if (mover_of(b) != b) continue;
+      const Buffer& buffer = kernel_.buffers[b];
+      std::string offset;
+      for (int dim = 1; dim < kernel_.indexing.rank; ++dim) {
+        offset += fill(" + place[{1}] * STRIDE({0}, {1})", {to_string(b), to_string(dim)});
+      }
+      text += fill("  {0}{1}* const p{2} = ({1}*)arguments.buffers[{2}].data + (0{3});\n",
+                   {buffer.is_output ? "" : "const ", storage_type(buffer.dtype), to_string(b), offset});
+    }
+    return text;
+  }
+
+  // Of lane `lane`, or with no `of_lane`, of the first.
+  std::string address(int b, bool of_lane) const {
+    const Buffer& buffer = kernel_.buffers[b];
+    const std::string_view stride = buffer.access == Access::Strided ? " * STRIDE({0}, ACROSS)" : "";
+    const bool moves = buffer.access != Access::Broadcast;
+    std::string offset = buffer.is_deep ? "at * STRIDE({0}, 0)" : !across_ && moves ? "at" + std::string(stride) : "0";
+    if (of_lane && moves) offset.append(" + lane").append(stride);
+    std::string text = fill("p{0} + (" + offset + ")", {to_string(b)});
+    if (buffer.positions >= 0)
+      text += fill(" + look_up(*({0}), numbers, in_range)", {address(buffer.positions, of_lane)});
+    return text;
+  }
+
+  std::string pack_type(int b) const {
+    const Buffer& buffer = kernel_.buffers[b];
+    return fill("Pack<{0}, {1}>", {storage_type(buffer.dtype), buffer.is_packed ? "LANES" : to_string(buffer.fields)});
+  }
+
+  bool is_lane_by_lane(int b) const {
+    return !kernel_.buffers[b].is_packed && kernel_.buffers[b].access != Access::Broadcast;
+  }
+
+  // The registers that a buffer is moved through. Those of an input are kept for each step of a round.
+  std::string staged(int b, Scope scope, std::string_view step = "[step]", std::string_view lane = "[lane]") const {
+    const bool per_step = scope == Scope::Walk && !kernel_.buffers[b].is_output;
+    return fill("b{0}{1}{2}", {to_string(b), per_step ? step : "", is_lane_by_lane(b) ? lane : ""});
+  }
+
+  std::string element(int b, Scope scope) const {
+    const Buffer& buffer = kernel_.buffers[b];
+    return fill("{0}.part[{1}]", {staged(mover_of(b), scope), buffer.is_packed ? "lane" : to_string(buffer.field)});
+  }
+
+  std::string each_lane(Scope scope) const {
+    if (scope == Scope::Before) return across_ ? "EACH(lane, LANES) " : "";
+    return kernel_.indexing.ragged ? "EACH(lane, LANES) if (at + lane < end) " : "EACH(lane, LANES) ";
+  }
+
+  std::string move(int b, Scope scope) const {
+    const Buffer& buffer = kernel_.buffers[b];
+    const std::string_view assignment = buffer.is_output ? "{1} = {0};" : "{0} = {1};";
+    const bool by_lane = is_lane_by_lane(b);
+    const std::string memory = fill("*({0}*)({1})", {pack_type(b), address(b, by_lane)});
+    const std::string whole = fill(assignment, {staged(b, scope), memory});
+    if (by_lane) return each_lane(scope) + whole;
+    if (!buffer.is_packed || !kernel_.indexing.ragged) return whole;
+    return fill("if (at + LANES <= end) {0} else {1}{2}",
+                {whole, each_lane(scope), fill(assignment, {element(b, scope), "*(" + address(b, true) + ")"})});
+  }
+
+  // Statements
+
+  struct Transfers {
+    std::string declarations, moves;
+  };
+
+  Transfers transfers(const std::vector<Register>& ids, Op op, Scope scope, std::string_view indent) const {
+    Transfers result;
+    std::vector<int> seen;
+    for (Register id : ids) {
+      if (kernel_.body[id].op != op) continue;
+      const int b = mover_of(kernel_.body[id].index);
+      if (std::ranges::count(seen, b) > 0) continue;
+      seen.push_back(b);
+      result.declarations += fill("    {0} {1};\n", {pack_type(b), staged(b, scope, "[STEPS]", "[LANES]")});
+      result.moves += fill("{0}{1}\n", {indent, move(b, scope)});
+    }
+    return result;
+  }
+
+  // Whether a value outlives the block that computes it.
+  bool is_lasting(Register id) const { return !sweeps_.varies[id] || sweeps_.saved[id] >= 0; }
+
+  std::string registers() const {
+    std::string text;
+    for (Register id = 0; id < std::ssize(kernel_.body); ++id) {
+      if (!is_lasting(id) || kernel_.body[id].op == Op::Store) continue;
+      const char* extents = sweeps_.varies[id] ? "[STEPS][LANES]" : across_ ? "[LANES]" : "";
+      text += fill("  {0} v{1}{2};\n", {element_name(kernel_.body[id].element), to_string(id), extents});
+    }
+    return text;
+  }
+
+  std::string value_of(Register id, Scope scope) const {
+    const Instruction& instruction = kernel_.body[id];
+    const auto operand = [&](int i) { return names_[instruction.operands[i]]; };
+    switch (instruction.op) {
+      case Op::Load:
+        return fill("widen_{0}({1})",
+                    {storage_name(kernel_.buffers[instruction.index].dtype), element(instruction.index, scope)});
+      case Op::Extent: return "arguments.sizes[0]";
+      case Op::Position: return across_ ? "at" : "at + lane";
+      case Op::Reduce: return render_operation(instruction.combine, instruction.element, names_[id], operand(0));
+      default: break;
+    }
+    if (instruction.element == Element::F32 && instruction.operands[0] != kNoRegister) {
+      const Op first = kernel_.body[instruction.operands[0]].op;
+      if (instruction.op == Op::Div && first != Op::Literal)
+        return fill("divide_f32({0}, {1})", {operand(0), operand(1)});
+      // One instruction instead of two, and the one that eager uses for a bound.
+      if ((instruction.op == Op::Max || instruction.op == Op::Min) &&
+          (first == Op::Literal || first == Op::Parameter)) {
+        return render_operation(instruction.op == Op::Max ? Op::Maximum : Op::Minimum, Element::F32, operand(0),
+                                operand(1));
+      }
+    }
+    return render_expression(kernel_, id, names_);
+  }
+
+  std::string statements(const std::vector<Register>& ids, Scope scope, std::string_view indent) const {
+    std::string text = fill("{0}{1}{\n", {indent, each_lane(scope)});
+    for (Register id : ids) {
+      const Instruction& instruction = kernel_.body[id];
+      if (instruction.op == Op::Store) {
+        text += fill("{0}  {1} = narrow_{2}({3});\n",
+                     {indent, element(instruction.index, scope), storage_name(kernel_.buffers[instruction.index].dtype),
+                      names_[instruction.operands[0]]});
+        continue;
+      }
+      const std::string type = is_lasting(id) ? "" : fill("const {0} ", {element_name(instruction.element)});
+      text += fill("{0}  {1}{2} = {3};\n", {indent, type, names_[id], value_of(id, scope)});
+    }
+    return text.append(indent).append("}\n");
+  }
+
+  // Passes
+
+  // Every thread of a team computes what is the same all along its walk, and the first stores it.
+  std::string before(int p) const {
+    const std::vector<Register>& ids = sweeps_.passes[p].before;
+    if (ids.empty()) return "";
+    const Transfers loads = transfers(ids, Op::Load, Scope::Before, "    ");
+    const Transfers stores = transfers(ids, Op::Store, Scope::Before, "      ");
+    return fill(
+        stores.moves.empty() ? "  {\n{0}{1}{2}{3}  }\n"
+                             : "  {\n{0}{1}{2}{3}    if (has_item && member == 0) {\n{4}    }\n  }\n",
+        {loads.declarations, stores.declarations, loads.moves, statements(ids, Scope::Before, "    "), stores.moves});
+  }
+
+  std::string walk(int p) const {
+    std::vector<Register> ids = sweeps_.passes[p].inside;
+    std::erase_if(ids, [&](Register id) { return sweeps_.saved[id] >= 0 && sweeps_.first_pass[id] < p; });
+    if (ids.empty()) return "";
+    std::string starts, folds;
+    for (Register id : ids) {
+      const Instruction& instruction = kernel_.body[id];
+      if (instruction.op != Op::Reduce) continue;
+      const std::string lanes = each_lane(Scope::Before);
+      starts +=
+          fill("  {0}{1} = {2};\n", {lanes, names_[id], render_identity(instruction, "__uint_as_float(0x7f800000)")});
+      folds += fill("  {0}{1} = fold({1}, board, []({2} x, {2} y) -> {2} { return {3}; });\n",
+                    {lanes, names_[id], element_name(instruction.element),
+                     render_operation(instruction.combine, instruction.element, "x", "y")});
+    }
+    const Transfers loads = transfers(ids, Op::Load, Scope::Walk, "      ");
+    const Transfers stores = transfers(ids, Op::Store, Scope::Walk, "      ");
+    return starts +
+           fill(kWalk, {held_ ? kOneRound : kRounds, loads.declarations + stores.declarations, loads.moves,
+                        statements(ids, Scope::Walk, "      ") + stores.moves}) +
+           folds;
+  }
+
+  const Kernel& kernel_;
+  const bool across_;
+  const bool held_;  // the values of one pass stay in registers for the next
+  const Sweeps sweeps_;
+  std::vector<std::string> names_;
+};
 
 }  // namespace
 
-std::string render_cuda(const Kernel& kernel) {
-  std::string loads, body, stores;
-  for (size_t b = 0; b < kernel.buffers.size(); ++b) {
-    const Buffer& buffer = kernel.buffers[b];
-    const std::string_view type = storage_type(buffer.dtype);
-    const std::string index = std::to_string(b);
-    const std::string pack = fill("Pack<{0}, {1}>", {type, buffer.access == Access::Broadcast ? "1" : "LANES"});
-    const std::string place =
-        fill("*({0}*)(({1}*)arguments.buffers[{2}].data + ({3}))", {pack, type, index, offset(kernel, b)});
-    loads += fill(buffer.is_output ? "    {0} b{1};\n" : "    const {0} b{1} = {2};\n", {pack, index, place});
-    if (buffer.is_output) stores += fill("    {0} = b{1};\n", {place, index});
-  }
-  std::vector<std::string> names;
-  for (Register id = 0; id < std::ssize(kernel.body); ++id) {
-    names.push_back("v" + std::to_string(id));
-    body += "      " + statement(kernel, id, names) + "\n";
-  }
-  const Indexing& indexing = kernel.indexing;
-  return std::string(kPrelude) +
-         fill(kFrame,
-              {kEntryName, std::to_string(kCudaBlockThreads), indexing.wide ? "u64" : "u32",
-               std::to_string(indexing.rank), std::to_string(indexing.lanes), std::to_string(kernel.buffers.size()),
-               std::to_string(std::max(kernel.parameter_count, 1)), loads, body, stores});
-}
+std::string render_cuda(const Kernel& kernel) { return CudaRenderer(kernel).render(); }
 
 }  // namespace torchscribe::kernels

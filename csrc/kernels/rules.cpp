@@ -66,7 +66,7 @@ Expr unrounded_if_single(Call& call, size_t i, ScalarType dtype) {
 }
 
 Expr summand(Call& call, size_t i, ScalarType dtype) {
-  const bool unrounded = call.target() == Target::Cuda && !call.is_tensor(i);
+  const bool unrounded = call.target() == Target::Cuda && !call.is_on_device(i);
   return call.operand(i, dtype, unrounded ? computed_in(dtype) : dtype);
 }
 
@@ -105,20 +105,22 @@ int32_t multiply(Call& call) {
 int32_t divide(Call& call) {
   const ScalarType dtype = to_floating(call.promote({0, 1}));
   const Expr a = summand(call, 0, dtype);
-  return call.result(a / second_factor(call, dtype), dtype);
+  const Expr b = second_factor(call, dtype);
+  // On CUDA, eager multiplies by the inverse of a number.
+  return call.result(call.target() == Target::Cuda && !call.is_on_device(1) ? a * inverse(b) : a / b, dtype);
 }
 
 // Reads the operands of a division that rounds. Where integers would trap, the launch fails and eager decides.
+// On CUDA nothing traps, and eager's quotient by zero is unspecified too.
 std::pair<Expr, Expr> dividend_and_divisor(Call& call, ScalarType dtype) {
   const Expr a = call.operand(0, not_bool(dtype));
   const Expr b = call.operand(1, dtype);
   if (c10::isFloatingType(dtype)) return {a, b};
   const Value* constant = call.constant(1);
   if (constant && constant->as_int() > 0) return {a, b};
-  fuse_only_if(call.target() == Target::Cpu);  // to read a failure from a GPU would synchronise
   const double lowest = a.element() == Element::I64 ? -0x1p63 : -0x1p31;
   const Expr safe = is_nonzero(b) & ((b != b.literal(-1)) | (a != a.literal(lowest)));
-  safe.apply(Op::Require);
+  if (call.target() == Target::Cpu) safe.apply(Op::Require);
   return {a, safe.select(b, b.literal(1))};
 }
 
@@ -146,6 +148,8 @@ int32_t divide_with_mode(Call& call) {
   if (is_text(call, 2, "floor")) return floor_divide(call);
   const ScalarType dtype = call.promote({0, 1});
   fuse_only_if(is_text(call, 2, "trunc") && !is_reduced(dtype));
+  // On CUDA, some releases multiply by the inverse of a number, which can change the whole part.
+  fuse_only_if(call.target() == Target::Cpu || call.is_tensor(1) || !c10::isFloatingType(dtype));
   const auto [a, b] = dividend_and_divisor(call, dtype);
   return call.result(c10::isFloatingType(dtype) ? (a / b).apply(Op::Trunc) : a / b, dtype);
 }
@@ -275,7 +279,7 @@ int32_t log_sigmoid(Call& call) {
   const ScalarType dtype = only_floating(call.dtype(0));
   const Expr x = call.operand(0, dtype);
   const Expr result = at_most(x, x.literal(0)) - (-x.apply(Op::Abs)).apply(Op::Exp).apply(Op::Log1p);
-  return call.result(result, dtype, call.target() == Target::Cpu ? StrideRule::Contiguous : StrideRule::Iterator);
+  return call.result(result, dtype, call.target() == Target::Cpu ? StrideRule::Contiguous : StrideRule::Preserve);
 }
 
 int32_t leaky_relu(Call& call) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda_grid.h"
 #include "kernels/loops.h"
 #include "kernels/operator_call.h"
 #include "kernels/views.h"
@@ -35,9 +36,10 @@ enum Alignment : uint8_t { kAligned = 1, kDropped = 2 };
 
 struct Fact {
   TermKind kind = TermKind::Input;
-  bool stored = false;   // it is in memory, and is not computed again for each user
-  bool costly = false;   // to compute from stored terms
-  int32_t original = 0;  // itself, or the term that it is an idle copy or view of
+  bool stored = false;    // it is in memory, and is not computed again for each user
+  bool costly = false;    // to compute from stored terms
+  bool replaced = false;  // a view that only gives its stand-in a geometry
+  int32_t original = 0;   // itself, or the term that it is an idle copy or view of
   // Its memory is that of `owner`, from `offset` elements on.
   int32_t owner = 0;
   int64_t offset = 0;
@@ -65,6 +67,7 @@ class Scheduler {
   Schedule run() && {
     const auto count = static_cast<int32_t>(facts_.size());
     geometry_.reserve(count);
+    find_replaced_views();
     for (int32_t i = 0; i < count; ++i) measure(i);
     for (const ShapeTest& check : lowered_.checks) fuse_only_if(check({inputs_, geometry_}));
     for (int32_t result : lowered_.results) facts_[result].stored = true;
@@ -83,6 +86,16 @@ class Scheduler {
  private:
   // Geometry, and what has to be in memory
 
+  // A view whose users all take its stand-in does not need its source in memory. What leaves the group is no view.
+  void find_replaced_views() {
+    for (size_t i = 0; i < facts_.size(); ++i) facts_[i].replaced = lowered_.terms[i].stand_in >= 0;
+    for (size_t i = facts_.size(); i-- > 0;) {
+      for (const Term::Use& use : lowered_.terms[i].uses) {
+        if (use.term != Term::kNumber && !facts_[i].replaced) facts_[use.term].replaced = false;
+      }
+    }
+  }
+
   void measure(int32_t i) {
     const Term& term = lowered_.terms[i];
     Fact& fact = facts_[i];
@@ -94,6 +107,9 @@ class Scheduler {
       fact.stored = true;
     } else if (term.kind == TermKind::Join) {
       measure_join(i);
+    } else if (term.shaped_like >= 0) {
+      geometry_.push_back(geometry_[term.shaped_like]);
+      inherit(i);
     } else if (term.locate || (term.is_idle && term.is_idle({inputs_, geometry_}))) {
       measure_window(i);
     } else {
@@ -125,6 +141,7 @@ class Scheduler {
       fact.original = source;
       return inherit(i);
     }
+    if (fact.replaced) return;
     fact.stored = facts_[source].stored = true;
     if (term.uses.size() == 1) {
       fact.kind = TermKind::View;
@@ -306,6 +323,7 @@ class Scheduler {
     if (stage.kind == Stage::Kind::Select) return stage;
     choose_loops(stage, geometry_[i].sizes, {}, {geometry_[i].strides, source.geometry.strides, source.index_strides},
                  target_);
+    if (target_ == Target::Cuda) choose_grid(stage, {.numbers = 3, .aligned = alignments(stage)});
     return stage;
   }
 
@@ -326,14 +344,23 @@ class Scheduler {
     if (target_ == Target::Cpu && !step.frame.reduced) repack_small_operands(stage, step.frame, strides);
     choose_loops(stage, step.frame.sizes, {step.frame.reduced}, strides, target_);
     if (target_ == Target::Cpu) return stage;
+    StageTraits traits{.reduces = step.frame.reduced != 0,
+                       .numbers = std::ranges::count(lowered_.code, Op::Parameter, &Instruction::op),
+                       .aligned = alignments(stage)};
+    for (int32_t i = 0; i <= step.outputs.back(); ++i) traits.operators += needs_[i] && !is_loaded(i, step.outputs);
+    choose_grid(stage, traits);
+    return stage;
+  }
 
+  // PyTorch's allocator aligns results and scratch memory. A select's address is known only when it runs.
+  std::vector<bool> alignments(const Stage& stage) const {
     std::vector<bool> aligned;
     for (const Stage::Binding& binding : stage.bindings) {
-      const int32_t input = lowered_.terms[binding.term].input;
-      aligned.push_back(input < 0 || is_aligned(inputs_[input].as_tensor().const_data_ptr()));
+      const Term& owner = lowered_.terms[facts_[binding.term].owner];
+      aligned.push_back(owner.input < 0 ? owner.kind != TermKind::Select
+                                        : is_aligned(inputs_[owner.input].as_tensor().const_data_ptr()));
     }
-    stage.indexing = choose_indexing(stage, aligned);
-    return stage;
+    return aligned;
   }
 
   // Gathering a vector is slow, so a small strided operand is first copied into the order in which it is read.

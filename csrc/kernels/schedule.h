@@ -10,13 +10,23 @@
 
 namespace torchscribe::kernels {
 
-// An iteration space, with dimensions merged where every buffer allows it. The innermost comes first.
+// The threads of a CUDA launch, in the terms of kernels/cuda_grid.h.
+struct Grid {
+  uint32_t blocks = 0, width = 0, height = 0;
+  int64_t items = 0;
+  int64_t groups = 0;  // the blocks that it takes to cover the items
+  int64_t span = 0;
+};
+
+// An iteration space, with dimensions merged where every buffer allows it. The innermost comes first; for CUDA, the
+// depth comes before it.
 struct Loops {
   c10::DimVector sizes;                 // never empty
   std::vector<c10::DimVector> strides;  // for each buffer, in elements
   // For the CPU:
   int64_t depth = 1;          // of Sweep::Depth
   std::vector<int64_t> tile;  // the strides as a CpuEntry takes them
+  Grid grid;                  // for CUDA
 };
 
 // Memory, as an offset from one of the addresses that a run keeps: one for each term, and last the scratch block's.
@@ -64,7 +74,11 @@ struct Stage {
 
   // Stages of one Lowered whose variants are equal have the same kernel.
   std::vector<int64_t> variant() const;
-  // `numbers` gets the place in Lowered::numbers of each parameter.
+  // Whether it runs a generated kernel. The CPU's copies and gathers are built in.
+  bool is_generated(Target target) const {
+    return kind == Kind::Kernel || (kind == Kind::Gather && target == Target::Cuda);
+  }
+  // `numbers` gets the place in Lowered::numbers of each parameter. A gather takes its Lookup instead.
   Kernel kernel(const Lowered& lowered, std::vector<int32_t>& numbers) const;
 };
 

@@ -2,17 +2,36 @@
 #include "kernels/schedule.h"
 
 namespace torchscribe::kernels {
+namespace {
+
+// It moves bits, so dtypes of one size share it.
+Kernel gather_kernel(const Stage& stage) {
+  using enum c10::ScalarType;
+  const size_t size = c10::elementSize(stage.bindings[0].buffer.dtype);
+  const c10::ScalarType bits = size == 1 ? Byte : size == 2 ? Short : size == 4 ? Int : Long;
+  Kernel kernel{.parameter_count = 3, .indexing = stage.indexing, .sweep = stage.sweep};
+  for (const Stage::Binding& binding : stage.bindings) kernel.buffers.push_back(binding.buffer);
+  kernel.buffers[0].dtype = kernel.buffers[1].dtype = bits;
+  kernel.body = {{.op = Op::Load, .element = element_of(bits), .index = 1},
+                 {Op::Store, element_of(bits), {0, kNoRegister, kNoRegister}, 0}};
+  return kernel;
+}
+
+}  // namespace
 
 std::vector<int64_t> Stage::variant() const {
-  std::vector<int64_t> key = {indexing.rank, indexing.lanes, indexing.wide, static_cast<int64_t>(sweep)};
+  std::vector<int64_t> key = {indexing.rank, indexing.lanes, indexing.steps,
+                              static_cast<int>(sweep) << 3 | indexing.wide << 2 | indexing.ragged << 1 | indexing.held};
   for (const auto& [term, dropped, buffer, place] : bindings) {
-    key.push_back(term << 8 | static_cast<int>(buffer.access) << 3 | dropped << 2 | buffer.is_deep << 1 |
-                  buffer.is_output);
+    const int64_t record = (buffer.first_field + 1) << 8 | buffer.fields << 4 | buffer.field;
+    key.push_back(int64_t{term} << 32 | record << 8 | buffer.is_packed << 5 | static_cast<int>(buffer.access) << 3 |
+                  dropped << 2 | buffer.is_deep << 1 | buffer.is_output);
   }
   return key;
 }
 
 Kernel Stage::kernel(const Lowered& lowered, std::vector<int32_t>& numbers) const {
+  if (kind == Kind::Gather) return gather_kernel(*this);
   // A term may be needed both before a reduction and after it has dropped dimensions, so there are two of everything.
   const auto twin = [](Register id, bool dropped) { return id == kNoRegister ? id : 2 * id + dropped; };
   std::vector<Instruction> code;

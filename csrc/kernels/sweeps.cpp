@@ -24,7 +24,7 @@ bool varies_by_itself(const Kernel& kernel, const Instruction& instruction) {
 
 }  // namespace
 
-Sweeps::Sweeps(const Kernel& kernel)
+Sweeps::Sweeps(const Kernel& kernel, Saving saving)
     : varies(kernel.body.size()), first_pass(kernel.body.size(), -1), saved(kernel.body.size(), -1) {
   const std::vector<Instruction>& body = kernel.body;
   std::vector<int> level(body.size()), cost(body.size());  // the passes that must come first; to compute it again
@@ -51,7 +51,7 @@ Sweeps::Sweeps(const Kernel& kernel)
                                             : (op == Op::Store || op == Op::Require) && varies[id] && level[id] == p;
       if (!is_root && !(needed[id] && varies[id])) continue;
       passes[p].inside.push_back(id);
-      if (first_pass[id] >= 0 && cost[id] >= kWorthSaving) {
+      if (first_pass[id] >= 0 && (saving == Saving::Costly ? cost[id] >= kWorthSaving : saving == Saving::All)) {
         if (saved[id] < 0) saved[id] = saved_count++;
         ++passes[p].weight;
         continue;

@@ -15,14 +15,17 @@ struct Sweeps {
     int weight = 0;                // roughly, the machine instructions for one vector
   };
 
-  explicit Sweeps(const Kernel& kernel);
+  // Which values a pass keeps for the later ones that need them. The rest are computed again.
+  enum class Saving : uint8_t { None, Costly, All };
+
+  explicit Sweeps(const Kernel& kernel, Saving saving = Saving::Costly);
 
   std::vector<Pass> passes;
   int saved_count = 0;
   // For each register:
   std::vector<bool> varies;     // along the pass
   std::vector<int> first_pass;  // that has it inside, or -1
-  std::vector<int> saved;       // its place in scratch memory, if later passes read it there, or else -1
+  std::vector<int> saved;       // its place among the values that are kept for later passes, or -1
 };
 
 }  // namespace torchscribe::kernels

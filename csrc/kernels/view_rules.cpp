@@ -104,8 +104,8 @@ int32_t reshape_to(Call& call, int64_t rank, bool may_copy, Sizes sizes_for) {
       return Window{s.terms[term]}.reshape(sizes_for(s.terms[term], s));
     }));
   }
-  return call.view(source, rank,
-                   [=](Window& w, const Shapes& s) { fuse_only_if(w.reshape(sizes_for(w.geometry, s))); });
+  return call.view_in_memory(source, rank,
+                             [=](Window& w, const Shapes& s) { fuse_only_if(w.reshape(sizes_for(w.geometry, s))); });
 }
 
 template <bool kMayCopy>

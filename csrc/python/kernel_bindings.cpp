@@ -62,7 +62,12 @@ py::tuple count_fusion(const py::function& run) {
 }
 
 py::bytes build_cubin(const std::string& source, int architecture) {
-  return kernels::build_cubin(source, architecture);
+  std::string cubin;
+  {
+    const py::gil_scoped_release others_may_run;
+    cubin = kernels::build_cubin(source, architecture);
+  }
+  return cubin;
 }
 
 }  // namespace

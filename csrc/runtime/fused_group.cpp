@@ -45,16 +45,23 @@ bool is_plain(const at::Tensor& tensor) {
          (!impl.autograd_meta() || !tensor._fw_grad(0).defined());
 }
 
-// The one device of the tensors among the inputs, if they are all plain, dense and not empty.
+// The one device of the tensors among the inputs, if they are all plain, dense and not empty. As in eager, 0-d tensors
+// on the CPU may join those of a CUDA device.
 std::optional<c10::Device> plain_device(Inputs inputs) {
   std::optional<c10::Device> device;
+  bool on_cpu = false;
   for (const Value& input : inputs) {
     if (!input.is_tensor()) continue;
     const at::Tensor& tensor = input.as_tensor();
-    if (!is_plain(tensor) || (device && *device != tensor.device())) return std::nullopt;
+    if (!is_plain(tensor)) return std::nullopt;
+    if (tensor.is_cpu() && tensor.dim() == 0) {
+      on_cpu = true;
+      continue;
+    }
+    if (device && *device != tensor.device()) return std::nullopt;
     device = tensor.device();
   }
-  return device;
+  return !device && on_cpu ? c10::Device(c10::kCPU) : device;
 }
 
 bool autograd_records(Inputs inputs) {
@@ -89,7 +96,7 @@ bool list_sources(const Function& body, Inputs inputs, Target target, std::vecto
       lowered ? kernels::schedule(*lowered, inputs, target) : std::nullopt;
   if (!schedule) return false;
   for (const kernels::Stage& stage : schedule->stages) {
-    if (stage.kind != kernels::Stage::Kind::Kernel) continue;
+    if (!stage.is_generated(target)) continue;
     std::vector<int32_t> numbers;
     const kernels::Kernel kernel = stage.kernel(*lowered, numbers);
     std::string source = target == Target::Cuda ? kernels::render_cuda(kernel) : kernels::render_c(kernel);
@@ -191,7 +198,9 @@ class FusedGroup::Cache {
         const c10::TensorImpl& tensor = *input.as_tensor().unsafeGetTensorImpl();
         const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
         const bool aligned = kLayouts && device.is_cuda() && kernels::is_aligned(tensor.data());
-        add(std::ssize(sizes) << 9 | static_cast<int64_t>(input.as_tensor().scalar_type()) << 1 | aligned);
+        const bool on_host = device.is_cuda() && tensor.is_cpu();
+        add(std::ssize(sizes) << 10 | static_cast<int64_t>(input.as_tensor().scalar_type()) << 2 | on_host << 1 |
+            aligned);
         for (size_t dim = 0; kLayouts && dim < sizes.size(); ++dim)
           key.push_back(sizes[dim]), key.push_back(strides[dim]);
       } else if (input.is(Kind::Dtype)) {

@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import importlib.util
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -122,6 +125,15 @@ def agrees():
         return got
 
     return check
+
+
+@pytest.fixture(scope="module")
+def workloads():
+    spec = importlib.util.spec_from_file_location("workloads", Path(__file__).parents[2] / "tools/bench/workloads.py")
+    module = sys.modules["workloads"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    yield module.WORKLOADS
+    del sys.modules["workloads"]
 
 
 @pytest.fixture(scope="session")

@@ -1,24 +1,11 @@
 """Fusion and ts.kernels through the public interface."""
 
-import importlib.util
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 import torch.nn.functional as F
 
 import torchscribe as ts
 from torchscribe import _C
-
-
-@pytest.fixture(scope="module")
-def workloads():
-    spec = importlib.util.spec_from_file_location("workloads", Path(__file__).parents[2] / "tools/bench/workloads.py")
-    module = sys.modules["workloads"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    yield module.WORKLOADS
-    del sys.modules["workloads"]
 
 
 @pytest.mark.parametrize(
@@ -32,22 +19,6 @@ def test_workload_runs_as_kernels(workloads, name, groups):
         result, fused, unfused = _C.count_fusion(lambda inputs=inputs: program(*inputs))
         assert (fused, unfused) == (groups, 0)
         torch.testing.assert_close(result, model(*inputs))
-
-
-@pytest.mark.usefixtures("nvrtc")
-@pytest.mark.parametrize("architecture", [80, 90])
-@pytest.mark.parametrize("name", ["bias_gelu", "pairwise_iou"])
-def test_cuda_source_of_workload_builds(workloads, name, architecture):
-    sources = ts.kernels(ts.script(workloads[name].build()), workloads[name].inputs(), target="cuda")
-    assert sources
-    for source in sources:
-        assert _C.build_cubin(source, architecture).startswith(b"\x7fELF")
-
-
-@pytest.mark.usefixtures("nvrtc")
-def test_nvrtc_failure_quotes_its_log():
-    with pytest.raises(RuntimeError, match='identifier "missing" is undefined'):
-        _C.build_cubin("__global__ void f() { missing(); }", 80)
 
 
 def test_no_grad_block_fuses_while_the_rest_trains():

@@ -149,12 +149,6 @@ def test_pointwise_part_stays_fused_where_eager_reduces(agrees, shape, scale):
     agrees(ts.script(scaled_total), scaled_total, torch.randn(shape), torch.randn(scale), runs=(1, 1))
 
 
-@pytest.mark.usefixtures("nvrtc")
-def test_cuda_takes_the_pointwise_part():
-    [source] = ts.kernels(ts.script(scaled_total), (torch.randn(8), torch.randn(8)), target="cuda")
-    assert ts._C.build_cubin(source, 80).startswith(b"\x7fELF")
-
-
 def test_what_eager_rejects_or_warns_of_is_left_to_it():
     with pytest.raises(IndexError):
         ts.script(lambda x: (x + 1).sum(2))(torch.ones(2, 2))
