@@ -109,7 +109,8 @@ def _gradients(module: Any, call: Call, result: Any) -> list[tuple[str, Any]]:
     sources = [(k, t) for k, t in sources if isinstance(t, torch.Tensor) and t.requires_grad]
     if not outputs or not sources:
         return []
-    loss = sum((t.real.float() * torch.linspace(0.5, 1.5, t.numel()).view(t.shape)).sum() for t in outputs)
+    weights = [torch.linspace(0.5, 1.5, t.numel(), device=t.device).view(t.shape) for t in outputs]
+    loss = sum((t.real.float() * weight).sum() for t, weight in zip(outputs, weights))
     grads = torch.autograd.grad(loss, [t for _, t in sources], allow_unused=True)
     return [(f"grad of {k}", torch.zeros_like(t) if g is None else g) for (k, t), g in zip(sources, grads)]
 
