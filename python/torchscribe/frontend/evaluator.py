@@ -22,7 +22,7 @@ from .values import ABSENT, Choice, Dynamic, Tag, Unknown, Value, leaves
 if TYPE_CHECKING:
     from .state import ModuleState
 
-MOST_OPERATORS = 500_000
+MOST_OPERATORS = 200_000
 _KNOWABLE_KINDS = frozenset(("bool", "int", "str", "dtype"))
 TRUE, FALSE = frozenset([True]), frozenset([False])
 
