@@ -2,6 +2,7 @@
 
 #include <ATen/TensorUtils.h>
 #include <c10/core/AutogradState.h>
+#include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>

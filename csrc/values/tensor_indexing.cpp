@@ -3,6 +3,7 @@
 #include <ATen/DeviceGuard.h>
 #include <ATen/TensorIndexing.h>
 #include <c10/util/SmallVector.h>
+#include <torch/headeronly/version.h>
 
 #include <algorithm>
 
@@ -111,7 +112,9 @@ at::Tensor assigned_tensor(const at::Tensor& target, const Value& given) {
   const Value& value = unwrap_enum(given);
   if (value.is_tensor()) return value.as_tensor();
   if (!value.is_number()) fail(TypeError, "can't assign a ", type_name(value), " to a tensor");
-  if (target.scalar_type() == at::kUInt64 && value.is_int() && value.as_int() < 0) {
+  // An older PyTorch lets it wrap around. The rule is in the Python binding, so there is no feature to test for.
+  constexpr bool kRefusesNegative = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14;
+  if (kRefusesNegative && target.scalar_type() == at::kUInt64 && value.is_int() && value.as_int() < 0) {
     fail(OverflowError, "can't convert negative int to unsigned");
   }
   at::AutoDispatchBelowADInplaceOrView untracked;
