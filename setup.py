@@ -78,6 +78,7 @@ class BuildWithCMake(build_ext):
             "Python_EXECUTABLE": sys.executable,
             "TORCH_DIR": torch.folder,
             "TORCHSCRIBE_PACKAGE_DIR": self.package_dir(),
+            "CMAKE_BUILD_WITH_INSTALL_RPATH": "OFF" if self.inplace else "ON",
         }
         return [f"-D{name}={value}" for name, value in options.items()] + shlex.split(os.environ.get("CMAKE_ARGS", ""))
 

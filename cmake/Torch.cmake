@@ -9,6 +9,7 @@ if(NOT TORCH_DIR)
   endif()
 endif()
 
+cmake_path(ABSOLUTE_PATH TORCH_DIR)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${TORCH_DIR}/version.py")
 file(STRINGS "${TORCH_DIR}/version.py" TORCH_VERSION REGEX "^__version__ = ")
 string(REGEX REPLACE "^__version__ = .(.*).$" "\\1" TORCH_VERSION "${TORCH_VERSION}")
@@ -16,7 +17,8 @@ string(REGEX REPLACE "^__version__ = .(.*).$" "\\1" TORCH_VERSION "${TORCH_VERSI
 set(torch_headers "${TORCH_DIR}/include")
 if(DEFINED CACHE{TORCH_DIR})
   # A named PyTorch is often in a temporary environment. A link gives ccache the same path to its headers each time.
-  set(torch_headers "${PROJECT_BINARY_DIR}/torch-${TORCH_VERSION}")
+  string(REGEX REPLACE "\\+.*" "" release "${TORCH_VERSION}")
+  set(torch_headers "${PROJECT_BINARY_DIR}/torch-${release}")
   file(CREATE_LINK "${TORCH_DIR}/include" "${torch_headers}" SYMBOLIC)
 endif()
 
