@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 import reprlib
 import types
 from typing import Any
 
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
 
+_Probe: Any = dataclasses.make_dataclass("_Probe", ["field"])
+
 # The wrappers that keep a `__repr__` from recurring without end, by thread and `id`. The evaluator has its own limit.
-RECURSION_GUARDS = (reprlib.recursive_repr()(repr).__code__, dataclasses.make_dataclass("_", []).__repr__.__code__)
+RECURSION_GUARDS = (reprlib.recursive_repr()(repr).__code__, _Probe.__repr__.__code__)
+# Before Python 3.13 dataclasses are compared as tuples, in which an object always equals itself.
+_COMPARES_FIELD_BY_FIELD = _Probe(math.nan) != _Probe(math.nan)
 
 
 def source_of(function: types.FunctionType, cls: Any) -> str | None:
@@ -33,6 +38,10 @@ def _dataclass_method(function: types.FunctionType, owner: Any, cls: type) -> st
     name, fields = function.__name__, dataclasses.fields(owner)
     if name == "__init__":
         return _dataclass_init(function, owner)
+    if name == "__eq__" and _COMPARES_FIELD_BY_FIELD:
+        result = " and ".join(f"self.{f.name} == other.{f.name}" for f in fields if f.compare) or "True"
+        result = f"({result}) if other.__class__ is self.__class__ else NotImplemented"
+        return f"def __eq__(self, other): return self is other or ({result})"
     if name in _COMPARISONS:
         ours, theirs = ("".join(f"{side}.{f.name}, " for f in fields if f.compare) for side in ("self", "other"))
         result = f"({ours}) {_COMPARISONS[name]} ({theirs})"

@@ -61,6 +61,8 @@ def type_of(annotation: Any, depth: int = 0) -> t.Type:
     arguments = typing.get_args(annotation)
     if depth > 8:
         raise Unsupported(f"{annotation} nests too deeply")
+    if type(origin).__name__ == "TypeAliasType":  # of a `type` statement, or its twin in typing_extensions
+        return type_of(origin.__value__[arguments] if arguments else origin.__value__, depth + 1)
     if origin is typing.Literal:
         return t.join(*(type_of_value(value) for value in arguments))
     if annotation is Any or annotation is object:

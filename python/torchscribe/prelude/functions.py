@@ -19,11 +19,32 @@ from .primitives import extreme_of_numbers, is_known, natively, unsupported
 _MISSING: Any = object()
 
 
-@replaces(sum)
-def total(iterable: Any, /, start: Any = 0) -> Any:
+def _plain_total(iterable: Any, /, start: Any = 0) -> Any:
     for item in unordered(iterable):
         start = start + item
     return start
+
+
+def _corrected(total: Any, error: float) -> Any:
+    return total + error if type(total) is float and error and math.isfinite(error) else total
+
+
+def _compensated_total(iterable: Any, /, start: Any = 0) -> Any:
+    """Also adds up what rounding takes from each sum of two floats, as Python does from 3.12 on."""
+    error = 0.0
+    for item in unordered(iterable):
+        if type(start) is float and type(item) is float:
+            before, start = start, start + item
+            taken = start - before
+            error += (before - (start - taken)) + (item - taken)
+        elif isinstance(item, int):
+            start = start + item
+        else:
+            start, error = _corrected(start, error) + item, 0.0
+    return _corrected(start, error)
+
+
+replaces(sum)(_compensated_total if sum([1e100, 1.0, -1e100]) else _plain_total)
 
 
 @replaces(math.prod)
@@ -173,6 +194,11 @@ def attribute_getter(*paths: str) -> Any:
 @replaces(operator.methodcaller)
 def method_caller(name: str, /, *arguments: Any, **keywords: Any) -> Any:
     return lambda subject: getattr(subject, name)(*arguments, **keywords)
+
+
+@replaces("_operator.call")
+def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*arguments, **keywords)
 
 
 @replaces(types.SimpleNamespace.__init__)

@@ -196,6 +196,20 @@ def pairwise(iterable: Any) -> Iterator[Any]:
         previous = item
 
 
+@replaces("itertools.batched")
+def batched(iterable: Any, n: int, *, strict: bool = False) -> Iterator[Any]:
+    if n < 1:
+        raise ValueError("n must be at least one")
+    return _batches(iter(iterable), n, strict)
+
+
+def _batches(source: Any, size: int, strict: bool) -> Iterator[Any]:
+    while batch := tuple(islice(source, size)):
+        if strict and len(batch) < size:
+            raise ValueError("batched(): incomplete batch")
+        yield batch
+
+
 @replaces(itertools.starmap)
 def starmap(function: Any, iterable: Any) -> Iterator[Any]:
     return (function(*arguments) for arguments in iterable)
