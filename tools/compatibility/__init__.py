@@ -1,0 +1,1 @@
+"""Checks that need other environments than the checkout's: tools/versions and tools/check-packages."""
