@@ -1,5 +1,7 @@
 #include "api/state_lock.h"
 
+#include "runtime/interruption.h"
+
 namespace torchscribe {
 namespace {
 
@@ -31,6 +33,12 @@ StateLock::StateLock(const Executable& executable) {
 
 void StateLock::admit(const Value& value) {
   if (is_container(value)) needed_ = true;
+}
+
+std::unique_lock<std::recursive_timed_mutex> StateLock::wait_for_turn() {
+  std::unique_lock turn(mutex_, std::defer_lock);
+  while (!turn.try_lock_for(std::chrono::milliseconds(20))) Watch::of_this_thread().check();
+  return turn;
 }
 
 }  // namespace torchscribe

@@ -12,5 +12,6 @@ void bind_program(py::module_& module);
 void bind_builder(py::module_& module);
 void bind_ir(py::module_& module);
 void bind_kernels(py::module_& module);
+void install_signal_check();
 
 }  // namespace torchscribe::python

@@ -7,4 +7,5 @@ PYBIND11_MODULE(_C, module) {
   bind_builder(module);
   bind_ir(module);
   bind_kernels(module);
+  install_signal_check();
 }

@@ -137,7 +137,7 @@ void BoundProgram::with_state(const std::function<void(Mirror&)>& body) {
   std::unique_lock lock(lock_.mutex(), std::try_to_lock);
   if (!lock) {
     const py::gil_scoped_release no_gil;  // the holder needs it to finish
-    lock.lock();
+    lock = lock_.wait_for_turn();
   }
   state_.pull();
   ++depth_;

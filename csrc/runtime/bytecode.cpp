@@ -185,7 +185,7 @@ class Assembler {
     LoopMember member = loop_members_[id];
     if (member.is_entry) code_.loops.emplace_back(std::make_shared<NativeLoop>())->entry = here();
     if (member.loop >= 0 && member.heads_a_loop) {
-      emit({Opcode::Loop, member.loop, member.is_entry},
+      emit({Opcode::Loop, member.loop, member.is_entry, member.is_counted},
            block.nodes.empty() ? block.terminator.location : block.nodes[0].location);
     }
     std::vector<VarId> held = held_to_the_end(block);

@@ -51,7 +51,7 @@ enum class Opcode : uint8_t {
   Release,  // a = None
   Sweep,    // release every register of Code::counted that is not in Code::survivors[a]
 
-  Loop,    // a turn of Code::loops[a] begins; its machine code may take over if b is set
+  Loop,    // a turn of Code::loops[a] begins; its machine code may take over if b is set; c if it is counted
   Jump,    // go to b
   Branch,  // go to b if a is True, to c if it is False
   Return,  // return the site's inputs

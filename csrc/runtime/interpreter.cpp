@@ -10,7 +10,9 @@
 #include "runtime/dispatcher_call.h"
 #include "runtime/fused_group.h"
 #include "runtime/inline_primitives.h"
+#include "runtime/interruption.h"
 #include "runtime/intrinsics.h"
+#include "runtime/modes.h"
 #include "runtime/native_loop.h"
 #include "runtime/profiler.h"
 #include "values/error.h"
@@ -53,11 +55,13 @@ void add_frames(const ProgramError& error, const Program& program, LocationId id
   error.traceback().insert(error.traceback().begin(), frames.rbegin(), frames.rend());
 }
 
+Value run_function(CodeCache& cache, Watch& watch, size_t function, std::span<Value> arguments);
+
 // One call of one function.
 class Frame {
  public:
-  Frame(CodeCache& cache, const Code& code, std::span<Value> arguments)
-      : cache_(cache), code_(code), registers_(code.registers) {
+  Frame(CodeCache& cache, Watch& watch, const Code& code, std::span<Value> arguments)
+      : cache_(cache), watch_(watch), code_(code), registers_(code.registers) {
     std::ranges::move(arguments, registers_.begin());
   }
   Frame(const Frame&) = delete;
@@ -69,6 +73,11 @@ class Frame {
     for (Address address = 0;;) {
       try {
         return execute(address, results);
+      } catch (const Interruption& interruption) {
+        // A jump has no line of its own.
+        while (address > 0 && code_.origins[address].location == kNoLocation) --address;
+        add_to_traceback(interruption, address);
+        throw;
       } catch (const std::exception&) {
         address = unwind(address);
       }
@@ -91,6 +100,10 @@ class Frame {
         profiler->begin(cache_.program(), code_, address);
       auto try_inline = [&](auto operation) {
         if (!operation(at(in.b), at(in.c), registers[in.a])) call_primitive(code_.sites[in.site]);
+      };
+      auto go_to = [&](Address target) {
+        if (target < next) watch_.turn();
+        next = target;
       };
       switch (in.opcode) {
         case Opcode::Add: try_inline(inlined::Add()); break;
@@ -123,11 +136,14 @@ class Frame {
         case Opcode::Loop: {
           const NativeLoop& loop = *code_.loops[in.a];
           loop.warm();
-          if (in.b && loop.is_hot()) next = loop.run(code_, registers);
+          if (!in.b || !loop.is_hot()) break;
+          next = loop.run(code_, registers);
+          watch_.before_primitive();
+          watch_.turn();
           break;
         }
-        case Opcode::Jump: next = in.b; break;
-        case Opcode::Branch: next = at(in.a).as_bool() ? in.b : in.c; break;
+        case Opcode::Jump: go_to(in.b); break;
+        case Opcode::Branch: go_to(at(in.a).as_bool() ? in.b : in.c); break;
         case Opcode::Return:
           for (size_t index = 0; index < results.size(); ++index) {
             results[index] = at(code_.sites[in.site].inputs[index].place);
@@ -143,15 +159,19 @@ class Frame {
   [[gnu::noinline]] Address unwind(Address address) {
     ProgramError error = current_error();
     stack_.clear();
-    const bytecode::Origin& origin = code_.origins[address];
+    add_to_traceback(error, address);
+    const Address handler = code_.origins[address].handler;
+    if (handler == bytecode::kNoHandler) throw error;
+    caught_ = error.exception();
+    return handler;
+  }
+
+  void add_to_traceback(const ProgramError& error, Address address) const {
     // Raising an exception again adds nothing, and the nodes of a group have recorded their own lines.
     Opcode opcode = code_.instructions[address].opcode;
     if (error.traceback().empty() || (opcode != Opcode::Raise && opcode != Opcode::Fused)) {
-      add_frames(error, cache_.program(), origin.location);
+      add_frames(error, cache_.program(), code_.origins[address].location);
     }
-    if (origin.handler == bytecode::kNoHandler) throw error;
-    caught_ = error.exception();
-    return origin.handler;
   }
 
   void sweep(const std::vector<Place>& survivors) {
@@ -197,14 +217,17 @@ class Frame {
   }
 
   [[gnu::noinline]] void call_primitive(const Site& site) {
+    watch_.before_primitive();
     if (!try_fast_path(site)) call_with_borrowed(site, site.op->primitive->call);
   }
 
   [[gnu::noinline]] void call_intrinsic(const Site& site) {
+    watch_.before_primitive();
     call_with_borrowed(site, [&](Args arguments) { return run_intrinsic(site.op->intrinsic, arguments, cache_); });
   }
 
   [[gnu::noinline]] void call_dispatcher(const Site& site) {
+    watch_.before_operator();
     if (try_fast_path(site)) {
       for (Input input : site.inputs) {
         if (input.last_use) registers_[input.place] = Value();
@@ -225,11 +248,14 @@ class Frame {
   }
 
   [[gnu::noinline]] void call_function(const Site& site) {
+    watch_.turn();
     size_t callee = cache_.index_of(read(site.inputs[0].place).as_str());
-    registers_[site.outputs[0]] = interpret(cache_, callee, take_all(std::span(site.inputs).subspan(1)));
+    std::vector<Value> arguments = take_all(std::span(site.inputs).subspan(1));
+    registers_[site.outputs[0]] = run_function(cache_, watch_, callee, arguments);
   }
 
   [[gnu::noinline]] void call_group(const Site& site) {
+    watch_.before_operator();
     at::RecordFunction record(at::RecordScope::FUNCTION);
     if (record.isActive()) [[unlikely]]
       record.before("torchscribe::" + site.label);
@@ -239,11 +265,12 @@ class Frame {
     c10::SmallVector<Value, 4> outputs(site.outputs.size());
     std::span results(outputs.data(), outputs.size());
     bool ran = site.native ? site.native->run(inputs, results) : site.group->run(inputs, results);
-    if (!ran) Frame(cache_, *site.unfused, inputs).run(results);
+    if (!ran) Frame(cache_, watch_, *site.unfused, inputs).run(results);
     for (size_t index = 0; index < outputs.size(); ++index) registers_[site.outputs[index]] = std::move(outputs[index]);
   }
 
   CodeCache& cache_;
+  Watch& watch_;
   const Code& code_;
   std::vector<Value> registers_;
   std::vector<c10::IValue> stack_;
@@ -251,9 +278,7 @@ class Frame {
   Profiler* profiler_ = Profiler::active();
 };
 
-}  // namespace
-
-Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments) {
+Value run_function(CodeCache& cache, Watch& watch, size_t function, std::span<Value> arguments) {
   const Function& graph = cache.program().functions[function];
   if (arguments.size() != graph.parameters().size()) {
     raise_error(ErrorKind::TypeError, graph.name + "() was called with the wrong number of arguments");
@@ -264,8 +289,20 @@ Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments)
     record.before("torchscribe::" + graph.name);
   Value result;
   const Code& code = cache.code(function, arguments);
-  Frame(cache, code, arguments).run({&result, 1});
+  Frame(cache, watch, code, arguments).run({&result, 1});
   return result;
+}
+
+}  // namespace
+
+Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments) {
+  modes::Savepoint modes;
+  try {
+    return run_function(cache, Watch::of_this_thread(), function, arguments);
+  } catch (const Interruption&) {
+    modes.restore();
+    throw;
+  }
 }
 
 }  // namespace torchscribe

@@ -8,6 +8,7 @@
 namespace torchscribe {
 
 // Runs one function of a program on this thread. Errors of the program are thrown as ProgramError.
+// An Interruption skips the program's handlers, and leaves the thread in the modes that it had before.
 Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments);
 
 // A function of a program together with its last arguments. It keeps the program alive.

@@ -2,8 +2,10 @@
 
 #include <ATen/Context.h>
 #include <ATen/record_function.h>
+#include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace torchscribe::modes {
@@ -14,6 +16,7 @@ class Scope : public Opaque {
   void leave() {
     if (std::exchange(open_, false)) restore();
   }
+  bool is_open() const { return open_; }
 
  private:
   virtual void restore() = 0;
@@ -65,6 +68,13 @@ class ProfilerScope final : public Scope {
   at::RecordFunction record_{at::RecordScope::USER_SCOPE};
 };
 
+thread_local Savepoint::Changes* changes = nullptr;  // of the innermost savepoint
+
+Value noted(Value scope) {
+  if (changes) changes->open_scopes.push_back(scope);
+  return scope;
+}
+
 c10::DeviceType parse_type(const std::string& device_type) { return c10::Device(device_type).type(); }
 
 // Like torch.autocast, this warns where it cannot do what was asked.
@@ -86,7 +96,7 @@ void seed_generator(c10::Device device, int64_t seed) {
 
 }  // namespace
 
-Value enter_inference(bool enabled) { return Value::opaque<InferenceScope>(enabled); }
+Value enter_inference(bool enabled) { return noted(Value::opaque<InferenceScope>(enabled)); }
 
 Value enter_autocast(const std::string& device_type, const Value& dtype, bool enabled, const Value& cache_enabled) {
   AutocastState state = AutocastState::of(parse_type(device_type));  // raises for a device that has no autocast
@@ -96,11 +106,16 @@ Value enter_autocast(const std::string& device_type, const Value& dtype, bool en
   return enter_autocast(state);
 }
 
-Value enter_autocast(const AutocastState& state) { return Value::opaque<AutocastScope>(state); }
+Value enter_autocast(const AutocastState& state) { return noted(Value::opaque<AutocastScope>(state)); }
 
-Value enter_record_function(const std::string& name) { return Value::opaque<ProfilerScope>(name); }
+Value enter_record_function(const std::string& name) { return noted(Value::opaque<ProfilerScope>(name)); }
 
-void leave(const Value& scope) { scope.as_opaque<Scope>().leave(); }
+void leave(const Value& scope) {
+  scope.as_opaque<Scope>().leave();
+  if (!changes) return;
+  std::vector<Value>& open = changes->open_scopes;
+  while (!open.empty() && !open.back().as_opaque<Scope>().is_open()) open.pop_back();
+}
 
 bool is_autocast_enabled(const std::string& device_type) {
   return at::autocast::is_autocast_enabled(parse_type(device_type));
@@ -122,7 +137,19 @@ int64_t swap_attention_backends(int64_t allowed) {
   context.setSDPUseMemEfficient(allowed & 4);
   context.setSDPUseCuDNN(allowed & 8);
   context.setSDPUseOverrideable(allowed & 16);
+  if (changes && !changes->attention_backends) changes->attention_backends = before;
   return before;
+}
+
+Savepoint::Savepoint() : outer_(std::exchange(changes, &changes_)), grad_enabled_(c10::GradMode::is_enabled()) {}
+
+Savepoint::~Savepoint() { changes = outer_; }
+
+void Savepoint::restore() {
+  const std::vector<Value> open = std::exchange(changes_.open_scopes, {});
+  std::for_each(open.rbegin(), open.rend(), leave);
+  if (changes_.attention_backends) swap_attention_backends(*changes_.attention_backends);
+  c10::GradMode::set_enabled(grad_enabled_);
 }
 
 void manual_seed(int64_t seed) {

@@ -1,7 +1,9 @@
 // The inference, autocast and profiler scopes, on PyTorch's own thread-local state.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "runtime/autocast_state.h"
 #include "values/value.h"
@@ -25,5 +27,25 @@ void manual_seed(int64_t seed);
 
 // Allows the backends of scaled_dot_product_attention whose bits are set, by at::SDPBackend, and gives the old bits.
 int64_t swap_attention_backends(int64_t allowed);
+
+// Notes what this thread does to its modes from now on, for a call that ends without running its own restores.
+class Savepoint {
+ public:
+  Savepoint();
+  Savepoint(const Savepoint&) = delete;
+  ~Savepoint();
+
+  void restore();
+
+  struct Changes {
+    std::vector<Value> open_scopes;
+    std::optional<int64_t> attention_backends;  // before the first swap
+  };
+
+ private:
+  Changes changes_;
+  Changes* outer_;
+  bool grad_enabled_;
+};
 
 }  // namespace torchscribe::modes

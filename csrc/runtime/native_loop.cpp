@@ -9,6 +9,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/c_compiler.h"
+#include "runtime/interruption.h"
 #include "values/primitive.h"
 
 namespace torchscribe {
@@ -28,9 +29,33 @@ static_assert(sizeof(Borrowed) == sizeof(Value));
 
 constexpr uint8_t kFailed = 255;
 
+// What the machine code hands back: the registers that it writes, when it ends and whenever it pauses.
+struct Handover {
+  c10::SmallVector<Borrowed, 32> written;
+  c10::SmallVector<Value, 32> held;
+  std::exception_ptr interruption;
+
+  c10::SmallVector<Value, 32> owned() const {
+    c10::SmallVector<Value, 32> values;
+    for (const Borrowed& borrowed : written) values.push_back(borrowed.value());
+    return values;
+  }
+};
+
 using Helper = Borrowed (*)(const Site* sites, int32_t site, const Borrowed* operands);
+using Pause = bool (*)(Handover* handover);
 using MachineCode = Address (*)(const Value* registers, const Value* constants, Borrowed* written, const Site* sites,
-                                Helper helper);
+                                Helper helper, Pause pause, Handover* handover);
+
+// Whether the machine code must stop.
+bool take_pause(Handover* handover) noexcept try {
+  handover->held = handover->owned();  // a signal handler might free what is only borrowed
+  Watch::of_this_thread().check();
+  return false;
+} catch (...) {
+  handover->interruption = std::current_exception();
+  return true;
+}
 
 // Runs a primitive for the machine code. If that fails, the interpreter runs it again, so it must have changed nothing.
 Borrowed call_primitive(const Site* sites, int32_t index, const Borrowed* operands) noexcept {
@@ -50,6 +75,7 @@ constexpr std::string_view kPrelude = R"(
 typedef long long I;
 typedef struct { I bits; unsigned char kind; } V;
 typedef V (*Helper)(const void*, int, const V*);
+typedef _Bool (*Pause)(void*);
 typedef union { I bits; double real; } Pun;
 #define INLINE static inline __attribute__((always_inline))
 #define LIKELY(x) __builtin_expect(!!(x), 1)
@@ -64,6 +90,19 @@ INLINE int is_real(V v) { return v.kind == FLOAT || v.kind == INT || v.kind == B
 INLINE int reals(V a, V b) { return (a.kind == FLOAT && is_real(b)) || (is_real(a) && b.kind == FLOAT); }
 /* Whether a double holds it exactly. */
 INLINE int exact(V v) { return v.kind == FLOAT || (is_real(v) && v.bits > -(1LL << 53) && v.bits < 1LL << 53); }
+
+#define NO_BOUND (-__LONG_LONG_MAX__ - 1)
+#define TURNS 16384
+#define TURN if (__builtin_expect_with_probability(--turns < 0, 0, 1.0)) { \
+  turns = TURNS; HAND_OVER if (pause(handover)) return 0; }
+/* Pays in advance for the turns from `i` up to the bound that it gives, which is at most `n`. */
+INLINE I pay_ahead(V i, V n, int* turns) {
+  if (!ints(i, n) || i.bits >= n.bits) return NO_BOUND;
+  unsigned long long left = (unsigned long long)n.bits - i.bits;
+  int paid = left < TURNS ? left : TURNS;
+  *turns -= paid;
+  return i.bits + paid;
+}
 
 #define ARITHMETIC(name, result) INLINE V py_##name(V a, V b) { \
   I n; \
@@ -171,15 +210,17 @@ class Renderer {
   std::string render() {
     std::string body = go_to(loop_.entry) + "\n";
     for (Address address : loop_.addresses) {
+      here_ = address;
       body += "at" + to_string(address) + ": " + instruction(address) + "\n";
     }
-    std::string text =
-        "int run(const V* registers, const V* constants, V* written, const void* sites, Helper helper) {\n"
-        "int resume;\nV t;\n";
+    std::string text = "#define HAND_OVER { V* next = written;";
+    for (Place place : written_) text += " *next++ = " + name(place) + ";";
+    text +=
+        " }\nint run(const V* registers, const V* constants, V* written, const void* sites, Helper helper,\n"
+        "Pause pause, void* handover) {\nint resume, turns = TURNS;\nV t;\n";
     for (Place place : used_) text += "V " + name(place) + " = load(registers + " + to_string(place) + ");\n";
-    text += body + "leave:\n";
-    for (Place place : written_) text += "*written++ = " + name(place) + ";\n";
-    return text + "return resume;\n}\n";
+    for (Address head : counted_) text += "I bound" + to_string(head) + " = NO_BOUND;\n";
+    return text + body + "leave: HAND_OVER\nreturn resume;\n}\n";
   }
 
   const std::set<Place>& written() const { return written_; }
@@ -189,6 +230,7 @@ class Renderer {
   static std::string leave(Address address) { return "{ resume = " + to_string(address) + "; goto leave; }"; }
 
   std::string go_to(Address address) const {
+    if (address <= here_ && counted_.contains(address)) return "goto again" + to_string(address) + ";";
     return std::ranges::binary_search(loop_.addresses, address) ? "goto at" + to_string(address) + ";" : leave(address);
   }
 
@@ -220,11 +262,24 @@ class Renderer {
     return site.outputs.empty() ? text : text + assign(site.outputs[0], "t");
   }
 
+  // Counting each turn would slow a tight loop by a twentieth. So a counted loop tests `i` against a nearer bound than
+  // `n`, and counts only when it gets there.
+  std::string loop_head(Address address) {
+    const Instruction& test = code_.instructions[address + 1];
+    const std::string counting = "TURN " + go_to(address + 1);
+    if (!code_.instructions[address].c || test.opcode != Opcode::Less) return counting;
+    counted_.insert(address);
+    const std::string i = read(test.b), bound = "bound" + to_string(address);
+    return bound + " = NO_BOUND; again" + to_string(address) + ": if (LIKELY(" + i + ".kind == INT && " + i +
+           ".bits < " + bound + ")) { " + assign(test.a, "make(BOOL, 1)") + go_to(address + 2) + " } " + bound +
+           " = pay_ahead(" + i + ", " + read(test.c) + ", &turns); " + counting;
+  }
+
   std::string instruction(Address address) {
     const Instruction& in = code_.instructions[address];
     std::string onward = go_to(address + 1), none = "make(NONE, 0)";
     switch (in.opcode) {
-      case Opcode::Loop: return onward;
+      case Opcode::Loop: return loop_head(address);
       case Opcode::Copy: return assign(in.a, read(in.b)) + onward;
       case Opcode::Move: return assign(in.a, read(in.b)) + assign(in.b, none) + onward;
       case Opcode::Release: return assign(in.a, none) + onward;
@@ -239,6 +294,8 @@ class Renderer {
   const Code& code_;
   const NativeLoop& loop_;
   std::set<Place> used_, written_;
+  std::set<Address> counted_;  // the heads so far that have a bound
+  Address here_ = -1;
 };
 
 }  // namespace
@@ -259,13 +316,14 @@ void NativeLoop::compile(const Code& code) const {
 Address NativeLoop::run(const Code& code, Value* registers) const {
   std::call_once(compiled_, [&] { compile(code); });
   if (!machine_code_) return entry + 1;
-  c10::SmallVector<Borrowed, 32> results;
-  results.resize_for_overwrite(written_.size());
-  Address resume = reinterpret_cast<MachineCode>(machine_code_)(registers, code.constants.data(), results.data(),
-                                                                code.sites.data(), call_primitive);
+  Handover handover;
+  handover.written.resize_for_overwrite(written_.size());
+  Address resume =
+      reinterpret_cast<MachineCode>(machine_code_)(registers, code.constants.data(), handover.written.data(),
+                                                   code.sites.data(), call_primitive, take_pause, &handover);
+  if (handover.interruption) std::rethrow_exception(handover.interruption);
   // All of them take a reference before any register lets go of its own.
-  c10::SmallVector<Value, 32> values;
-  for (const Borrowed& result : results) values.push_back(result.value());
+  c10::SmallVector<Value, 32> values = handover.owned();
   for (size_t index = 0; index < values.size(); ++index) registers[written_[index]] = std::move(values[index]);
   return resume;
 }

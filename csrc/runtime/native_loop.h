@@ -25,7 +25,7 @@ class NativeLoop {
   }
   bool is_hot() const { return turns_.load(std::memory_order_relaxed) == kHotTurns; }
 
-  // Runs from the entry, and gives the address at which the interpreter goes on.
+  // Runs from the entry, and gives the address at which the interpreter goes on. Throws Interruption.
   bytecode::Address run(const bytecode::Code& code, Value* registers) const;
 
  private:

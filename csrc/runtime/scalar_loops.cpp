@@ -17,12 +17,43 @@ bool is_scalar_work(const Function& function, const Node& node) {
   return !op.effects.writes && (node.outputs.empty() || function.variables[node.outputs[0]].type.overlaps(kNumbers));
 }
 
+using Definitions = std::vector<const Node*>;  // by variable
+
+bool is_increment_of(VarId counter, const Operand& operand, const Definitions& definitions) {
+  const Node* node = operand.is_var() ? definitions[operand.var()] : nullptr;
+  if (!node || node->op->name != "py::add" || node->inputs[0].var() != counter) return false;
+  const Value& step = node->inputs[1].constant();
+  return step.is_int() && step.as_int() > 0;
+}
+
+bool is_counted(const Function& function, BlockId head, const std::vector<BlockId>& sources,
+                const Definitions& definitions) {
+  const std::vector<VarId>& parameters = function.blocks[head].parameters;
+  const std::vector<Node>& nodes = function.blocks[head].nodes;
+  if (nodes.empty() || nodes[0].op->name != "py::lt") return false;
+  const auto counter = std::ranges::find(parameters, nodes[0].inputs[0].var());
+  if (counter == parameters.end() || std::ranges::count(parameters, nodes[0].inputs[1].var())) return false;
+  return std::ranges::all_of(sources, [&](BlockId source) {
+    return source < head ||
+           std::ranges::all_of(
+               function.blocks[source].terminator.edges,
+               [&](const Edge& edge) {
+                 return edge.target != head ||
+                        is_increment_of(*counter, edge.arguments[counter - parameters.begin()], definitions);
+               });
+  });
+}
+
 }  // namespace
 
 std::vector<LoopMember> find_scalar_loops(const Function& function) {
   BlockId count = static_cast<BlockId>(function.blocks.size());
   std::vector<std::vector<BlockId>> sources(count);
+  Definitions definitions(function.variables.size());
   for (BlockId id = 0; id < count; ++id) {
+    for (const Node& node : function.blocks[id].nodes) {
+      for (VarId output : node.outputs) definitions[output] = &node;
+    }
     for (const Edge& edge : function.blocks[id].terminator.edges) sources[edge.target].push_back(id);
   }
   std::vector<LoopMember> members(count);
@@ -32,6 +63,7 @@ std::vector<LoopMember> find_scalar_loops(const Function& function) {
     std::vector<BlockId> pending, body{head};
     std::ranges::copy_if(sources[head], std::back_inserter(pending), [&](BlockId source) { return source >= head; });
     members[head].heads_a_loop = !pending.empty();
+    members[head].is_counted = !pending.empty() && is_counted(function, head, sources[head], definitions);
     if (pending.empty() || members[head].loop >= 0) continue;
     visited_for[head] = head;
     while (!pending.empty()) {

@@ -11,6 +11,7 @@ struct LoopMember {
   int32_t loop = -1;  // the outermost such loop that holds the block
   bool is_entry = false;
   bool heads_a_loop = false;  // that one, or one inside it
+  bool is_counted = false;    // it starts with `i < n`, and each turn raises `i` and leaves `n` as it is
 };
 
 // For each block. The blocks must be sorted.

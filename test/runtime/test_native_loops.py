@@ -32,6 +32,20 @@ def fill(grid: list[list[int]], rounds: int):
     return grid[-1]
 
 
+def uneven(count: int):
+    """Counted loops that are left early and entered again with a nearer end, and one whose end moves."""
+    total = 0
+    for i in range(count):
+        for j in range(7 - i % 7):
+            total += j + 1
+            if j == 1 and i % 2:
+                break
+    i, end = 0, count
+    while i < end:
+        i, end = i + 2, end - 1
+    return total, i
+
+
 def fail_late(items: list[int], count: int, divisor: int):
     total = 0
     try:
@@ -44,6 +58,10 @@ def fail_late(items: list[int], count: int, divisor: int):
 
 def test_numbers():
     assert ts.script(mixed)(TURNS) == mixed(TURNS)
+
+
+def test_counted_loops_end_where_they_should():
+    assert ts.script(uneven)(TURNS) == uneven(TURNS)
 
 
 def test_nested_lists_are_written_in_place():
