@@ -3,6 +3,7 @@
 #include <torchscribe/error.h>
 
 #include "archive/names.h"
+#include "ir/module_tree.h"
 
 namespace torchscribe {
 namespace {
@@ -64,22 +65,9 @@ struct SlotName {
 // The first path to each slot, in the order of state_dict().
 std::vector<SlotName> name_slots(const Program& program) {
   std::vector<SlotName> names(program.slots.size());
-  std::vector<bool> seen(program.modules.size());
-  std::vector<std::pair<int32_t, std::string>> pending;
-  if (!program.modules.empty()) pending.emplace_back(0, "");
-  while (!pending.empty()) {
-    const auto [index, prefix] = pending.back();
-    pending.pop_back();
-    if (seen[index]) continue;
-    seen[index] = true;
-    const ModuleInfo& module = program.modules[index];
-    for (const auto& [name, role, slot] : module.attributes) {
-      const bool listed = role == ModuleInfo::Role::Parameter || role == ModuleInfo::Role::Buffer;
-      if (!names[slot].in_state_dict) names[slot] = {prefix + name, listed};
-    }
-    for (auto child = module.children.rbegin(); child != module.children.rend(); ++child) {
-      pending.emplace_back(child->module, prefix + child->name + ".");
-    }
+  for (const auto& [path, role, slot] : list_attributes(program)) {
+    const bool listed = role == ModuleInfo::Role::Parameter || role == ModuleInfo::Role::Buffer;
+    if (!names[slot].in_state_dict) names[slot] = {path, listed};
   }
   return names;
 }

@@ -3,6 +3,7 @@
 
 #include "archive/archive.h"
 #include "archive/names.h"
+#include "ir/module_tree.h"
 #include "ir/text.h"
 #include "python/program.h"
 #include "runtime/profiler.h"
@@ -38,8 +39,7 @@ py::dict bind_methods(const ProgramRef& program) {
 
 bool is_absent(const BoundProgram& program, size_t index) {
   program.check_slot(index);
-  const Value value = program.executable().slot(index);
-  return value.is(Kind::Symbol) && value.as_symbol().name == "#absent";
+  return torchscribe::is_absent(program.executable().slot(index));
 }
 
 std::string graph_for(BoundProgram& program, const py::args& args, const py::kwargs& kwargs) {

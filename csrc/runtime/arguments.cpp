@@ -36,6 +36,13 @@ void refuse_missing(const Method& method, const std::vector<std::string>& names,
 
 }  // namespace
 
+const Method& get_method(const Program& program, std::string_view name) {
+  if (const Method* method = program.find_method(name)) return *method;
+  std::string names;
+  for (const Method& method : program.methods) names += (names.empty() ? "; it has '" : ", '") + method.name + "'";
+  raise_error(ErrorKind::AttributeError, "the program has no method '" + std::string(name) + "'" + names);
+}
+
 std::vector<Value> bind_arguments(const Method& method, std::vector<Value> positional, Keywords keywords) {
   const std::vector<Parameter>& parameters = method.parameters;
   const size_t given = positional.size();

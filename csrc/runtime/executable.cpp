@@ -3,7 +3,6 @@
 #include "ir/verifier.h"
 #include "runtime/arguments.h"
 #include "runtime/interpreter.h"
-#include "values/error.h"
 
 namespace torchscribe {
 namespace {
@@ -18,7 +17,7 @@ class InterpretedProgram final : public Executable {
   const Program& program() const override { return *program_; }
 
   Value call(std::string_view name, std::vector<Value> arguments, Keywords keywords) override {
-    const Method& method = get_method(name);
+    const Method& method = get_method(*program_, name);
     arguments = bind_arguments(method, std::move(arguments), std::move(keywords));
     std::shared_ptr<CodeCache> cache = code_cache();
     return interpret(*cache, cache->index_of(method.function), std::move(arguments));
@@ -38,17 +37,11 @@ class InterpretedProgram final : public Executable {
   Program optimized() const override { return optimized_with(nullptr, {}); }
 
   Program optimized_for(std::string_view name, std::vector<Value> arguments, Keywords keywords) const override {
-    const Method& method = get_method(name);
+    const Method& method = get_method(*program_, name);
     return optimized_with(&method, bind_arguments(method, std::move(arguments), std::move(keywords)));
   }
 
  private:
-  const Method& get_method(std::string_view name) const {
-    const Method* method = program_->find_method(name);
-    if (!method) raise_error(ErrorKind::AttributeError, "the program has no method '" + std::string(name) + "'");
-    return *method;
-  }
-
   Program optimized_with(const Method* method, std::span<const Value> arguments) const {
     std::shared_ptr<CodeCache> cache = code_cache();
     Program result = *program_;

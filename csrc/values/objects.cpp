@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "values/internal.h"
+#include "values/spec.h"
 
 namespace torchscribe {
 namespace values {
@@ -233,6 +234,8 @@ const Value& unwrap_enum(const Value& value) {
 Rows object_rows() { return kRows; }
 
 }  // namespace values
+
+bool matches_spec(const Value& value, const Value& spec) { return values::matches(value, spec); }
 
 std::string type_name(const Value& value) {
   if (const ClassRef& cls = values::class_of(value)) return std::string(cls->name());

@@ -87,7 +87,7 @@ def test_runner_needs_the_library_too(library, tmp_path):
     command = [PACKAGE / "bin/torchscribe-run", path, "--inputs", tmp_path / "in", "--outputs", tmp_path / "out"]
     without = subprocess.run(command, capture_output=True, text=True)
     assert without.returncode == 1 and "scribe_test::clip_and_count" in without.stderr
-    subprocess.run(command, env={**os.environ, "LD_PRELOAD": str(library)}, check=True)
+    subprocess.run([*command, "--library", library.name], cwd=library.parent, check=True)
     torch.testing.assert_close(load_file(tmp_path / "out")["output.3"], clipped(inputs["x"], 0.25)[3])
 
 

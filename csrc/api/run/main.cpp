@@ -1,80 +1,43 @@
 // torchscribe-run: calls a saved program on the tensors of one safetensors file, and writes its result to another.
-#include <ATen/ops/scalar_tensor.h>
+#include <ATen/Parallel.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <dlfcn.h>
 
 #include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <iomanip>
 #include <iostream>
-#include <span>
 
+#include "api/flat_tensors.h"
+#include "api/run/options.h"
 #include "archive/archive.h"
-#include "archive/safetensors.h"
+#include "runtime/arguments.h"
 #include "values/error.h"
 
 namespace torchscribe {
 namespace {
 
-constexpr std::string_view kUsage =
-    R"(usage: torchscribe-run MODEL.scribe --inputs IN.safetensors --outputs OUT.safetensors [--requires-grad NAME]...
+using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::duration<double, std::milli>;
 
-Runs a saved program without Python.
+constexpr auto kBenchTime = std::chrono::seconds(1);
+constexpr size_t kFewestBenchCalls = 3;
 
-  --inputs FILE         one tensor for each parameter, named after it; leave out if the program needs none
-  --outputs FILE        receives a lone result as `output`, and parts of one as `output.0`, `output.logits`, ...
-  --requires-grad NAME  makes that input require grad, and runs with autograd on instead of under no_grad
-  -h, --help            shows this text
-)";
-
-constexpr int kMaxResultNesting = 100;
-
-struct Options {
-  std::string model, inputs, outputs;
-  std::vector<std::string> requires_grad;
-  bool help = false;
-};
-
-[[noreturn]] void misuse(const std::string& what) { throw std::runtime_error(what + " (see --help)"); }
-
-Options parse_options(std::span<char*> words) {
-  Options options;
-  for (size_t i = 0; i < words.size(); ++i) {
-    const std::string word = words[i];
-    const size_t equals = word.find('=');
-    const std::string name = word.substr(0, equals);
-    const auto operand = [&]() -> std::string {
-      if (equals != word.npos) return word.substr(equals + 1);
-      if (++i == words.size()) misuse(name + " needs a value");
-      return words[i];
-    };
-    if (word == "-h" || word == "--help") {
-      return {.help = true};
-    } else if (name == "--inputs") {
-      options.inputs = operand();
-    } else if (name == "--outputs") {
-      options.outputs = operand();
-    } else if (name == "--requires-grad") {
-      options.requires_grad.push_back(operand());
-    } else if (word.starts_with("-")) {
-      misuse("unknown option " + word);
-    } else if (options.model.empty()) {
-      options.model = word;
-    } else {
-      misuse("unexpected argument " + word);
-    }
-  }
-  if (options.model.empty()) misuse("no model was given");
-  if (options.outputs.empty()) misuse("--outputs is required");
-  return options;
+// Runs a step that only the command line can make fail, so that its error is one line.
+template <typename Step>
+auto explain(const std::string& option, Step&& step) try {
+  return step();
+} catch (const std::exception&) {
+  const std::string message = current_error().message();
+  throw std::runtime_error(option + ": " + message.substr(0, message.find('\n')));
 }
 
-safetensors::Tensors read_inputs(const Options& options) {
-  safetensors::Tensors inputs;
-  if (!options.inputs.empty()) inputs = safetensors::load_tensors(options.inputs);
-  for (const std::string& name : options.requires_grad) {
-    const auto input = std::ranges::find(inputs, name, &safetensors::Tensors::value_type::first);
-    if (input == inputs.end()) throw std::runtime_error("--requires-grad names '" + name + "', which is not an input");
-    input->second.set_requires_grad(true);
-  }
-  return inputs;
+void open_library(const std::string& name) {
+  // Without a slash, dlopen would not look in the present folder.
+  const std::string path = std::filesystem::exists(name) ? std::filesystem::absolute(name).string() : name;
+  if (!dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL)) throw std::runtime_error(dlerror());
 }
 
 // Inputs follow the weights, which are where they were saved from.
@@ -85,81 +48,67 @@ c10::Device device_of(const Executable& executable) {
   return c10::kCPU;
 }
 
-// A file holds only tensors, so one of a single element stands for a number where the parameter takes no tensor.
-Value to_argument(const at::Tensor& tensor, Type type) {
-  if (type.may_be(Kind::Tensor) || tensor.numel() != 1) return tensor;
-  const at::Scalar number = tensor.item();
-  if (number.isBoolean()) return number.toBool();
-  if (number.isIntegral(false)) return number.toLong();
-  return number.isFloatingPoint() ? Value(number.toDouble()) : Value(tensor);
+// A copy for each call, which may write to it.
+safetensors::Tensors prepare_inputs(safetensors::Tensors inputs, c10::Device device, const Options& options) {
+  explain("cannot put the inputs on " + device.str(), [&] {
+    for (auto& [name, tensor] : inputs) tensor = tensor.to(tensor.options().device(device), false, /*copy=*/true);
+  });
+  for (const std::string& wanted : options.requires_grad) {
+    bool found = false;
+    for (const auto& [name, tensor] : inputs) {
+      if (name != wanted && !name.starts_with(wanted + ".")) continue;
+      explain("--requires-grad " + name, [&] { tensor.set_requires_grad(true); });
+      found = true;
+    }
+    if (!found) throw std::runtime_error("--requires-grad names '" + wanted + "', which is not an input");
+  }
+  return inputs;
 }
 
-Value call_forward(Executable& executable, safetensors::Tensors inputs) {
-  const Method* method = executable.program().find_method("forward");
-  if (!method) throw std::runtime_error("the program has no forward method");
-  const Function& function = *executable.program().find_function(method->function);
-  const c10::Device device = device_of(executable);
-
-  std::vector<Value> arguments;
-  Keywords keywords;
-  std::string names, missing;
-  for (size_t i = 0; i < method->parameters.size(); ++i) {
-    const Parameter& parameter = method->parameters[i];
-    names += (i ? ", " : "") + parameter.name;
-    std::optional<Value> value = parameter.default_value;
-    const auto input = std::ranges::find(inputs, parameter.name, &safetensors::Tensors::value_type::first);
-    if (input != inputs.end()) {
-      value = to_argument(input->second.to(device), function.variables[function.parameters()[i]].type);
-      inputs.erase(input);
-    }
-    if (!value) {
-      missing = parameter.name;
-    } else if (parameter.passing == Parameter::Passing::KeywordOnly) {
-      keywords.emplace_back(parameter.name, *value);
-    } else {
-      arguments.push_back(*value);
-    }
-  }
-  if (!inputs.empty()) {
-    throw std::runtime_error("the input '" + inputs[0].first + "' is not a parameter of forward(" + names + ")");
-  }
-  if (!missing.empty()) throw std::runtime_error("no input is named '" + missing + "', for forward(" + names + ")");
-  return executable.call("forward", std::move(arguments), std::move(keywords));
+void wait_for(c10::Device device) {
+  if (!device.is_cuda()) return;
+  const c10::impl::VirtualGuardImpl backend(device.type());
+  backend.synchronizeDevice(device.has_index() ? device.index() : backend.getDevice().index());
 }
 
-void collect(const Value& value, const std::string& name, int depth, safetensors::Tensors& outputs) {
-  if (depth > kMaxResultNesting) throw std::runtime_error("the result nests too deeply, or holds itself");
-  const auto part = [&](const std::string& key, const Value& item) {
-    collect(item, name + "." + key, depth + 1, outputs);
-  };
-  if (value.is_tensor()) {
-    outputs.emplace_back(name, value.as_tensor());
-  } else if (value.is_integral()) {
-    outputs.emplace_back(name, at::scalar_tensor(value.as_int(), value.is_bool() ? at::kBool : at::kLong));
-  } else if (value.is_float()) {
-    outputs.emplace_back(name, at::scalar_tensor(value.as_float(), at::kDouble));
-  } else if (value.is_sequence()) {
-    const Sequence& sequence = value.as_sequence();
-    const bool named = sequence.cls && sequence.cls->fields.size() == sequence.items.size();
-    for (size_t i = 0; i < sequence.items.size(); ++i) {
-      part(named ? sequence.cls->fields[i] : std::to_string(i), sequence.items[i]);
-    }
-  } else if (value.is(Kind::Dict)) {
-    for (const Table::Entry& entry : value.as_dict()) part(str(entry.key), entry.value);
-  } else if (value.is(Kind::Object)) {
-    for (const auto& [key, attribute] : value.as_object().attributes) part(key, attribute);
-  } else if (!value.is_none()) {
-    std::cerr << "torchscribe-run: warning: " << name << " is left out, since safetensors cannot hold a "
-              << type_name(value) << "\n";
+template <typename TimeOneCall>
+void bench(const Options& options, Milliseconds first, TimeOneCall&& time_one_call) {
+  std::vector<Milliseconds> times;
+  const Clock::time_point deadline = Clock::now() + kBenchTime;
+  while (options.bench_calls ? std::ssize(times) < *options.bench_calls
+                             : times.size() < kFewestBenchCalls || Clock::now() < deadline) {
+    times.push_back(time_one_call());
   }
+  std::ranges::sort(times);
+  std::cout << std::fixed << std::setprecision(4) << options.method << ": median " << times[times.size() / 2].count()
+            << " ms, fastest " << times.front().count() << " ms, slowest " << times.back().count() << " ms; calls "
+            << times.size() << ", threads " << at::get_num_threads() << ", first call " << first.count() << " ms\n";
 }
 
 void run(const Options& options) {
-  const Archive archive = load_archive(options.model, {});
+  LoadOptions load;
+  if (!options.device.empty()) load.device = explain("--device", [&] { return c10::Device(options.device); });
+  if (options.threads) at::set_num_threads(*options.threads);
+  for (const std::string& library : options.libraries) explain("--library", [&] { open_library(library); });
+  const std::shared_ptr<Executable> executable = load_archive(options.model, load).executable;
+  const Method& method = *explain("--method", [&] { return &get_method(executable->program(), options.method); });
+  const c10::Device device = load.device.value_or(device_of(*executable));
+  const auto inputs = options.inputs.empty() ? safetensors::Tensors() : safetensors::load_tensors(options.inputs);
+
   const c10::AutoGradMode grad_mode(!options.requires_grad.empty());
-  safetensors::Tensors outputs;
-  collect(call_forward(*archive.executable, read_inputs(options)), "output", 0, outputs);
-  safetensors::save_tensors(outputs, options.outputs);
+  Value result;
+  const auto time_one_call = [&]() -> Milliseconds {
+    result = Value();
+    Call call = gather_arguments(executable->program(), method, prepare_inputs(inputs, device, options));
+    wait_for(device);
+    const Clock::time_point start = Clock::now();
+    result = executable->call(method.name, std::move(call.arguments), std::move(call.keywords));
+    wait_for(device);
+    return Clock::now() - start;
+  };
+  const Milliseconds first = time_one_call();
+  if (!options.outputs.empty()) safetensors::save_tensors(flatten_result(result), options.outputs);
+  if (options.bench) bench(options, first, time_one_call);
 }
 
 }  // namespace

@@ -25,4 +25,10 @@ class __attribute__((visibility("default"))) Error : public std::runtime_error {
   std::string python_class_;
 };
 
+// A call was ended through its stop token. what() shows the line that it had reached.
+class __attribute__((visibility("default"))) Cancelled : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace torchscribe

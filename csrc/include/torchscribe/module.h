@@ -5,20 +5,61 @@
 #include <ATen/core/ivalue.h>
 #include <torchscribe/error.h>
 
+#include <map>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 namespace torchscribe {
 
+using Kwargs = std::unordered_map<std::string, c10::IValue>;
+using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
+
+struct MethodInfo {
+  struct Parameter {
+    std::string name;
+    std::string type;  // such as "Tensor" or "None|int"
+    bool keyword_only = false;
+    bool required = true;
+    std::optional<c10::IValue> default_value;  // also empty if no IValue can hold it
+  };
+
+  std::string name;
+  std::vector<Parameter> parameters;
+};
+
 // A loaded function or module. Copies share its state, and any number of threads may call it.
+// Its methods throw Error, with the class that Python would raise.
 class __attribute__((visibility("default"))) Module {
  public:
-  // These run in the calling thread's grad, inference and autocast modes, and throw Error.
-  c10::IValue forward(const std::vector<c10::IValue>& arguments) const;
-  c10::IValue call(std::string_view method, const std::vector<c10::IValue>& arguments) const;
+  // These run in the calling thread's grad, inference and autocast modes. They throw Cancelled once `stop` is stopped.
+  c10::IValue forward(const std::vector<c10::IValue>& arguments, const Kwargs& keywords = {},
+                      const std::stop_token& stop = {}) const;
+  c10::IValue call(std::string_view method, const std::vector<c10::IValue>& arguments = {}, const Kwargs& keywords = {},
+                   const std::stop_token& stop = {}) const;
+  std::vector<MethodInfo> methods() const;
+
+  // The module's own tensors, not copies, in the order and under the names that nn.Module gives.
+  std::vector<at::Tensor> parameters() const;
+  NamedTensors named_parameters() const;
+  NamedTensors named_buffers() const;
+
+  // A parameter, a buffer or an attribute that is state, by a name such as "layers.0.weight".
+  c10::IValue get(std::string_view name) const;
+  void set(std::string_view name, const c10::IValue& value) const;
+
+  void train(bool on = true) const;
+  void eval() const { train(false); }
+  bool is_training() const;
+
+  const std::map<std::string, std::string>& extra_files() const;  // name to content
+  // Writes the program with its present state and its extra files. Throws ArchiveError.
+  void save(const std::string& path) const;
 
   struct Impl;
   explicit Module(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}

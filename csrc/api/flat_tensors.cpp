@@ -1,0 +1,203 @@
+#include "api/flat_tensors.h"
+
+#include <ATen/ops/scalar_tensor.h>
+
+#include <algorithm>
+#include <charconv>
+#include <iostream>
+#include <map>
+
+#include "api/conform.h"
+#include "values/spec.h"
+
+namespace torchscribe {
+namespace {
+
+constexpr int kMaxNesting = 100;
+constexpr int64_t kMaxLength = 1 << 20;  // a name alone can ask for a list of Nones
+
+// The tensors of one value, by their paths inside it. A tensor that is the value itself has no path.
+struct Part {
+  std::optional<std::string_view> path;
+  at::Tensor tensor;
+};
+using Parts = std::vector<Part>;
+using Groups = std::vector<std::pair<std::string_view, Parts>>;
+
+// Splits off the first step of each path, or with `whole` all of it. Nothing if a part has no path.
+std::optional<Groups> group(const Parts& parts, bool whole = false) {
+  Groups groups;
+  std::map<std::string_view, size_t> positions;
+  for (const auto& [path, tensor] : parts) {
+    if (!path) return std::nullopt;
+    const size_t dot = whole ? path->npos : path->find('.');
+    const auto [entry, is_new] = positions.emplace(path->substr(0, dot), groups.size());
+    if (is_new) groups.emplace_back(entry->first, Parts());
+    groups[entry->second].second.push_back(
+        {dot == path->npos ? std::nullopt : std::optional(path->substr(dot + 1)), tensor});
+  }
+  return groups;
+}
+
+std::optional<int64_t> parse_integer(std::string_view text) {
+  int64_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return std::to_string(number) == text ? std::optional(number) : std::nullopt;
+}
+
+// A file holds only tensors, so one of a single element stands for a number where no tensor will do.
+Value leaf(const at::Tensor& tensor, const Value& spec) {
+  if (tensor.numel() != 1 || matches_spec(tensor, spec)) return tensor;
+  const at::Scalar number = tensor.item();
+  if (number.isBoolean()) return number.toBool();
+  if (number.isIntegral(false)) return conform(number.toLong(), spec);
+  return number.isFloatingPoint() ? Value(number.toDouble()) : Value(std::complex<double>(number.toComplexDouble()));
+}
+
+std::optional<Value> assemble(const Parts& parts, const Value& spec);
+
+std::optional<Value> assemble_sequence(const Groups& groups, const Form& form) {
+  const std::vector<std::string> no_fields, &fields = form.cls ? form.cls->fields : no_fields;
+  std::vector<Parts> slots(form.items ? form.items->size() : 0);
+  for (const auto& [name, parts] : groups) {
+    const auto field = std::ranges::find(fields, name);
+    const int64_t index = field != fields.end() ? field - fields.begin() : parse_integer(name).value_or(-1);
+    if (index < 0 || index >= kMaxLength) return std::nullopt;
+    if (index >= std::ssize(slots)) slots.resize(index + 1);
+    if (!slots[index].empty()) return std::nullopt;  // given by position and by name
+    slots[index] = parts;
+  }
+  std::vector<Value> items;
+  for (const Parts& parts : slots) {
+    std::optional<Value> item = assemble(parts, form.item_at(items.size()));
+    if (!item) return std::nullopt;
+    items.push_back(std::move(*item));
+  }
+  return Value::tuple(std::move(items));
+}
+
+std::optional<Value> assemble_dict(Groups groups, const Form& form) {
+  const bool is_object = form.kind == Kind::Object;
+  for (const auto& [name, spec] : form.attributes) {
+    const bool is_given = std::ranges::count(groups, name, &Groups::value_type::first);
+    if (is_object && !is_given) groups.emplace_back(name, Parts());
+  }
+  Value dict = Value::dict();
+  for (const auto& [name, parts] : groups) {
+    const std::optional<Value> item = assemble(parts, is_object ? form.attribute(name) : form.item);
+    if (!item) return std::nullopt;
+    const std::optional<int64_t> number = matches_spec(name, form.key) ? std::nullopt : parse_integer(name);
+    dict.as_dict().set(number ? Value(*number) : Value(name), *item);
+  }
+  return dict;
+}
+
+// Plain containers, which conform() then gives their classes.
+std::optional<Value> assemble_as(const Parts& parts, const Form& form) {
+  const std::optional<Groups> groups = group(parts);
+  if (!groups) return std::nullopt;
+  if (parts.empty() && (form.constant || !form.kind)) return form.constant.value_or(Value());
+  if (form.kind == Kind::Tuple || form.kind == Kind::List || form.kind == Kind::Set || !form.kind) {
+    if (std::optional<Value> sequence = assemble_sequence(*groups, form)) return sequence;
+  }
+  if (form.kind != Kind::Dict && form.kind != Kind::Object && form.kind) return std::nullopt;
+  if (std::optional<Value> dict = assemble_dict(*groups, form)) return dict;
+  return assemble_dict(*group(parts, /*whole=*/true), form);  // keys may hold dots, as in a state_dict
+}
+
+// A value that matches the spec, if the parts make one. No parts stand for None, or else for an empty container.
+std::optional<Value> assemble(const Parts& parts, const Value& spec) {
+  if (parts.empty() && matches_spec(Value(), spec)) return Value();
+  if (parts.size() == 1 && !parts[0].path) {
+    Value value = leaf(parts[0].tensor, spec);
+    return matches_spec(value, spec) ? std::optional(std::move(value)) : std::nullopt;
+  }
+  for (const Form& form : forms_of(spec)) {
+    const std::optional<Value> plain = assemble_as(parts, form);
+    if (!plain) continue;
+    if (Value value = conform(*plain, form.spec); matches_spec(value, form.spec)) return value;
+  }
+  return std::nullopt;
+}
+
+// What does not fit the spec is passed all the same, for the program to say what it expects.
+Value to_argument(const std::string& name, const Parts& parts, const Value& spec) {
+  if (parts.size() == 1 && !parts[0].path) return leaf(parts[0].tensor, spec);
+  for (const Value& wanted : {spec, Value("Any")}) {
+    if (std::optional<Value> value = assemble(parts, wanted)) return *value;
+  }
+  throw std::runtime_error("'" + name + "' is given both as a tensor and in parts");
+}
+
+void flatten(const Value& value, const std::string& name, int depth, safetensors::Tensors& outputs) {
+  if (depth > kMaxNesting) throw std::runtime_error("the result nests too deeply, or holds itself");
+  const auto part = [&](const std::string& key, const Value& item) {
+    flatten(item, name + "." + key, depth + 1, outputs);
+  };
+  if (value.is_tensor()) {
+    outputs.emplace_back(name, value.as_tensor());
+  } else if (value.is_integral()) {
+    outputs.emplace_back(name, at::scalar_tensor(value.as_int(), value.is_bool() ? at::kBool : at::kLong));
+  } else if (value.is_float()) {
+    outputs.emplace_back(name, at::scalar_tensor(value.as_float(), at::kDouble));
+  } else if (value.is_sequence()) {
+    const Sequence& sequence = value.as_sequence();
+    const bool named = sequence.cls && sequence.cls->fields.size() == sequence.items.size();
+    for (size_t i = 0; i < sequence.items.size(); ++i) {
+      part(named ? sequence.cls->fields[i] : std::to_string(i), sequence.items[i]);
+    }
+  } else if (value.is(Kind::Dict)) {
+    for (const Table::Entry& entry : value.as_dict()) part(str(entry.key), entry.value);
+  } else if (value.is(Kind::Object)) {
+    for (const auto& [key, attribute] : value.as_object().attributes) part(key, attribute);
+  } else if (!value.is_none()) {
+    std::cerr << "torchscribe-run: warning: " << name << " is left out, since safetensors cannot hold a "
+              << type_name(value) << "\n";
+  }
+}
+
+std::string signature(const Method& method) {
+  std::string names;
+  for (const Parameter& parameter : method.parameters) names += (names.empty() ? "" : ", ") + parameter.name;
+  return method.name + "(" + names + ")";
+}
+
+}  // namespace
+
+Call gather_arguments(const Program& program, const Method& method, const safetensors::Tensors& inputs) {
+  Parts all;
+  for (const auto& [name, tensor] : inputs) {
+    if (std::ranges::count(name, '.') > kMaxNesting) throw std::runtime_error("an input nests too deeply");
+    all.push_back({name, tensor});
+  }
+  const Groups given = *group(all);
+  for (const auto& [name, parts] : given) {
+    if (std::ranges::count(method.parameters, name, &Parameter::name)) continue;
+    throw std::runtime_error(c10::str("the input '", name, "' is not a parameter of ", signature(method)));
+  }
+
+  const std::vector<Value> specs = parameter_specs(program, method);
+  Call call;
+  for (size_t index = 0; index < specs.size(); ++index) {
+    const auto& [name, passing, default_value] = method.parameters[index];
+    const auto found = std::ranges::find(given, name, &Groups::value_type::first);
+    if (found == given.end() && !default_value) {
+      throw std::runtime_error("no input is named '" + name + "', for " + signature(method));
+    }
+    const Value value = found == given.end() ? *default_value : to_argument(name, found->second, specs[index]);
+    if (passing == Parameter::Passing::KeywordOnly) {
+      call.keywords.emplace_back(name, value);
+    } else {
+      call.arguments.push_back(value);
+    }
+  }
+  return call;
+}
+
+safetensors::Tensors flatten_result(const Value& result) {
+  safetensors::Tensors outputs;
+  flatten(result, "output", 0, outputs);
+  return outputs;
+}
+
+}  // namespace torchscribe

@@ -1,0 +1,20 @@
+// Arguments and results as named tensors, for torchscribe-run. The parts of a container `x` are `x.0`, `x.logits`, ...
+#pragma once
+
+#include "archive/safetensors.h"
+#include "runtime/executable.h"
+
+namespace torchscribe {
+
+struct Call {
+  std::vector<Value> arguments;
+  Keywords keywords;
+};
+
+// Throws std::runtime_error for a tensor that belongs to no parameter, or a required parameter that has none.
+Call gather_arguments(const Program& program, const Method& method, const safetensors::Tensors& inputs);
+
+// A number becomes a tensor. None is left out, and so is anything else that has no tensor, with a warning.
+safetensors::Tensors flatten_result(const Value& result);
+
+}  // namespace torchscribe

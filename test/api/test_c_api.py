@@ -1,0 +1,325 @@
+"""The C API, bound as another language would bind it: by the names and numbers of its ABI alone."""
+
+import ctypes
+import os
+import re
+import subprocess
+import threading
+from collections import namedtuple
+from ctypes import POINTER, byref, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+
+import pytest
+import torch
+from torch import Tensor, nn
+
+import torchscribe as ts
+
+PACKAGE = Path(ts.__file__).parent
+HEADER = PACKAGE / "include/torchscribe/c_api.h"
+LIBRARY = ctypes.CDLL(str(PACKAGE / "lib/libtorchscribe.so"))
+LIBRARY.torchscribe_last_error.restype = LIBRARY.torchscribe_last_error_class.restype = c_char_p
+
+INVALID_ARGUMENT, ARCHIVE_ERROR, PROGRAM_ERROR, CANCELLED = 1, 2, 3, 4
+NONE, BOOL, INT, FLOAT, STRING, TENSOR, TUPLE, LIST, DICT, OTHER = range(10)
+ENABLE_GRAD = ROW_MAJOR_ON_CPU = READ_ONLY = 1
+Deleter = ctypes.CFUNCTYPE(None, c_void_p)
+
+
+class Managed(ctypes.Structure):
+    """DLManagedTensorVersioned, with its parts laid flat."""
+
+    _fields_ = [
+        *[("major", c_uint32), ("minor", c_uint32), ("context", c_void_p), ("deleter", Deleter), ("flags", c_uint64)],
+        *[("data", c_void_p), ("device_type", c_int32), ("device_id", c_int32), ("ndim", c_int32), ("dtype", c_uint32)],
+        *[("shape", POINTER(c_int64)), ("strides", POINTER(c_int64)), ("byte_offset", c_uint64)],
+    ]
+
+
+FLOAT32 = 2 | 32 << 8 | 1 << 16
+
+
+class Failure(Exception):
+    def __init__(self, status):
+        super().__init__(LIBRARY.torchscribe_last_error().decode())
+        self.status, self.python_class = status, LIBRARY.torchscribe_last_error_class().decode()
+
+
+def do(name, *arguments):
+    if status := getattr(LIBRARY, f"torchscribe_{name}")(*arguments):
+        raise Failure(status)
+
+
+def get(name, *arguments, gives=c_void_p):
+    do(name, *arguments, byref(result := gives()))
+    return result
+
+
+def fails(status, text, action, *arguments, **keywords):
+    with pytest.raises(Failure, match=text) as caught:
+        action(*arguments, **keywords)
+    assert caught.value.status == status
+    return caught.value
+
+
+def array(kind, items):
+    return (kind * len(items))(*items)
+
+
+class Lent:
+    """A float tensor's memory, offered through DLPack. It counts the calls of its deleter."""
+
+    alive = []
+
+    def __init__(self, tensor, **changes):
+        self.tensor, self.deletions = tensor, 0
+        fields = {"major": 1, "data": tensor.data_ptr(), "device_type": 1, "ndim": tensor.dim(), "dtype": FLOAT32}
+        fields |= {"shape": array(c_int64, tensor.shape), "strides": array(c_int64, tensor.stride())}
+        self.managed = Managed(deleter=Deleter(self.count), **fields | changes)
+        self.alive.append(self)
+
+    def count(self, _):
+        self.deletions += 1
+
+
+def to_c(value):
+    def handles(items):
+        return array(c_void_p, [to_c(item) for item in items])
+
+    match value:
+        case c_void_p():
+            return value
+        case None:
+            return get("new_none")
+        case bool():
+            return get("new_bool", c_int32(value))
+        case int():
+            return get("new_int", c_int64(value))
+        case float():
+            return get("new_float", c_double(value))
+        case str():
+            return get("new_string", value.encode(), c_size_t(len(value.encode())))
+        case Tensor():
+            return to_c(Lent(value))
+        case Lent():
+            return get("new_tensor", byref(value.managed))
+        case dict():
+            return get("new_dict", handles(value), handles(value.values()), c_size_t(len(value)))
+    return get(f"new_{type(value).__name__}", handles(value), c_size_t(len(value)))
+
+
+def tensor_from_c(handle, flags=0):
+    """PyTorch's own reader takes the tensor, and runs its deleter in the end."""
+    new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
+    return torch.from_dlpack(new_capsule(get("to_tensor", handle, flags), b"dltensor_versioned", None))
+
+
+def from_c(handle):
+    kind = get("kind", handle, gives=c_int32).value
+    if kind in (TUPLE, LIST):
+        length = get("length", handle, gives=c_size_t).value
+        return (tuple if kind == TUPLE else list)(from_c(get("item", handle, c_size_t(i))) for i in range(length))
+    if kind == STRING:
+        do("to_string", handle, byref(text := c_void_p()), byref(size := c_size_t()))
+        return ctypes.string_at(text, size.value).decode()
+    return {
+        NONE: lambda: None,
+        BOOL: lambda: bool(get("to_bool", handle, gives=c_int32).value),
+        INT: lambda: get("to_int", handle, gives=c_int64).value,
+        FLOAT: lambda: get("to_float", handle, gives=c_double).value,
+        TENSOR: lambda: tensor_from_c(handle),
+        DICT: lambda: dict(from_c(get("entries", handle))),
+        OTHER: lambda: handle,
+    }[kind]()
+
+
+def call(module, method, *arguments, flags=0, stop=None, **keywords):
+    values = array(c_void_p, [to_c(value) for value in (*arguments, *keywords.values())])
+    names = array(c_char_p, [None] * len(arguments) + [name.encode() for name in keywords]) if keywords else None
+    return get("call", module, method.encode(), values, names, c_size_t(len(values)), flags, stop)
+
+
+State = namedtuple("State", "hidden cell")
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 2)
+        self.history = [0]
+
+    def forward(self, x, scale: float = 1.0):
+        return {"y": self.linear(x).t() * scale, "grad": torch.is_grad_enabled(), "training": self.training}
+
+    @ts.export
+    def echo(self, value: object):
+        return value
+
+    @ts.export
+    def double(self, x):
+        return x.mul_(2)
+
+    @ts.export
+    def views(self, x):
+        z = torch.complex(x, x)
+        return x.t(), z.conj(), x.to_sparse(), x.device, 1j
+
+    @ts.export
+    def step(self, state: State, dtype: torch.dtype):
+        return State(state.cell.to(dtype), state.hidden)
+
+    @ts.export
+    def spin(self, started):
+        started.zero_()
+        while self.history[0] >= 0:
+            self.history[0] += 1
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    model, path = Model().eval(), tmp_path_factory.mktemp("c") / "model.scribe"
+    ts.save(ts.script(model), path, extra_files={"blob": b"a\0b"})
+    return model, path
+
+
+@pytest.fixture
+def module(saved):
+    yield (handle := get("load", bytes(saved[1]), None))
+    LIBRARY.torchscribe_free_module(handle)
+
+
+def test_header_is_plain_c_and_the_library_has_all_that_it_declares():
+    flags = ["-std=c89", "-pedantic", "-Wall", "-Werror", "-fsyntax-only", "-xc"]
+    subprocess.run([os.environ.get("CC", "cc"), *flags, HEADER], check=True)
+    names = re.findall(r"(torchscribe_\w+)\(", HEADER.read_text())
+    assert len(names) > 30 and [name for name in names if not hasattr(LIBRARY, name)] == []
+    assert f"#define TORCHSCRIBE_ABI_VERSION {LIBRARY.torchscribe_abi_version()}\n" in HEADER.read_text()
+
+
+def test_call_agrees_with_eager(module, saved):
+    x = torch.randn(4, 3)
+    with torch.no_grad():
+        torch.testing.assert_close(from_c(call(module, "forward", x)), saved[0](x))
+    result = call(module, "forward", scale=3, x=x, flags=ENABLE_GRAD)
+    torch.testing.assert_close(from_c(result), saved[0](x, 3))
+    assert from_c(get("lookup", result, b"grad")) is True
+    assert from_c(get("methods", module))["forward"] == ["x", "scale"]
+
+
+def test_values_come_back_as_they_went(module):
+    value = {"a": [None, True, -(2**63), 0.5], 3: ("naïve\0", (), []), "": {}}
+    assert repr(from_c(call(module, "echo", value))) == repr(value)
+
+
+def test_plain_values_stand_for_named_tuples_and_dtypes(module):
+    hidden, cell = torch.randn(2), torch.randn(2)
+    torch.testing.assert_close(from_c(call(module, "step", (hidden, cell), "float64")), (cell.double(), hidden))
+
+
+def test_tensors_cross_without_a_copy_and_are_deleted_once(module):
+    whole = torch.arange(12.0).view(3, 4)
+    part = whole[1:, ::2]
+    lent = Lent(part, data=whole.data_ptr(), byte_offset=16)
+    result = call(module, "double", argument := to_c(lent))
+    returned = tensor_from_c(result)
+    assert whole[1].tolist() == [8, 5, 12, 7]
+    assert (returned.data_ptr(), returned.stride()) == (part.data_ptr(), part.stride())
+    for handle in (argument, result):
+        LIBRARY.torchscribe_free_value(handle)
+    assert lent.deletions == 0
+    del returned
+    assert lent.deletions == 1
+
+
+def test_read_only_memory_is_not_written(module):
+    x = torch.ones(2, 2)
+    assert from_c(call(module, "double", Lent(x, flags=READ_ONLY, strides=None))).sum() == 8
+    assert x.sum() == 4
+
+
+def test_results_that_dlpack_cannot_describe(module):
+    x = torch.randn(2, 3)
+    result = call(module, "views", x)
+    transposed, conjugate, sparse, device, number = (get("item", result, c_size_t(i)) for i in range(5))
+    torch.testing.assert_close(tensor_from_c(transposed, ROW_MAJOR_ON_CPU), x.t().contiguous(), check_stride=True)
+    torch.testing.assert_close(from_c(conjugate), torch.complex(x, -x))
+    fails(INVALID_ARGUMENT, "sparse", from_c, sparse)
+    torch.testing.assert_close(tensor_from_c(sparse, ROW_MAJOR_ON_CPU), x)
+    assert from_c(device) == "cpu" and get("kind", call(module, "echo", number), gives=c_int32).value == OTHER
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"major": 2}, "version 1"),
+        ({"ndim": -1}, "no shape"),
+        ({"shape": None}, "no shape"),
+        ({"shape": array(c_int64, [2, -2])}, "negative size"),
+        ({"shape": array(c_int64, [2**40, 2**40])}, "overflow"),
+        ({"strides": array(c_int64, [2, -1])}, "negative stride"),
+        ({"strides": array(c_int64, [2**62, 1])}, "overflow"),
+        ({"data": None}, "no data"),
+        ({"byte_offset": 1}, "not aligned"),
+        ({"dtype": 2 | 24 << 8 | 1 << 16}, "24"),
+        ({"device_type": 7}, "neither the CPU nor CUDA"),
+    ],
+)
+def test_bad_tensor_is_refused_and_deleted(changes, message):
+    lent = Lent(torch.ones(2, 2), **changes)
+    fails(INVALID_ARGUMENT, message, to_c, lent)
+    assert lent.deletions == 1
+
+
+def test_state_and_extra_files(saved):
+    data = saved[1].read_bytes()
+    module = get("load_bytes", data, c_size_t(len(data)), b"cpu")
+    torch.testing.assert_close(from_c(get("get", module, b"linear.weight")), saved[0].linear.weight)
+    do("set", module, b"linear.bias", to_c(torch.tensor([5.0, 7.0])))
+    do("train", module, 1)
+    result = from_c(call(module, "forward", torch.zeros(1, 3)))
+    assert result["y"].tolist() == [[5], [7]] and result["training"]
+    do("extra_file", module, b"blob", byref(blob := c_void_p()), byref(size := c_size_t()))
+    assert ctypes.string_at(blob, size.value) == b"a\0b"
+    fails(INVALID_ARGUMENT, "no extra file 'x'", do, "extra_file", module, b"x", byref(blob), byref(size))
+
+
+def test_errors_have_a_status_and_a_message(module, saved):
+    error = fails(PROGRAM_ERROR, r"self\.linear\(x\)", call, module, "forward", torch.ones(5))
+    assert error.python_class == "builtins.RuntimeError"
+    assert fails(ARCHIVE_ERROR, "No such file", get, "load", b"missing.scribe", None).python_class == ""
+    fails(ARCHIVE_ERROR, "cannot load", get, "load_bytes", None, c_size_t(0), None)
+    fails(INVALID_ARGUMENT, "gpu", get, "load", bytes(saved[1]), b"gpu")
+    fails(INVALID_ARGUMENT, "`module` is null", call, None, "forward")
+    fails(INVALID_ARGUMENT, r"`arguments\[0\]` is null", call, module, "forward", c_void_p())
+    fails(INVALID_ARGUMENT, "result is null", do, "new_none", None)
+    fails(INVALID_ARGUMENT, "flags 4", call, module, "echo", 1, flags=4)
+    fails(INVALID_ARGUMENT, "is a string, not an int", get, "to_int", to_c("1"))
+    fails(INVALID_ARGUMENT, "no item 1 among 1", get, "item", to_c([0]), c_size_t(1))
+    fails(INVALID_ARGUMENT, "no key 'b'", get, "lookup", to_c({"a": 0, 1: 2}), b"b")
+    fails(INVALID_ARGUMENT, "UTF-8", get, "new_string", b"\xff", c_size_t(1))
+    fails(INVALID_ARGUMENT, "hash", to_c, {(1, 2): 0})
+    fails(INVALID_ARGUMENT, "positive", do, "set_num_threads", 0)
+
+
+def test_stop_ends_a_running_call_and_one_that_waits_for_its_turn(module):
+    running, waiting, started, statuses = get("new_stop"), get("new_stop"), torch.ones(1), []
+
+    def attempt(method, argument, stop):
+        with pytest.raises(Failure) as caught:
+            call(module, method, argument, stop=stop)
+        statuses.append((method, caught.value.status))
+
+    threads = [threading.Thread(target=attempt, args=("spin", started, running), daemon=True)]
+    threads.append(threading.Thread(target=attempt, args=("echo", 1, waiting), daemon=True))
+    threads[0].start()
+    while started.item() and threads[0].is_alive():
+        threads[0].join(0.01)
+    threads[1].start()
+    for thread, stop in ((threads[1], waiting), (threads[0], running)):
+        thread.join(0.05)
+        assert thread.is_alive()
+        do("request_stop", stop)
+        thread.join(60)
+        LIBRARY.torchscribe_free_stop(stop)
+    assert statuses == [("echo", CANCELLED), ("spin", CANCELLED)]
+    assert from_c(get("get", module, b"history"))[0] > 0
