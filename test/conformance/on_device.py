@@ -20,7 +20,7 @@ from typing import Any
 
 import torch
 from harness import Case, load_cases, observe
-from run import judge
+from run import judge, make_parser
 
 SECONDS_A_CASE = 300
 
@@ -69,7 +69,7 @@ def work(file: Path, device: str, progress: Any) -> None:
         return report("*", "left out", f"needs {error.name}")
     # With TF32, two runs of one model differ by more than the cases allow.
     torch.backends.cudnn.allow_tf32 = False
-    options = argparse.Namespace(backend="torchscribe", no_save=False, verbose=False)
+    options = make_parser().parse_args([str(file)])
     for case in cases[progress.next :]:
         progress.next, progress.name = progress.next + 1, case.name
         signal.alarm(SECONDS_A_CASE)
