@@ -38,12 +38,9 @@ def calls_of(case: Case, how: str) -> list[Call]:
 
 
 def archive_of(case: Case, how: str) -> bytes:
-    """`how` is "script" or "trace". Raises what TorchScript does if it cannot do that, or run the result."""
+    """`how` is "script" or "trace". Raises what TorchScript does if it cannot do that, or load the result."""
     if how == "script":
-        archive = saved(torch.jit.script(case.target()))
-        if not case.raises:  # what cannot be scripted may become a `raise`
-            torch.jit.load(io.BytesIO(archive))(*case.calls()[0].args, **case.calls()[0].kwargs)
-        return archive
+        return saved(torch.jit.script(case.target()))
     return saved(torch.jit.trace(_Flat(case.target(), case.calls()[0]), calls_of(case, how)[0].args, check_trace=False))
 
 

@@ -67,7 +67,7 @@ def _method(instances: Instances, cls: Class, root: Any, name: str, state: Modul
         return calls.call(ev, boundary.call_method, values)
 
     method = program.Method(name, Intrinsic(call), entry, state)
-    method.must_return = name == "forward"  # one that was marked `unused` is a stub that raises
+    method.must_return = False  # TorchScript turns what it cannot script into a `raise`
     return method
 
 

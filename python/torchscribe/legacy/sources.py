@@ -37,10 +37,12 @@ class CodeFile(SourceFile):
         return Location(self.name, node.lineno, min(node.col_offset, len(text)), min(end, len(text)), function, text)
 
     def location(self, node: Any, function: str) -> Location:
-        # The table is only a courtesy, so a broken one is no reason to refuse the archive.
-        with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
-            if original := self._original_location(node, function):
-                return original
+        line = self.lines[node.lineno - 1]
+        for column in (node.col_offset, len(line) - len(line.lstrip())):  # the expression's own, or its statement's
+            # The table is only a courtesy, so a broken one is no reason to refuse the archive.
+            with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
+                if original := self._original_location(self._line_starts[node.lineno - 1] + column, function):
+                    return original
         return self.printed_location(node, function)
 
     @functools.cached_property
@@ -56,21 +58,21 @@ class CodeFile(SourceFile):
             return table[1:] if table[:1] == ("FORMAT_WITH_STRING_TABLE",) else (None, table)
         return None, ()
 
-    def _original_location(self, node: Any, function: str) -> Location | None:
+    def _original_location(self, offset: int, function: str) -> Location | None:
         strings, ranges = self._ranges
-        offset = self._line_starts[node.lineno - 1] + node.col_offset
         index = bisect.bisect_right(ranges, offset, key=lambda row: row[0]) - 1
-        (text, file, first_line), start, end = ranges[index][1]
-        if strings is not None:
-            text, file = "".join(strings[piece][: _LONGEST_QUOTE * 10] for piece in text[:10_000]), strings[file]
-        if index < 0 or not file or not 0 < start < end:  # the tracer keeps a whole stack trace, and no source
+        (pieces, file, first_line), start, end = ranges[index][1]
+        if index < 0 or not 0 < start < end:  # the tracer keeps a whole stack trace, and no source
             return None
-        before = text.encode()[:start].decode()
-        column = len(before.rpartition("\n")[2])
-        line = text[len(before) - column :].partition("\n")[0][:_LONGEST_QUOTE]
-        number = first_line + before.count("\n")
-        if column >= len(line) or number not in range(1, 1 << 30):
-            return None
-        return Location(
-            file[:_LONGEST_QUOTE] + "", int(number), column, min(len(line), column + end - start), function, line
-        )
+        if strings is None:
+            pieces = pieces.splitlines(keepends=True)
+        else:
+            pieces, file = (strings[piece] for piece in pieces), strings[file]
+        for number, line in enumerate(pieces, first_line):
+            if start < (size := len(line.encode())):
+                text, column = line.rstrip()[:_LONGEST_QUOTE], len(line.encode()[:start].decode())
+                if type(file) is str and number in range(1, 1 << 30) and column < len(text):
+                    return Location(file, number, column, min(len(text), column + int(end - start)), function, text)
+                break
+            start, end = start - size, end - size
+        return None

@@ -56,19 +56,33 @@ def _assign(name: str, value: ast.expr) -> ast.stmt:
     return ast.Assign([ast.Name(name, ast.Store())], value)
 
 
+def _traced_numbers(tree: ast.AST) -> dict[str, bool]:
+    """The tracer makes a tensor of every size, and an int of that again wherever it is used as a size.
+
+    This gives the variables that hold such a tensor and never change, and for each whether the tensor is needed at all.
+    """
+    changes, uses, made = collections.Counter[str](), collections.Counter[str](), []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(name):
+                uses[name] += 1
+            case ast.Assign([target]) | ast.AnnAssign(target) | ast.For(target):
+                changes.update(part.id for part in ast.walk(target) if isinstance(part, ast.Name))
+            case ast.Call(ast.Name("int"), [ast.Name(name)], []):
+                uses[name] -= 1
+            case ast.Call(ast.Attribute(_, operator), [ast.Name(name), *_]) if operator.endswith("_"):
+                changes[name] += 1
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Call(callee, [_], [])) if dotted_name(callee) == "ops.prim.NumToTensor":
+                made.append(name)
+    return {name: uses[name] > 1 for name in made if changes[name] == 1}
+
+
 class _Translator:
     def __init__(self, function: Function, instances: Instances) -> None:
         self.file, self.instances, self.library = function.file, instances, instances.library
         self.locals: set[str] = set()
-        self.numbers: set[str] = set()
-        # How often each name is bound, or is what an operator writes to.
-        self.changes: collections.Counter[str] = collections.Counter()
-        for node in ast.walk(function.tree):
-            match node:
-                case ast.Assign([target]) | ast.For(target):
-                    self.changes.update(part.id for part in ast.walk(target) if isinstance(part, ast.Name))
-                case ast.Call(ast.Attribute(_, name), [ast.Name(written), *_]) if name.endswith("_"):
-                    self.changes[written] += 1
+        self.numbers = _traced_numbers(function.tree)
 
     def type(self, node: ast.expr) -> Type:
         return self.library.type_of(node, self.file)
@@ -87,17 +101,11 @@ class _Translator:
 
     def statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
-            case ast.Assign([ast.Name(name)], ast.Call(callee, [number], [])) if (
-                dotted_name(callee) == "ops.prim.NumToTensor" and self.changes[name] == 1
-            ):
-                # The tracer makes a tensor of every size, and an int of that again wherever it is used as a size.
+            case ast.Assign([ast.Name(name)], ast.Call(_, [number])) if name in self.numbers:
                 kept = _assign(f"{name} as a number", self.expression(number))
                 self.locals.add(name)
-                self.numbers.add(name)
-                return [
-                    kept,
-                    _assign(name, self.operator("prim::NumToTensor", ast.Name(f"{name} as a number", ast.Load()))),
-                ]
+                tensor = self.operator("prim::NumToTensor", ast.Name(f"{name} as a number", ast.Load()))
+                return [kept, _assign(name, tensor)] if self.numbers[name] else [kept]
             case ast.Assign([ast.Attribute(subject, name)], value):
                 return [ast.Expr(_call(self.instances.set, self.expression(subject), name, self.expression(value)))]
             case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):

@@ -266,11 +266,6 @@ def broadcast(a: List, b: List) -> List:
     return sizes
 
 
-@builtin("list_with_default")
-def with_defaults(sizes: List, defaults: List) -> List:
-    return [defaults[index - len(sizes)] if size is None else size for index, size in enumerate(sizes)]
-
-
 # Dicts
 
 

@@ -19,7 +19,7 @@ Scalar = bool | int | float | complex
 def _classes(annotation: Any) -> tuple[type, ...] | None:
     if annotation is Any:
         return None
-    options = typing.get_args(annotation) if isinstance(annotation, types.UnionType) else (annotation,)
+    options = typing.get_args(annotation) if isinstance(annotation, types.UnionType) else (annotation or type(None),)
     return tuple(typing.get_origin(option) or option for option in options)
 
 

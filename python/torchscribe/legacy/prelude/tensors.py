@@ -38,7 +38,7 @@ for _name in ("dim", "numel", "element_size", "storage_offset", "is_contiguous",
 _method("item", "ScalarImplicit")
 
 
-@builtin("prim::is_ipu", "prim::is_maia", "prim::is_mtia", "prim::is_vulkan", "prim::is_ort")
+@builtin("prim::is_ipu", "prim::is_maia", "prim::is_mtia", "prim::is_vulkan")
 def is_on_other_device(tensor: Tensor) -> bool:
     return False
 

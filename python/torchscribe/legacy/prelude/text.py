@@ -157,7 +157,7 @@ def replace(text: str, old: str, new: str, count: int = -1) -> str:
 
 @builtin("split")
 def split(text: str, separator: str | None = None, count: int = -1) -> List:
-    return text.split() if separator is None else text.split(separator, count)
+    return _ascii(text).split() if separator is None else text.split(separator, count)
 
 
 @builtin("rsplit")
@@ -167,7 +167,41 @@ def split_from_end(text: str, separator: str = " ", count: int = -1) -> List:
 
 @builtin("splitlines")
 def lines(text: str, keepends: bool = False) -> List:
-    return _ascii(text).splitlines(keepends)
+    """CR LF is two breaks, and a break that is kept is an item of its own."""
+    found, line = [], ""
+    for c in deferred(_ascii(text)):
+        if c in "\n\r\v\f\x1c\x1d\x1e":
+            found += [line, c] if keepends else [line]
+            line = ""
+        else:
+            line += c
+    return [*found, line] if line else found
+
+
+@builtin("expandtabs")
+def expand_tabs(text: str, size: int = 8) -> str:
+    """A line break does not reset the column."""
+    pieces = deferred(_ascii(text)).split("\t")
+    expanded = pieces[0]
+    for piece in pieces[1:]:
+        expanded += (" " * (size - len(expanded) % size) if size > 0 else "") + piece
+    return expanded
+
+
+@builtin("zfill")
+def fill_with_zeros(text: str, width: int) -> str:
+    """The zeros go before a sign too."""
+    return deferred(_ascii(text)).rjust(width, "0")
+
+
+@builtin("isidentifier")
+def is_identifier(text: str) -> bool:
+    return _ascii(text).isalnum() and not text[0].isdigit()
+
+
+@builtin("isspace")
+def is_space(text: str) -> bool:
+    return text != "" and text.strip(_BLANKS + "\r") == ""
 
 
 def _search(name: str, gives_position: bool) -> None:
@@ -178,7 +212,11 @@ def _search(name: str, gives_position: bool) -> None:
         """An end of -1 is the end of the text."""
         if gives_position or start != 0 or end != -1:
             _ascii(text)
-        return method(text, part, start, max(0, len(text) + end + 1) if end < 0 else end)
+        start = max(0, len(text) + start) if start < 0 else start
+        end = max(0, len(text) + end + 1) if end < 0 else end
+        if name == "count":  # a match only has to start before the end
+            return method(text, part, start, end + len(part) - 1) if end > 0 else 0
+        return method(text, part, start, len(text) if end < start and not gives_position else end)
 
 
 def _test(name: str) -> None:
@@ -231,7 +269,7 @@ def _in_base(function: Any) -> None:
 
 for _name in ("find", "rfind", "index", "rindex", "count", "startswith", "endswith"):
     _search(_name, _name.endswith(("find", "index")))
-for _name in "alnum alpha decimal digit identifier lower numeric printable space title upper".split():
+for _name in "alnum alpha decimal digit lower numeric printable title upper".split():
     _test(f"is{_name}")
 for _name in ("lower", "upper", "swapcase", "title", "capitalize"):
     _case(_name)
@@ -239,7 +277,7 @@ for _name in ("strip", "lstrip", "rstrip"):
     _strip(_name)
 for _name in ("partition", "rpartition"):
     _partition(_name)
-for _name in ("center", "ljust", "rjust", "zfill", "expandtabs"):
+for _name in ("center", "ljust", "rjust"):
     _pad(_name)
 for _function in (bin, oct, hex):
     _in_base(_function)
