@@ -111,11 +111,12 @@ class Instances:
         instance = cls.python()
         if "__setstate__" in cls.methods:
             state = self._restored(cls, instance, state)
-        if type(state) is not dict or state.keys() != cls.attributes.keys():
+        if type(state) is not dict or cls.attributes.keys() - state.keys():
             raise damaged(f"a `{cls.name}` does not have the attributes that its class declares")
         if cls.kind == "Module":
             instance.training = False  # a frozen module has no such flag
-        for attribute, value in state.items():
+        for attribute in cls.attributes:
+            value = state[attribute]
             if attribute == "_is_full_backward_hook" and cls.kind == "Module":
                 continue  # a setting of nn.Module that scripting sweeps up
             holder, key, stored = place_of(cls, instance, attribute)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...prelude.primitives import unsupported
 from ..definitions import Type
 from ..intrinsics import deferred, has_class, innermost_kind
 from .table import builtin
@@ -222,12 +223,16 @@ def unequal(a: List, b: List) -> bool:
 
 @builtin("sort")
 def sort(items: List, reverse: bool = False) -> None:
+    for first in items[:1]:
+        if not isinstance(first, (int, float, str, tuple, Tensor)):
+            unsupported("sorting objects by their `__lt__` is not supported")
     items.sort(reverse=reverse)
 
 
 @builtin("sorted")
 def in_order(items: List) -> List:
-    return sorted(items)
+    sort(ordered := list(items))
+    return ordered
 
 
 @builtin("sum")
