@@ -39,7 +39,7 @@ def run_python(page, folder, **names):
     before = os.getcwd()
     os.chdir(folder)
     try:
-        return runpy.run_path(str(script), names)
+        return runpy.run_path(str(script), names, script.stem)
     finally:
         os.chdir(before)
 

@@ -80,19 +80,20 @@ CONTAINERS = [
     "torch.jit._unwrap_optional(maybe)",
 ]
 TENSORS = [
-    "x.size(), x.shape[-1], x.stride(), x.dim(), x.numel(), len(x), x.is_contiguous(), x.element_size(), x.get_device()",
+    "x.size(), x.shape[-1], x.stride(), x.dim(), x.numel(), len(x), x.is_contiguous(), x.element_size()",
     "x.dtype, x.layout, x.dtype == torch.float32, x.device, x.device.type, x.is_cuda, x.requires_grad, x.is_leaf",
-    "x.to(torch.float64), x.to(x.device), x.to('cpu', torch.int32), x.to(one), x.to(dtype=one.dtype), x.cpu(), x.float()",
+    "x.to(torch.float64), x.to(x.device), x.to('cpu', torch.int32), x.to(one), x.to(dtype=one.dtype), x.cpu()",
     "torch.zeros(2, dtype=x.dtype, layout=x.layout), torch.result_type(x, one), x.softmax(0, torch.float64)",
     "x[None, None].contiguous(memory_format=torch.channels_last).is_contiguous(memory_format=torch.channels_last)",
-    "torch.tensor(ints), torch.tensor(reals), torch.tensor([[b]]), torch.tensor(p), torch.as_tensor(i), torch.as_tensor(x)",
+    "torch.tensor(ints), torch.tensor(reals), torch.tensor([[b]]), torch.tensor(p), torch.as_tensor(i)",
     "torch.tensor(torch.jit.annotate(List[int], []))",
     "one.item(), int(one), float(one), bool(one), one.item() + i, x + one.item(), torch.full([2], one)",
     "torch.jit.annotate(List[List[float]], x.tolist())",
     "x / 2, x // 2, x % 3, 2 - x, 2 / x, x ** 2, x.T, x.data, x[:, [0, 2]], x[x > 1], x[..., 1:], x[0, -1]",
-    "x.split(2, 1), x.split([1, 2], 1), x.unbind(0), x.max(1), x.sort(), torch.where(x > 1), torch.broadcast_tensors(x, one)",
+    "x.split(2, 1), x.split([1, 2], 1), x.unbind(0), x.max(1), x.sort(), torch.where(x > 1)",
     "x.view(x.size()[:-1] + [-1, 1]), torch.einsum('ab,cb->ac', x, x), torch.cat([x, x]), torch.add(x, x, alpha=2)",
     "torch.add(x, 1, out=torch.empty(0, dtype=x.dtype))",
+    "x.get_device(), x.float(), torch.as_tensor(x), torch.broadcast_tensors(x, one)",
     "torch.rand(2), torch.randint(5, [2]), torch.randperm(4)",
 ]
 

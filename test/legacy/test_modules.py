@@ -141,6 +141,26 @@ def test_data_that_can_only_be_read_does_not_make_calls_take_turns(monkeypatch):
     assert not both.broken
 
 
+def test_a_vocabulary_is_not_built_on_each_call():
+    class Lookup(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.ids = {f"word{index}": index for index in range(5000)}
+
+        def forward(self, text: str):
+            return torch.tensor([self.ids[word] if word in self.ids else -1 for word in text.split(" ")])
+
+    archive = scripted(Lookup())
+    check(archive, lambda: [("word7 other word4999",)], grad=False)
+    assert len(convert(archive).graph.splitlines()) < 200
+
+
+def test_archive_that_only_holds_tensors():
+    holder = nn.Module()
+    holder.table = nn.Parameter(torch.randn(2))
+    assert torch.equal(reloaded(convert(scripted(holder))).table, holder.table)
+
+
 class Arguments(nn.Module):
     colour: Colour
     span: Span
@@ -312,6 +332,22 @@ def test_early_exits_and_gradients():
         return x, -1
 
     check(scripted(search), lambda: [(torch.randn(3) * 4, limit) for limit in (0, 2, 30)], grad=False)
+
+
+def test_returns_from_inside_nested_loops():
+    def find(rows: list[Tensor], limit: float) -> tuple[list[Tensor], Counter]:
+        for row in rows:
+            while bool(row.sum() < limit):
+                row = row.abs() * 2 + 0.1
+                if bool(row.max() > 3):
+                    return [row], Counter(len(rows))
+        return rows, Counter(0)
+
+    def use(rows: list[Tensor], limit: float):
+        found, counter = find(rows, limit)
+        return torch.cat(found) + counter.twice
+
+    check(scripted(use), lambda: [([torch.randn(3), torch.randn(2)], limit) for limit in (-9.0, 1.0, 50.0)])
 
 
 def test_autocast_region():

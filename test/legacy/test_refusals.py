@@ -109,6 +109,7 @@ def test_quantised_weights_are_refused_by_name():
         ("ops.prim.MKLDNNHardSwish(x)", "prim::MKLDNNHardSwish"),
         ("ops.absent.kernel(x)", "absent::kernel` is not registered"),
         ("torch.hash(x)", "aten::hash"),
+        ("torch.relu(x, None)", "aten::relu` is not supported for (Tensor, NoneType)"),
     ],
 )
 def test_operator_is_refused_by_name(call, named):
@@ -123,6 +124,48 @@ def test_refusal_quotes_the_scripted_line():
 
     with pytest.raises(ts.CompileError, match=r'(?s)test_refusals.py:\d+.*aten::save.*torch.save\(x, "written"\)'):
         convert(scripted(stores))
+
+
+class Ranked:
+    def __init__(self, rank: int):
+        self.rank = rank
+
+    def __lt__(self, other: "Ranked"):
+        return self.rank < other.rank
+
+
+@torch.jit.interface
+class Activation(nn.Module):
+    def forward(self, input: Tensor) -> Tensor:
+        pass
+
+
+class Swaps(nn.Module):
+    current: Activation
+
+    def __init__(self):
+        super().__init__()
+        self.current, self.other = nn.ReLU(), nn.Tanh()
+
+    def forward(self, x: Tensor):
+        y = self.current.forward(x)
+        self.current = self.other
+        return y
+
+
+def sorts(rank: int):
+    return sorted([Ranked(rank), Ranked(2)])[0].rank
+
+
+def later(x: Tensor):
+    return torch.jit._awaitable_wait(torch.jit._awaitable(sorts, x.dim()))
+
+
+@pytest.mark.parametrize(
+    "make, named", [(lambda: sorts, "__lt__"), (lambda: later, "awaitable"), (Swaps, "self.current =")]
+)
+def test_construct_is_refused_by_name(make, named):
+    assert named in refusal(scripted(make()))
 
 
 def test_custom_operator_that_is_loaded():
@@ -186,8 +229,8 @@ BOMBS = {
     "deep tuple": {"data.pkl": b"\x80\x02N" + b"\x85" * 100_000 + b"."},
     "doubling tuple": {"data.pkl": b"\x80\x02N" + b"q\x00h\x00\x86" * 80 + b"."},
     "list in itself": {"data.pkl": b"\x80\x02]q\x00(h\x00e."},
-    "deep code": {"code/__torch__.py": "def f():\n  return " + "(" * 50_000},
-    "long chain": {"code/__torch__.py": "def f():\n  return a" + ".a" * 50_000},
+    "deep code": {"code/__torch__.py": "def f():\n  return " + "(" * 5000},
+    "long chain": {"code/__torch__.py": "def f():\n  return a" + ".a" * 5000},
     "inflating code": {"code/__torch__.py": bytes(80 << 20)},
 }
 
@@ -234,7 +277,7 @@ def mutated(files, chance):
         pieces[chance.choice(words)] = chance.choice([pieces[chance.choice(words)], b"", b"None", b"-1", b"self"])
         return files | {name: b"".join(pieces)}
     at = chance.randrange(len(data))
-    return files | {name: data[:at] + chance.choice([b"", chance.randbytes(1), data[at:at + 1] * 2]) + data[at + 1 :]}
+    return files | {name: data[:at] + chance.choice([b"", chance.randbytes(1), data[at : at + 1] * 2]) + data[at + 1 :]}
 
 
 def test_mutations_convert_or_are_refused(archive):

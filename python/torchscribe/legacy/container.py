@@ -14,9 +14,9 @@ import torch
 from .errors import ConversionError, damaged, refused
 
 NEWEST_VERSION = 10
-_MOST_TEXT = 64 << 20  # bytes in one file of code or in one pickle
-# What may be read in all. Weights hardly compress, so only a file that was made to exhaust memory gets near it.
-_FREE_ALLOWANCE, _MOST_INFLATION = 128 << 20, 32
+# What may be read in all, and from one pickle or file of code: so many bytes, plus a multiple of the archive's size.
+# Weights hardly compress, so only a file that was made to exhaust memory gets near these.
+_IN_ALL, _IN_ONE_TEXT = (128 << 20, 32), (1 << 20, 100)
 _CHUNK = 4 << 20
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, OverflowError, RuntimeError)
 _LISTINGS = {
@@ -44,7 +44,8 @@ def _not_a_zip(start: bytes, error: Exception) -> ConversionError:
 class Container:
     def __init__(self, file: IO[bytes]) -> None:
         start = file.read(16)
-        self._allowance = _FREE_ALLOWANCE + _MOST_INFLATION * file.seek(0, os.SEEK_END)
+        size = file.seek(0, os.SEEK_END)
+        self._allowance, self._most_text = (free + multiple * size for free, multiple in (_IN_ALL, _IN_ONE_TEXT))
         try:
             self._zip = zipfile.ZipFile(file)
         except _ZIP_ERRORS as error:
@@ -72,11 +73,11 @@ class Container:
         return name in self._entries
 
     @contextlib.contextmanager
-    def _open(self, name: str, most: int | None = None) -> Iterator[tuple[IO[bytes], int]]:
+    def _open(self, name: str, is_text: bool = False) -> Iterator[tuple[IO[bytes], int]]:
         if (info := self._entries.get(name)) is None:
             raise damaged(f"it has no file {name!r}")
         self._allowance -= info.file_size
-        if self._allowance < 0 or (most is not None and info.file_size > most):
+        if self._allowance < 0 or (is_text and info.file_size > self._most_text):
             raise damaged(f"{name!r} claims {info.file_size} bytes, which is too much for this archive")
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise damaged(f"{name!r} is compressed in a way that PyTorch does not write")
@@ -88,8 +89,8 @@ class Container:
         except _ZIP_ERRORS as error:
             raise damaged(f"cannot read {name!r}: {error}") from None
 
-    def read(self, name: str, most: int | None = _MOST_TEXT) -> bytes:
-        with self._open(name, most) as (stream, size):
+    def read(self, name: str, is_text: bool = True) -> bytes:
+        with self._open(name, is_text) as (stream, size):
             return stream.read(size)
 
     def read_storage(self, name: str) -> torch.Tensor:
@@ -106,4 +107,4 @@ class Container:
 
     def extra_files(self) -> dict[str, bytes]:
         names = [name for name in self._entries if name.startswith("extra/")]
-        return {name.removeprefix("extra/"): self.read(name, None) for name in names}
+        return {name.removeprefix("extra/"): self.read(name, is_text=False) for name in names}

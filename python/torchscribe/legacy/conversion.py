@@ -11,9 +11,9 @@ from .. import _C
 from ..frontend import CompileError, calls, hints, program
 from ..frontend import types as t
 from ..frontend.evaluator import Evaluator
-from ..frontend.heap import ATTRIBUTES
+from ..frontend.heap import ATTRIBUTES, CONTENTS
 from ..frontend.registry import Intrinsic
-from ..frontend.state import ModuleState, Place
+from ..frontend.state import WHOLE, ModuleState, Place
 from ..frontend.values import ATOMS, Value
 from . import data, intrinsics
 from .boundary import Entry
@@ -23,6 +23,7 @@ from .errors import ConversionError, damaged, refused
 from .instances import Instances, place_of
 from .prelude import boundary
 
+_MOST_BAKED_ITEMS = 64
 _HOOK_LISTS = ("__forward_pre_hooks__", "__forward_hooks__")
 
 
@@ -81,8 +82,17 @@ def _expose(state: ModuleState, cls: Class, module: Any) -> None:
         if holder is module and stored == name != "training" and _is_plain(value := vars(module)[name]):
             if setting := hints.REAL if type_.name == "float" else _setting_type(type_):
                 state.add(Place(t.Identity(module), ATTRIBUTES, name), setting)
+            elif _is_large_table(value):
+                state.add(Place(t.Identity(value), CONTENTS, WHOLE))
             else:
                 state.show(module, name, value)
+
+
+def _is_large_table(value: Any) -> bool:
+    """Such as a vocabulary. Baked in, it would be built again for each look-up with a run-time key."""
+    if not isinstance(value, (list, dict)) or len(value) <= _MOST_BAKED_ITEMS:
+        return False
+    return isinstance(value, dict) or any(isinstance(item, (list, dict)) for item in value)
 
 
 def _setting_type(type_: Type) -> t.Type | None:

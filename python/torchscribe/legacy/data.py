@@ -10,6 +10,7 @@ from .container import Container
 from .definitions import NATIVE_CLASSES
 from .errors import refused
 from .instances import Instances
+from .intrinsics import CODED
 from .unpickler import Builder, Global, unpickle
 
 _COMPLEX_STORAGES = {"complexhalf": "complex32", "complexfloat": "complex64", "complexdouble": "complex128"}
@@ -40,7 +41,9 @@ def _dense(
 
 
 def _sparse(layout: int, sizes: Any, requires_grad: bool, *parts: Any) -> Any:
-    make = {1: torch.sparse_coo_tensor, 2: torch.sparse_csr_tensor}[layout]
+    make = {torch.sparse_coo: torch.sparse_coo_tensor, torch.sparse_csr: torch.sparse_csr_tensor}[
+        CODED["Layout"][layout]
+    ]
     tensors = [_checked(part, torch.Tensor).detach() for part in parts[:-1]]
     return make(*tensors, sizes, device=tensors[-1].device, requires_grad=requires_grad, check_invariants=True)
 

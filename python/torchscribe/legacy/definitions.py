@@ -12,11 +12,10 @@ from typing import Any
 
 import torch
 
-from . import syntax
 from .container import Container
 from .errors import damaged
 from .sources import CodeFile
-from .syntax import dotted_name
+from .syntax import Parser, dotted_name
 
 NATIVE_CLASSES = "__torch__.torch.classes."
 _MANGLING = re.compile(r"___torch_mangle_\d+\.")
@@ -112,6 +111,7 @@ class Library:
         self.container = container
         self.constants: tuple[Any, ...] = ()
         self.classes: dict[type, Class] = {}  # by their Python classes
+        self._parser = Parser()
         self._files: dict[str, dict[str, Class | Function]] = {}
 
     def find(self, name: str) -> Class | Function | None:
@@ -132,7 +132,7 @@ class Library:
             return {}
         file = CodeFile(self.container, path)
         found: dict[str, Class | Function] = {}
-        for statement in syntax.parse(path, file.lines):
+        for statement in self._parser.parse(path, file.lines):
             match statement:
                 case ast.ClassDef(name):
                     found[name] = Class(self, f"{module}.{name}", statement, file)

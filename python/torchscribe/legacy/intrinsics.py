@@ -12,9 +12,11 @@ from ..frontend import types as t
 from ..frontend.evaluator import Evaluator
 from ..frontend.heap import CONTENTS
 from ..frontend.registry import Intrinsic
-from ..frontend.values import Closure, Dynamic, Items, Value, class_of, is_tensor, leaves, make_tuple
+from ..frontend.values import Choice, Closure, Dynamic, Items, Value, class_of, is_tensor, leaves, make_tuple
 from .definitions import Class, Type
 
+UNSET = ...
+"""What a variable holds that TorchScript passes around but never uses. It has no such value of its own."""
 _DECLARED_TYPE = "[declared type]"
 SIMPLE_TYPES: dict[str, t.Type] = {
     "Tensor": t.TENSOR,
@@ -41,11 +43,11 @@ CODED = {family: tuple(getattr(torch, name) for name in names.split()) for famil
 _BY_CLASS = {type(members[0]): members for members in CODED.values()}
 
 
-def mismatch(ev: Evaluator, reason: str, operands: Sequence[Value], advice: str = "") -> NoReturn:
-    """TorchScript has checked the types, so None, or one side of a union, is on a path that no call takes."""
-    if any(value is None or (type(value) is Dynamic and len(value.var.type) > 1) for value in operands):
+def mismatch(ev: Evaluator, reason: str, operands: Sequence[Value]) -> NoReturn:
+    """TorchScript has checked the types, so an unset value, or one side of a union, is on a path that no call takes."""
+    if any(v is UNSET or type(v) is Choice or (type(v) is Dynamic and len(v.var.type) > 1) for v in operands):
         ev.throw(TypeError, reason)
-    raise ev.error(reason, advice)
+    raise ev.error(reason)
 
 
 @Intrinsic

@@ -32,22 +32,28 @@ def _call(ev: Evaluator, name: str, builtins: Sequence[Overload], values: Sequen
         if _fits(ev, builtin, values, keywords):
             return _bounded(ev, calls.call(ev, builtin.function, values, keywords), values)
     known = schemas.overloads(name)
-    if known and (objection := _C.objection_to(name)):
-        raise ev.error(objection.replace("it uses", "the archive uses", 1))
-    matches = [(cost, index, given) for index, s in enumerate(known) for cost, given in _match(ev, s, values, keywords)]
+    if not builtins:
+        _admit(ev, name)
+    matches = [(match, schema) for schema in known if (match := _match(ev, schema, values, keywords))]
     if matches:
-        _, index, given = min(matches, key=lambda match: match[:2])
-        return _emit(ev, known[index], given)
+        (_, given), schema = min(matches, key=lambda found: found[0][0])
+        return _emit(ev, schema, given)
     if not builtins and not known:
-        if name.startswith(("aten::", "prim::", "cuda::")):
+        if name.startswith(("aten::", "cuda::")):
             raise ev.error(f"the operator `{name}` is not supported")
-        raise ev.error(
-            f"the operator `{name}` is not registered", "load its library first, as torch.jit.load needs too"
-        )
-    operands = [ev.need(value) for value in (*values, *keywords.values())]
+        raise ev.error(f"the operator `{name}` is not registered", "load its library first, as for torch.jit.load")
+    given = [*values, *keywords.values()]
+    operands = [ev.need(value) for value in given]
+    items = [item for value in operands if type(value) is list for item in objects.items(ev, value)]
+    for item in items:
+        ev.need(item)
     kinds = ", ".join(class_of(value).__name__ for value in operands)
-    operands += [ev.need(item) for value in operands if type(value) is list for item in objects.items(ev, value)]
-    intrinsics.mismatch(ev, f"the operator `{name}` is not supported for ({kinds})", operands)
+    intrinsics.mismatch(ev, f"the operator `{name}` is not supported for ({kinds})", given + items)
+
+
+def _admit(ev: Evaluator, op: str) -> None:
+    if objection := _C.objection_to(op):
+        raise ev.error(objection.replace("it uses", "the archive uses", 1))
 
 
 def _fits(ev: Evaluator, builtin: Overload, values: Sequence[Value], keywords: Keywords) -> bool:
@@ -84,24 +90,23 @@ def _bounded(ev: Evaluator, result: Value, operands: Sequence[Value]) -> Value:
 
 def _match(
     ev: Evaluator, schema: schemas.Schema, values: Sequence[Value], keywords: Keywords
-) -> list[tuple[int, list[Value]]]:
-    """The cost of calling this overload and a value for each of its parameters, or nothing if it does not fit."""
+) -> tuple[int, list[Value]] | None:
+    """The cost of calling this overload and a value for each of its parameters, or None if it does not fit."""
     positional = [parameter.name for parameter in schema.parameters if not parameter.is_keyword_only]
     given = dict(zip(positional, values)) | keywords
     if len(given) < len(values) + len(keywords) or given.keys() - {parameter.name for parameter in schema.parameters}:
-        return []
+        return None
     if len(values) > len(positional) or any(p.name not in given and not p.has_default for p in schema.parameters):
-        return []
+        return None
     cost = 0
     for p in schema.parameters:
         if p.name in given and cost < schemas.NO_FIT:
             cost += schemas.fit(ev, given[p.name], _CODED_TYPE.sub("int", p.type), p.length)
-    return [(cost, [given.get(p.name, DEFAULT) for p in schema.parameters])] if cost < schemas.NO_FIT else []
+    return (cost, [given.get(p.name, DEFAULT) for p in schema.parameters]) if cost < schemas.NO_FIT else None
 
 
 def _emit(ev: Evaluator, schema: schemas.Schema, values: list[Value]) -> Value:
-    if objection := _C.objection_to(schema.op):
-        raise ev.error(objection.replace("it uses", "the archive uses", 1))
+    _admit(ev, schema.op)
     for index, parameter in enumerate(schema.parameters):
         if (family := _CODED_TYPE.search(parameter.type)) and values[index] is not DEFAULT:
             values[index] = calls.call(ev, intrinsics.decode, (values[index], family[0]))

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import ast
 import codecs
+import itertools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
-from .errors import damaged
+from .errors import damaged, refused
 
-_DEEPEST = 160
+_DEEPEST, _MOST_TOKENS = 160, 2_000_000
 _TOKEN = re.compile(
     r' *(?:(?P<name>[A-Za-z_]\w*)|(?P<number>\d+\.?\d*(?:[eE][+-]?\d+)?j?)|(?P<string>"(?:\\.|[^"\\])*")'
     r"|(?P<sign>->|[-+()\[\]{},:=.])|(?P<other>.))",
@@ -34,22 +35,31 @@ class _Token(NamedTuple):
     end: int
 
 
-def _tokens(lines: list[str]) -> list[_Token]:
-    tokens, depth = [], 0
+def _tokens(lines: list[str]) -> Iterator[_Token]:
+    depth = 0
     for number, line in enumerate(lines, 1):
         for match in _TOKEN.finditer(line := line.rstrip()):
             kind = match.lastgroup or ""
-            tokens.append(_Token(kind, text := match[kind], number, *match.span(kind)))
+            yield _Token(kind, text := match[kind], number, *match.span(kind))
             depth += (text in "([{") - (text in ")]}")
         if line and depth <= 0:
-            tokens.append(_Token("end", "\n", number, len(line), len(line)))
-    return [*tokens, *[_Token("end", "", len(lines), -1, -1)] * 2]
+            yield _Token("end", "\n", number, len(line), len(line))
 
 
-class _Parser:
-    def __init__(self, name: str, lines: list[str]) -> None:
-        self.name, self.lines = name, lines
-        self.tokens, self.index, self.depth = _tokens(lines), 0, 0
+class Parser:
+    """Parses the files of one archive."""
+
+    def __init__(self) -> None:
+        self.allowance = _MOST_TOKENS
+
+    def parse(self, name: str, lines: list[str]) -> list[ast.stmt]:
+        self.name, self.lines, self.index, self.depth = name, lines, 0, 0
+        self.tokens = list(itertools.islice(_tokens(lines), self.allowance + 1))
+        self.allowance -= len(self.tokens)
+        if self.allowance < 0:
+            raise refused(f"its code has more than {_MOST_TOKENS:,} tokens")
+        self.tokens += [_Token("end", "", len(lines), -1, -1)] * 2
+        return self.statements(0)
 
     @property
     def next(self) -> _Token:
@@ -264,10 +274,6 @@ class _Parser:
             self.fail("this string is not UTF-8")
         self.index += 1
         return text
-
-
-def parse(name: str, lines: list[str]) -> list[ast.stmt]:
-    return _Parser(name, lines).statements(0)
 
 
 def dotted_name(node: ast.AST) -> str:

@@ -29,6 +29,7 @@ _SPELLINGS = {
     "torch.autograd.grad": "aten::grad",
     "torch.autograd.backward": "aten::backward",
 }
+# Where a value of the right type costs nothing, an unset variable gets one, and so stays unboxed.
 _PLACEHOLDERS = {"int": 0, "float": 0.0, "bool": False, "str": ""}
 
 
@@ -73,7 +74,9 @@ def _traced_numbers(tree: ast.AST) -> dict[str, bool]:
             case ast.Call(ast.Attribute(_, operator), [ast.Name(name), *_]) if operator.endswith("_"):
                 changes[name] += 1
         match node:
-            case ast.Assign([ast.Name(name)], ast.Call(callee, [_], [])) if dotted_name(callee) == "ops.prim.NumToTensor":
+            case ast.Assign([ast.Name(name)], ast.Call(callee, [_], [])) if (
+                dotted_name(callee) == "ops.prim.NumToTensor"
+            ):
                 made.append(name)
     return {name: uses[name] > 1 for name in made if changes[name] == 1}
 
@@ -207,8 +210,8 @@ class _Translator:
                 return _call(
                     containers.is_instance, self.expression(value), Type("Union", tuple(map(self.type, options)))
                 )
-            case "uninitialized", [type_]:  # it is passed around, but never used
-                return _constant(_PLACEHOLDERS.get(self.type(type_).name))
+            case "uninitialized", [type_]:
+                return _constant(_PLACEHOLDERS.get(self.type(type_).name, intrinsics.UNSET))
             case "getattr", [subject, ast.Constant(str(attribute))]:
                 return _call(self.instances.get, self.expression(subject), attribute)
             case "fork", [function]:  # it runs at once, and its future is its result

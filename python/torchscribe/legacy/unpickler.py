@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .errors import ConversionError, damaged
 
-_DEEPEST = 100
+_DEEPEST, _MOST_INSTRUCTIONS = 100, 5_000_000
 # The memo lets a few bytes stand for a tree of any size, which whoever reads the result would have to walk.
 _FREE_WEIGHT, _WEIGHT_OF_A_BYTE = 1 << 20, 16
 
@@ -127,9 +127,11 @@ class _Machine:
 
 def unpickle(name: str, data: bytes, builder: Builder) -> Any:
     machine = _Machine(builder, _FREE_WEIGHT + _WEIGHT_OF_A_BYTE * len(data))
-    position = 0
+    position: int | None = 0
     try:
-        for op, argument, position in pickletools.genops(data):  # type: ignore[assignment]  # noqa: B007
+        for count, (op, argument, position) in enumerate(pickletools.genops(data)):  # noqa: B007
+            if count == _MOST_INSTRUCTIONS:
+                raise ValueError(f"it has more than {_MOST_INSTRUCTIONS:,} instructions")
             machine.step(op.name, argument)
         (result,) = machine.stack
     except ConversionError:

@@ -168,7 +168,8 @@ def split_from_end(text: str, separator: str = " ", count: int = -1) -> List:
 @builtin("splitlines")
 def lines(text: str, keepends: bool = False) -> List:
     """CR LF is two breaks, and a break that is kept is an item of its own."""
-    found, line = [], ""
+    found: List = []
+    line = ""
     for c in deferred(_ascii(text)):
         if c in "\n\r\v\f\x1c\x1d\x1e":
             found += [line, c] if keepends else [line]
