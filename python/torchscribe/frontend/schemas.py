@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+import re
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from .evaluator import Evaluator
 
 EXACT, CONVERTED, NO_FIT = 0, 1, 1000
+_NAMES_DIMENSIONS = re.compile(r"\w*dim[s\d]?|names|order")
 
 
 class Parameter(NamedTuple):
@@ -41,13 +43,20 @@ class Schema(NamedTuple):
         return f"{self.op}({', '.join(f'{p.name}: {p.type}' for p in self.parameters)})"
 
 
+def _parameters(operator: str, rows: list[Any]) -> tuple[Parameter, ...]:
+    """The schemas of a PyTorch with named tensors show a dimension's name as a `str`, but take no plain string."""
+    parameters = [Parameter(*row) for row in rows]
+    for index, parameter in enumerate(parameters):
+        if operator.startswith("aten::") and _NAMES_DIMENSIONS.fullmatch(parameter.name):
+            parameters[index] = parameter._replace(type=parameter.type.replace("str", "Dimname"))
+    return tuple(parameters)
+
+
 def overloads(name: str) -> list[Schema]:
     """Not cached while empty: a library that defines the operator may be loaded later."""
     if name not in _known and (rows := _C.operator_schemas(name)):
         _known[name] = [
-            Schema(
-                f"{name}.{overload}" if overload else name, tuple(Parameter(*p) for p in ps), tuple(rs), frozenset(tags)
-            )
+            Schema(f"{name}.{overload}" if overload else name, _parameters(name, ps), tuple(rs), frozenset(tags))
             for overload, ps, rs, tags in rows
         ]
     return _known.get(name, [])

@@ -133,6 +133,8 @@ def apply(cls: Any, *inputs: Any) -> Any:
 
 
 STAND_INS[_Function] = {"apply": classmethod(apply)}
+if hasattr(_Function.apply, "__func__"):  # where it is written in Python, for `name = Subclass.apply`
+    replaces(_Function.apply.__func__)(apply)
 _HANDED_OVER = ("to_save", "dirty_tensors", "non_differentiable")
 
 

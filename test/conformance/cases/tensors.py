@@ -23,7 +23,8 @@ def images():
 def results_with_named_fields(x):
     top = x.topk(2, dim=-1)
     values, indices = x.sort(descending=True)
-    return top.values, top[1], values, indices, x.max(0), torch.min(x, dim=1, keepdim=True).indices, x.aminmax().max
+    largest = x.detach().aminmax().max  # it has no derivative in PyTorch 2.11
+    return top.values, top[1], values, indices, x.max(0), torch.min(x, dim=1, keepdim=True).indices, largest
 
 
 @case(matrices)

@@ -25,6 +25,7 @@ from ..values import ABSENT, Closure, Dynamic, Generator, Super, Value, bind, cl
 if TYPE_CHECKING:
     from ..evaluator import Evaluator
 
+_COMPARED_BY_IDENTITY = (object, types.NoneType)  # which has methods of its own from Python 3.12 on
 _WITH_OWN_LOOKUP = (object, type, dict, list, tuple, set, BaseException, types.SimpleNamespace, functools.partial)
 
 
@@ -101,7 +102,7 @@ intrinsic(abs, operator.abs)(lambda ev, value: operators.unary(ev, "abs", value)
 intrinsic(typing.cast, "torchscribe.frontend.markers.annotate", "torch.jit.annotate")(lambda ev, typ, val: val)
 intrinsic(object.__init__, object.__init_subclass__)(lambda ev, subject: None)
 intrinsic(*(m for cls in iteration.ITERATOR_CLASSES for m in methods("__iter__", cls)))(lambda ev, iterator: iterator)
-intrinsic(*(m for name in ("lt", "le", "gt", "ge") for m in methods(f"__{name}__", object)))(
+intrinsic(*(m for name in ("lt", "le", "gt", "ge") for m in methods(f"__{name}__", *_COMPARED_BY_IDENTITY)))(
     lambda ev, a, b: NotImplemented
 )
 intrinsic(types.MethodType)(lambda ev, function, instance: bind(function, instance))
@@ -112,12 +113,12 @@ def _iter(ev: Evaluator, source: Value, sentinel: Value = ABSENT) -> Value:
     return iteration.iterate(ev, source) if sentinel is ABSENT else calls.call(ev, iterators.until, (source, sentinel))
 
 
-@intrinsic(object.__eq__)
+@intrinsic(*methods("__eq__", *_COMPARED_BY_IDENTITY))
 def _object_eq(ev: Evaluator, a: Value, b: Value) -> Value:
     return ev.branch(comparisons.identical(ev, a, b), lambda: True, lambda: NotImplemented)
 
 
-@intrinsic(object.__ne__)
+@intrinsic(*methods("__ne__", *_COMPARED_BY_IDENTITY))
 def _object_ne(ev: Evaluator, a: Value, b: Value) -> Value:
     equal = operators.call_special(ev, a, "__eq__", (b,), "")
     return ev.split(equal, lambda one: one if one is NotImplemented else operators.negate(ev, operators.truth(ev, one)))
