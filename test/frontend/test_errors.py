@@ -90,14 +90,15 @@ def test_order_of_a_run_time_set_is_refused():
     assert "sorted" in refusal(listed)
 
 
-def test_generator_left_open_inside_no_grad_is_refused():
+def test_generator_dropped_unseen_inside_no_grad_is_refused():
     def steps(x):
         with torch.no_grad():
             yield x
 
     def takes_one(x):
         source = steps(x)
-        return next(source)
+        source = next(source)
+        return source * 2
 
     assert "yield x" in refusal(takes_one)
 

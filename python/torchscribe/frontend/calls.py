@@ -7,7 +7,19 @@ import types
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import attributes, binding, generated, host, natives, objects, outlining, progress, registry, statements
+from . import (
+    attributes,
+    binding,
+    finalising,
+    generated,
+    host,
+    natives,
+    objects,
+    outlining,
+    progress,
+    registry,
+    statements,
+)
 from .code import Code, code_of
 from .errors import CompileError
 from .frames import Frame
@@ -63,13 +75,16 @@ def _call(ev: Evaluator, callee: Value, arguments: Sequence[Value], keywords: Ke
 
 
 def _call_intrinsic(ev: Evaluator, callee: registry.Intrinsic, arguments: Sequence[Value], keywords: Keywords) -> Value:
-    if not callee.takes_spreads:
+    is_unpacked = not callee.takes_spreads and Spread in map(type, arguments)
+    if is_unpacked:
         arguments = binding.without_spreads(ev, arguments)
     try:
         return callee.handler(ev, *arguments, **keywords)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
+        if is_unpacked:  # one of the lengths that the inputs may give
+            ev.throw(TypeError, f"this call cannot take {len(arguments)} arguments")
         raise ev.error("this call has arguments that the compiler does not support") from None
 
 
@@ -145,7 +160,7 @@ def _make_cells(ev: Evaluator, callee: Callee, variables: dict[str, Value]) -> d
 
 def run_body(ev: Evaluator, callee: Callee, variables: dict[str, Value], arguments: Any = None) -> Value:
     """Evaluates a function's body, and merges its returns. `arguments` is kept in the frame, to detect recursion."""
-    record = Record(None, 0)
+    record, scope = Record(None, 0), finalising.scope(ev)
     record.slots = dict(variables)
     frame = Frame(callee.code, callee.globals, record, ev.position)
     frame.cells, frame.arguments, frame.forks = _make_cells(ev, callee, variables), arguments, ev.forks
@@ -154,7 +169,14 @@ def run_body(ev: Evaluator, callee: Callee, variables: dict[str, Value], argumen
         ends = run_frame(ev, frame)
     finally:
         record.is_finished = True
-    return ev.join(ev.take_exits(start, "return") + ends)
+    ends = ev.take_exits(start, "return") + ends
+
+    def drop_variables(result: Value) -> Value:
+        return finalising.release(ev, scope, [*record.slots.values(), *frame.cells.values()], result)
+
+    if len(ev.suspended) > scope.suspensions:
+        ends = [after for end in ends for after in ev.resume([end], drop_variables)]
+    return ev.join(ends)
 
 
 def run_frame(ev: Evaluator, frame: Frame) -> list[Any]:

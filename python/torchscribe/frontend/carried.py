@@ -9,11 +9,11 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING, Any
 
-from . import objects, residual
+from . import calls, finalising, generators, objects, residual
 from . import types as t
 from .graph import Var
-from .heap import ALIVE, CONTENTS, RUNTIME, Slot, Version, changes
-from .values import ABSENT, Choice, Dynamic, Entries, Items, Tag, Unknown, Value, from_parts, parts_of, same
+from .heap import ALIVE, CONTENTS, RUNTIME, Slot, changes
+from .values import ABSENT, Choice, Dynamic, Entries, Generator, Items, Tag, Unknown, Value, from_parts, parts_of, same
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
@@ -39,8 +39,8 @@ Moves = list[tuple[_Spot, Any, Value]]
 
 
 class Carried:
-    def __init__(self, ev: Evaluator, node: ast.AST, origin: Version, began: int) -> None:
-        self.ev, self.origin, self.began = ev, origin, began
+    def __init__(self, ev: Evaluator, node: ast.AST, scope: finalising.Scope) -> None:
+        self.ev, self.scope, self.began = ev, scope, scope.began
         self.frame, self.dead = ev.frame.record, ev.frame.code.dead_at(node)
         self.roots: dict[Slot, _Spot] = {}
         self.escaping: list[Any] = []  # older objects that must move to run time before the loop
@@ -53,7 +53,7 @@ class Carried:
     def discover(self) -> bool:
         """Adds roots for the slots that have changed on the current path, and says whether any is new."""
         known = len(self.roots)
-        for record, key in changes(self.origin, self.ev.heap.version):
+        for record, key in changes(self.scope.version, self.ev.heap.version):
             is_dead = record is self.frame and (key in self.dead or isinstance(key, ast.AST))
             if record.serial < self.began and record is not self.ev.heap.facts and not is_dead:
                 self.roots.setdefault((record, key), _Spot())
@@ -75,6 +75,8 @@ class Carried:
                     if key == CONTENTS and walk.must_move(spot, record.subject):
                         self._escape(record.subject)
             if ev.materialised == materialised:
+                still_open = finalising.left_open(ev, self.scope).items()
+                finalising.refuse_if_it_shows(ev, {one: at for one, at in still_open if id(one) not in walk.seen})
                 return walk.moves
 
     def _escape(self, subject: Any) -> None:
@@ -84,6 +86,8 @@ class Carried:
 
     def instantiate(self) -> None:
         """Makes the current state the most general one of the pattern."""
+        for replaced in finalising.left_open(self.ev, self.scope):
+            self.ev.heap.write(self.ev.heap.record(replaced), calls.RESUME, generators.FINISHED)
         shells: dict[Any, Any] = {}
         for (record, key), spot in self.roots.items():
             if spot.forms:
@@ -92,11 +96,15 @@ class Carried:
     def _shell(self, spot: _Spot, form: Any, shells: dict[Any, Any]) -> Any:
         if (spot, form) not in shells:
             shells[spot, form] = self.ev.heap.allocate(objects.blank(form[1]), {})
+            if form[1] is Generator:
+                self.ev.suspended.append((shells[spot, form], self.ev.position))
         return shells[spot, form]
 
     def _build(self, spot: _Spot, shells: dict[Any, Any]) -> Value:
         ev, alternatives = self.ev, []
-        for form, inner in spot.forms.items():
+        spot.tag = ev.variable(t.INT, "form") if len(spot.forms) != 1 else None
+        for index, (form, inner) in enumerate(spot.forms.items()):
+            suspensions = len(ev.suspended)
             if form is _DATA:
                 spot.var = ev.variable(spot.type) if spot.invariant is _NOT_SEEN else None
                 value = residual.from_runtime(spot.var) if spot.var else spot.invariant
@@ -111,10 +119,13 @@ class Carried:
             else:
                 value = from_parts(form[1], [self._build(part, shells) for part in inner])
             alternatives.append(value)
-        if len(alternatives) == 1:
-            spot.tag = None
+            for generator, _ in ev.suspended[suspensions:]:
+                slots, others = ev.heap.record(generator).slots, frozenset(range(len(spot.forms))) - {index}
+                if spot.tag:  # in the other forms it is not there to be closed
+                    options = [(frozenset([index]), slots[calls.RESUME]), (others, generators.FINISHED)]
+                    slots[calls.RESUME] = Choice(Tag(spot.tag), options)
+        if spot.tag is None:
             return alternatives[0]
-        spot.tag = ev.variable(t.INT, "form")
         return Choice(Tag(spot.tag), [(frozenset([index]), value) for index, value in enumerate(alternatives)])
 
     def assign(self, moves: Moves) -> None:

@@ -28,7 +28,7 @@ TRUE, FALSE = frozenset([True]), frozenset([False])
 
 
 class Site(NamedTuple):
-    """An operator inside a `try` or `with` that may raise one of `errors`."""
+    """An operator that may raise one of `errors`."""
 
     node: Node
     version: Version
@@ -55,7 +55,6 @@ class Evaluator:
         self.raises: list[Exit] = []
         self.sites: list[Site] = []
         self.is_returning = False  # objects are then copied for the caller, not passed by name
-        self.guards = 0  # how many `try` and `with` blocks are open
         self.handling: list[Value] = []  # the exceptions whose handlers are running
         self.origins: dict[int, Position | None] = {}  # where each virtual exception was first raised
         self.active: dict[Any, list[Frame]] = {}  # the running activations of each function's code
@@ -99,8 +98,7 @@ class Evaluator:
         self.idle_calls = 0
         if errors:
             node.may_raise = True
-            if self.guards:
-                self.sites.append(Site(node, self.heap.version, errors))
+            self.sites.append(Site(node, self.heap.version, errors))
 
     def emit(
         self, op: str, *values: Value, gives: t.Type | None = None, errors: frozenset[type] | None = None

@@ -7,7 +7,7 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import attributes, calls, comparisons, objects, operators, sequences, statements, text
+from . import attributes, calls, comparisons, finalising, objects, operators, sequences, statements, text
 from .desugar import BUILTIN_PREFIX, Comprehension, Function
 from .heap import ATTRIBUTES
 from .signals import Exit
@@ -163,6 +163,7 @@ def evaluate_all(ev: Evaluator, nodes: Sequence[ast.expr]) -> list[Value]:
 
 
 def _call(ev: Evaluator, node: ast.Call) -> Value:
+    scope = finalising.scope(ev)
     callee = evaluate(ev, node.func)
     arguments = evaluate_all(ev, node.args)
     keywords = []
@@ -176,8 +177,10 @@ def _call(ev: Evaluator, node: ast.Call) -> Value:
     if callee is super and not arguments:
         return _implicit_super(ev)
     if keywords or Spread in map(type, arguments):
-        return ev.atomic(_call_with_stars, callee, arguments, keywords)
-    return calls.call(ev, callee, arguments)
+        result = ev.atomic(_call_with_stars, callee, arguments, keywords)
+    else:
+        result = calls.call(ev, callee, arguments)
+    return finalising.release(ev, scope, (callee, *arguments, *keywords), result)
 
 
 def _call_with_stars(ev: Evaluator, callee: Value, arguments: list[Value], named: list[tuple[Any, Value]]) -> Value:

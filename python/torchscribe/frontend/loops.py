@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import generators, iteration, residual, statements, unwinding
+from . import finalising, iteration, residual, statements, unwinding
 from . import types as t
 from .carried import Carried, Moves
 from .errors import CompileError
@@ -33,25 +34,23 @@ def run(
     node: ast.For | ast.While,
     head: Callable[[], Any],
     iterator: Value = None,
-    owned: Sequence[Value] = (),
+    scope: finalising.Scope | None = None,
 ) -> None:
-    """`head` begins an iteration, or leaves by "stop". The generators in `owned` end with the loop."""
+    """`head` begins an iteration, or leaves by "stop". `scope` began before the iterator was made."""
     start = len(ev.exits)
     if ev.frame.route and ev.frame.route[0].isdisjoint(node.body):
         statements.run_block(ev, node.orelse)
         return
 
-    def close() -> None:
-        for generator in owned:
-            ev.atomic(generators.close, generator)
-
     evaluate = _Loop(ev, node, head, iterator).evaluate
-    if any(generators.has_finaliser(ev, generator) for generator in owned):
-        ev.run(lambda: unwinding.on_error_only(ev, node, evaluate, close))
-    else:
+    if scope is None:
         ev.run(evaluate)
-    for leaving in ev.take_exits(start, "break", "return", "stop") if owned else ():
-        ev.exits += [leaving._replace(path=end.path) for end in ev.run(close, leaving.path)]
+    else:
+        drop = functools.partial(finalising.release, ev, scope, [iterator])
+        ev.run(lambda: unwinding.if_cut_short(ev, scope, evaluate, drop))
+        for leaving in ev.take_exits(start, "break", "return", "stop") if len(ev.suspended) > scope.suspensions else ():
+            ends = ev.run(functools.partial(drop, leaving.value), leaving.path)
+            ev.exits += [leaving._replace(path=end.path) for end in ends]
     breaks, stops = ev.take_exits(start, "break"), ev.take_exits(start, "stop")
     stops = [stop._replace(value=None) for stop in stops]
     ev.frame.node = node
@@ -61,7 +60,7 @@ def run(
 class _Loop:
     def __init__(self, ev: Evaluator, node: ast.For | ast.While, head: Callable[[], Any], iterator: Value) -> None:
         self.ev, self.node, self.head, self.iterator = ev, node, head, iterator
-        self.origin, self.began = ev.heap.version, t.next_serial()
+        self.scope = finalising.scope(ev)
         self.peels = 0
 
     def iterate(self) -> list[Exit]:
@@ -127,7 +126,7 @@ class _Loop:
     def _plan(self, mark: Mark) -> Carried | None:
         """What the iteration since `mark` carries. None if it changed the form of things, and so is best kept."""
         ev, after = self.ev, self.ev.mark()
-        carried = Carried(ev, self.node, self.origin, self.began)
+        carried = Carried(ev, self.node, self.scope)
         carried.discover()
         for version in (mark.version, after.version):
             ev.enter(Path(Block(), version))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import residual
+from . import calls, generators, residual
 from . import types as t
 from .graph import Block
 from .heap import ALIVE, CONTENTS, RUNTIME, Record, Slot
@@ -93,6 +93,10 @@ def join(ev: Evaluator, ends: Sequence[Exit]) -> Value:
                 paths[index] = ev.path
     ev.heap.switch(base)
     slots = {slot: _on_each_path(deltas, *slot) for delta in deltas for slot in delta}
+    for (record, key), points in slots.items():
+        if key is calls.RESUME and any(map(generators.has_cleanup, record.slots[calls.CODE].routes.values())):
+            # Where the generator was never made, there is nothing to close.
+            points.update({index: generators.FINISHED for index in range(len(paths)) if index not in points})
     facts = {key: values for (record, key), values in slots.items() if record is ev.heap.facts}
     moved = {record for record, key in slots if key == RUNTIME}
     merger = _Merger(ev, paths, facts)
@@ -207,6 +211,7 @@ class _Merger:
                 known = [answer for answer in answers.values() if answer is not ABSENT]
                 if (
                     tag.var is not self.ev.elsewhere
+                    and tag.question != "length"  # asking it again would fail on a path that never made the sequence
                     and len(known) == len(self.paths)
                     and sum(map(len, known)) == len(frozenset().union(*known))
                 ):

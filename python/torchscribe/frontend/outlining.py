@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import calls, objects, residual, unwinding
+from . import calls, finalising, objects, residual, unwinding
 from . import types as t
 from .errors import CompileError
 from .graph import Block, Captures, Function, Var
@@ -25,12 +25,13 @@ Variables = dict[str, Value]
 def outline(ev: Evaluator, function: Function, parameters: Sequence[t.Type], body: Callable[..., Value]) -> t.Type:
     """Evaluates `body` into `function`, and gives its result type. It writes no older object."""
     mark, began = ev.mark(), t.next_serial()
-    outer = ev.function, ev.guards, ev.handling
-    ev.function, ev.guards, ev.handling = function, 0, []
+    outer = ev.function, ev.handling
+    ev.function, ev.handling = function, []
     try:
         ev.block = function.entry = Block()
         function.parameters = [ev.variable(type_) for type_ in parameters]
-        ends = ev.run(lambda: body(*map(residual.from_runtime, function.parameters)))
+        values = [residual.from_runtime(parameter) for parameter in function.parameters]
+        ends = ev.run(lambda: finalising.run_whole(ev, lambda: body(*values)))
         result = t.NEVER
         versions = [end.path.version for end in ends + ev.raises[mark.raises :]]
         for record, _ in written_slots(mark.version, versions):
@@ -44,7 +45,7 @@ def outline(ev: Evaluator, function: Function, parameters: Sequence[t.Type], bod
             unwinding.emit_raise(ev, raised)
         return result
     finally:
-        ev.function, ev.guards, ev.handling = outer
+        ev.function, ev.handling = outer
         ev.roll_back(mark)
 
 

@@ -14,7 +14,7 @@ import torch
 
 from .. import _C
 from .._objects import symbol_name
-from . import calls, generators, objects, operators, progress, residual, settling, unwinding
+from . import calls, finalising, objects, operators, progress, residual, settling, unwinding
 from . import types as t
 from .code import code_of
 from .errors import CompileError, compile_error
@@ -84,9 +84,7 @@ class Method:
         self.state.seed(ev)
 
         def call() -> None:
-            result = calls.call(ev, self.callee, arguments, keywords)
-            generators.check_none_left_open(ev)
-            ev.leave("return", result)
+            ev.leave("return", finalising.run_whole(ev, lambda: calls.call(ev, self.callee, arguments, keywords)))
 
         ev.run(call if self.assumptions.training is None else lambda: self._for_each_mode(ev, call))
         returns = ev.take_exits(0, "return")

@@ -12,6 +12,7 @@ from . import (
     attributes,
     calls,
     expressions,
+    finalising,
     generators,
     iteration,
     loops,
@@ -134,27 +135,26 @@ def _while(ev: Evaluator, node: ast.While) -> None:
 
 
 def _for(ev: Evaluator, node: ast.For) -> None:
-    def over(iterator: Value, temporaries: Sequence[Value]) -> None:
+    def over(iterator: Value, scope: finalising.Scope | None) -> None:
         def head() -> None:
             ev.frame.node = node.iter
             assign(ev, node.target, iteration.advance(ev, iterator))
 
-        loops.run(ev, node, head, iterator, temporaries)
+        loops.run(ev, node, head, iterator, scope)
 
     def start(iterable: Value) -> None:
         ev.frame.node = node.iter
         iterator = iteration.iterate(ev, iterable)
-        temporaries = generators.temporaries(ev, before)
         keep_across_yields(ev, node, iterator)
-        over(iterator, temporaries)
+        over(iterator, scope)
 
     if ev.frame.route:
         if ev.frame.route[0].isdisjoint(node.body):
             run_block(ev, node.orelse)
         else:
-            over(ev.read(ev.frame.record, node), ())
+            over(ev.read(ev.frame.record, node), None)
     else:
-        before = ev.heap.version
+        scope = finalising.scope(ev)
         ev.split(expressions.evaluate(ev, node.iter), start)
 
 

@@ -8,10 +8,11 @@ with whatever the block changes marked unknown. If it reads any of that, the blo
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import attributes, calls, expressions, objects, operators, residual, statements
+from . import attributes, calls, expressions, finalising, objects, operators, residual, statements
 from . import types as t
 from .code import PRELUDE
 from .graph import Block
@@ -129,21 +130,30 @@ def _states(ev: Evaluator, entry: Version, sites: Sequence[Site]) -> dict[Versio
 
 
 def _guard(
-    ev: Evaluator, node: ast.AST, body: Callable[[], Value], caught: Callable[[], _Classes] | None = None
+    ev: Evaluator,
+    node: Any,
+    body: Callable[[], Value],
+    caught: Callable[[], _Classes] | None = None,
+    only_for: finalising.Scope | None = None,
 ) -> tuple[list[Exit], list[list[Exit]]]:
-    """Runs `body`. Gives its normal end, and the ways it fails with one of the `caught` classes, grouped by class."""
-    entry, began, first_raise, first_site = ev.heap.version, t.next_serial(), len(ev.raises), len(ev.sites)
-    ev.guards += 1
-    try:
-        ends = ev.run(body)
-    finally:
-        ev.guards -= 1
+    """Runs `body`. Gives its normal end, and the ways it fails with one of the `caught` classes, grouped by class.
+
+    With `only_for`, it lets the errors pass unless one of them may leave a generator of that scope open.
+    """
+    scope, first_raise, first_site = finalising.scope(ev), len(ev.raises), len(ev.sites)
+    entry, began = scope.version, scope.began
+    ends = ev.run(body)
     if (first_raise, first_site) == (len(ev.raises), len(ev.sites)):
         return ends, []
+    versions = (raised.path.version for raised in ev.raises[first_raise:]), (s.version for s in ev.sites[first_site:])
+    is_cut_short = finalising.is_any_cut_short(ev, only_for or scope, itertools.chain(*versions))
+    if only_for and not is_cut_short:
+        return ends, []
     ev.enter(Path(Block(), entry))
-    ev.frame.node = node
+    if caught:
+        ev.frame.node = node
     classes = caught() if caught else (BaseException,)
-    is_careful = node in ev.careful_guards
+    is_careful = is_cut_short or node in ev.careful_guards  # the state at the entry knows nothing of that generator
 
     by_class: dict[Any, list[Exit]] = {}
     raises, ev.raises[first_raise:] = ev.raises[first_raise:], []
@@ -215,15 +225,24 @@ def _with_cleanup(
     ev.join(after)
 
 
-def on_error_only(ev: Evaluator, node: ast.AST, body: Callable[[], Value], cleanup: Callable[[], Value]) -> None:
+def if_cut_short(
+    ev: Evaluator, scope: finalising.Scope, body: Callable[[], Value], cleanup: Callable[[], Value]
+) -> Value:
+    """Runs `cleanup` on an error's way out of `body`, if the error may leave a generator of `scope` open."""
+
     def on_error(error: Value) -> None:
         cleanup()
         raise_value(ev, error)
 
-    ends, failures = _guard(ev, node, body)
+    ends, failures = _guard(ev, None, body, only_for=scope)
     for group in failures:
         ev.resume(group, on_error)
-    ev.join(ends)
+    return ev.join(ends)
+
+
+def ignoring_errors(ev: Evaluator, node: ast.AST, body: Callable[[], Value]) -> None:
+    ends, failures = _guard(ev, node, body)
+    ev.join([end._replace(value=None) for group in (ends, *failures) for end in group])
 
 
 def run_with(ev: Evaluator, node: ast.With) -> None:
