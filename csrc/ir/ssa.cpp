@@ -139,9 +139,10 @@ class SsaBuilder {
 
     ClosestDominator closest(dominators_, std::move(points));
     std::vector<BlockId> unfed;
+    const bool is_bool = function_.variables[var].type.is(Kind::Bool);
     auto value_after = [&](Point point) {
       Point source = closest(point);
-      if (source == kNowhere) return Operand();
+      if (source == kNowhere) return is_bool ? Operand::literal(false) : Operand();
       VarId& name = names.at(source);
       if (name == kUnnamed) {
         name = function_.add_variable(function_.variables[var]);

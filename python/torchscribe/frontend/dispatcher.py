@@ -74,7 +74,8 @@ def call(
     candidates = _candidates(name, out is not None)
     is_factory = any(p.name == "pin_memory" for schema in candidates for p in schema.parameters)
     requires_grad = keywords.pop("requires_grad", False) if is_factory else False
-    if Spread in map(type, arguments) and not any(_takes_sizes(schema, is_method) for schema in candidates):
+    is_unpacked = Spread in map(type, arguments) and not any(_takes_sizes(schema, is_method) for schema in candidates)
+    if is_unpacked:
         arguments = binding.without_spreads(ev, arguments)
     wraps = torch._C._should_allow_numbers_as_tensors(name)
     matches = []
@@ -89,6 +90,8 @@ def call(
         if _takes_sizes(schema, is_method) and _are_loose_sizes(ev, positional):
             positional = (sequences.gather(ev, positional),)
         matches.append(_match(ev, schema, positional, named, wraps, is_method))
+    if is_unpacked and all(cost >= NO_FIT for cost, _ in matches):  # one of the lengths that the inputs may give
+        ev.throw(TypeError, f"{name}() cannot take these {len(arguments)} arguments")
     schema, values = _best(ev, candidates, matches, [*arguments, *keywords.values()])
     results = emit(ev, schema, values)
     if requires_grad is not False:

@@ -48,7 +48,7 @@ def _is_static(key: Value) -> bool:
 
 
 intrinsic(tuple)(lambda ev, iterable=(): sequences.to_tuple(ev, iterable))
-intrinsic(slice)(lambda ev, first, *rest: slice(first, *rest))
+intrinsic(slice)(lambda ev, *bounds: natives.run(ev, slice, *bounds))
 intrinsic(*methods("__iter__", list, tuple, str, range))(lambda ev, source: iteration.cursor(ev, ev.need(source)))
 intrinsic(torch.Size)(
     lambda ev, sizes=(): ev.split(sequences.to_tuple(ev, sizes), lambda s: sequences.make_size(ev, s))
@@ -58,7 +58,7 @@ intrinsic(torch.Size)(
 @intrinsic(range)
 def _range(ev: Evaluator, *bounds: Value) -> Value:
     numbers = [sequences.as_index(ev, bound) for bound in bounds]
-    if _is_static(slice(*numbers)):
+    if _is_static(natives.run(ev, slice, *numbers)):
         return natives.run(ev, range, *numbers)
     span = Range(0, numbers[0], 1) if len(numbers) == 1 else Range(*(*numbers, 1)[:3])
     if type(span.step) is not int or not span.step:

@@ -1,0 +1,24 @@
+"""Faults that `tools/fuzz` and `tools/sweep` have found, each cut down to a few lines."""
+
+import torch
+from harness import case
+
+
+def switches():
+    return [(torch.randn(2, 3, requires_grad=True), n, flag) for n in (0, 1, 3) for flag in (True, False)]
+
+
+@case(switches)
+def list_made_on_one_path_moves_to_run_time_on_all(x, n: int, flag: bool):
+    rows = [0] * n
+    if flag:
+        if x.shape[n:]:
+            rows = []
+        rows.append([0, 1])
+    return rows
+
+
+@case(switches, raises=True)
+def operator_takes_a_sequence_of_run_time_length(x, n: int, flag: bool):
+    attended = torch.nn.functional.scaled_dot_product_attention(*x.chunk(3, -1))
+    return attended, torch.mul(*x.chunk(max(n, 1))), list(range(*x.shape)), x[slice(*x.shape[flag:])]
