@@ -13,6 +13,11 @@ from typing import Any
 import torch
 
 
+def _seed(seed: int) -> None:
+    # Until CUDA starts, `torch.manual_seed` formats the stack for it, which takes longer than a small case.
+    (torch if torch.cuda.is_initialized() else torch.default_generator).manual_seed(seed)
+
+
 class Call:
     """One call's arguments, for cases that need keywords. A plain tuple means positional only."""
 
@@ -32,11 +37,11 @@ class Case:
     tolerance: float = 1e-4
 
     def calls(self) -> list[Call]:
-        torch.manual_seed(1)
+        _seed(1)
         return [c if isinstance(c, Call) else Call(*c) for c in self.inputs()]
 
     def target(self) -> Any:
-        torch.manual_seed(0)
+        _seed(0)
         return self.build()
 
 
@@ -126,7 +131,7 @@ def _aliases(call: Call, result: Any) -> list[tuple[str, Any]]:
 
 def observe(fn: Any, call: Call, grad_mode: bool, is_module: bool, held: list[Any]) -> list[tuple[str, Any]]:
     """Everything a caller can see of one call. `held` keeps its result, to be looked at again after the next."""
-    torch.manual_seed(2)
+    _seed(2)
     facts: list[tuple[str, Any]] = []
     with torch.set_grad_enabled(grad_mode):
         try:
@@ -158,6 +163,12 @@ def _scale(tensor: torch.Tensor) -> float:
     return float(sizes.max()) if sizes.numel() else 0.0
 
 
+def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """A short cut for the usual case: `assert_close` takes a hundred times as long."""
+    is_dense = all(t.layout == torch.strided and not t.is_nested for t in (a, b))
+    return is_dense and (a.dtype, a.device) == (b.dtype, b.device) and torch.equal(a, b)
+
+
 def difference(want: list[tuple[str, Any]], got: list[tuple[str, Any]], tolerance: float) -> str | None:
     """The first way in which two observations differ, or None."""
     note = " ".join(str(v) for k, v in got if k == "note").replace("\n", " ")
@@ -166,6 +177,8 @@ def difference(want: list[tuple[str, Any]], got: list[tuple[str, Any]], toleranc
         if key != got_key:
             return f"expected {key}, saw {got_key} = {b!r:.60} {note}"
         if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
+            if _are_equal(a, b):
+                continue
             low = a.dtype in (torch.float16, torch.bfloat16)
             rtol = max(tolerance, 2e-2) if low else tolerance
             exact = not (a.is_floating_point() or a.is_complex())

@@ -1,0 +1,1 @@
+"""Generates programs, and compares each with eager PyTorch. `tools/fuzz` runs it."""

@@ -1,0 +1,105 @@
+"""Generates programs, compiles each, and compares it with eager PyTorch: plain, and frozen if it is a module.
+
+A seed gives one program, and decides whether it is saved and loaded first and whether its kernels are built.
+A failure is shrunk and written to a file, as a conformance case.
+
+Verdicts:
+  excused   differs in a way that docs/language.md lists
+  refused   a CompileError
+  wrong     differs from eager in anything that the conformance harness compares
+  crashed   any other error in compiling, saving or loading; a signal; a timeout
+
+The exit status is 0 if none is wrong or crashed, and fewer than 5% are refused.
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import importlib
+import re
+import sys
+import warnings
+from pathlib import Path
+
+from . import writing
+from .shrinking import shrink
+
+KINDS = ("pass", "excused", "refused", "wrong", "crashed", "invalid")
+FAILURES = KINDS[3:]
+SAVES_EVERY = 4
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("tools/fuzz", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add = parser.add_argument
+    add("-n", "--count", type=int, default=1000, help="how many programs (default: 1000)")
+    add("--seed", type=int, default=0, help="the first seed; the others follow it (default: 0)")
+    add("--only", type=int, nargs="+", metavar="SEED", help="these seeds instead; refusals are shrunk too")
+    add("--kernels", type=int, default=50, metavar="N", help="build kernels for every Nth seed; 0: never (default: 50)")
+    add("--shrink", type=int, default=5, metavar="N", help="shrink the first N failures (default: 5)")
+    add("--stop", action="store_true", help="stop at the first failure")
+    add("--out", type=Path, default=Path(__file__).parents[2] / "build/fuzz", help="the folder for failures")
+    add("--plant", choices=("merge", "alias", "restore"), help="plant this fault in the compiler first")
+    add("--show", action="store_true", help="print the programs, and run nothing")
+    add("-v", "--verbose", action="store_true", help="also list what is refused or excused")
+    return parser.parse_args()
+
+
+def symptom(kind: str, detail: str) -> str:
+    """What has to stay the same while a program shrinks, so that it does not drift to another fault."""
+    return re.sub(r"`.*?`|\d+", "", detail)[:40] + kind if kind in ("refused", "crashed") else kind
+
+
+def main() -> int:
+    options = parse()
+    seeds = options.only or range(options.seed, options.seed + options.count)
+    if options.show:
+        print(*map(writing.program, seeds), sep="\n")
+        return 0
+    warnings.simplefilter("ignore")
+
+    # Imported late, so that --help is quick.
+    from . import faults
+    from .judging import Verdict, judge
+    from .workers import Died, Worker
+
+    importlib.import_module("torch._dynamo")  # eager's `checkpoint` would, in every child
+    if options.plant:
+        faults.plant(options.plant)
+    workers = {builds: Worker(judge, builds) for builds in (False, True)}
+
+    def run(source: str, seed: int) -> Verdict:
+        try:
+            return workers[options.kernels > 0 and seed % options.kernels == 0](source, seed % SAVES_EVERY == 1)
+        except Died as death:
+            return Verdict("crashed", str(death))
+
+    def shrunk(source: str, seed: int, verdict: Verdict) -> str:
+        return shrink(source, lambda smaller: symptom(*run(smaller, seed)[:2]) == symptom(*verdict[:2]))
+
+    counts: collections.Counter[str] = collections.Counter()
+    for seed in seeds:
+        source = writing.program(seed)
+        verdict = run(source, seed)
+        counts.update({verdict.kind: 1, "calls": verdict.calls, "returns": verdict.returns})
+        if verdict.kind in FAILURES or (verdict.kind != "pass" and options.only):
+            if counts["shrunk"] < options.shrink and verdict.kind != "invalid":
+                counts["shrunk"] += 1
+                source = shrunk(source, seed, verdict)
+                verdict = run(source, seed)
+            options.out.mkdir(parents=True, exist_ok=True)
+            (file := options.out / f"seed_{seed}.py").write_text(f"# {verdict.kind}: {verdict.detail}\n{source}")
+            print(f"{verdict.kind:8}{file}: {verdict.detail}", flush=True)
+            if options.stop:
+                break
+        elif verdict.kind != "pass" and options.verbose:
+            print(f"{verdict.kind:8}seed {seed}: {verdict.detail}", flush=True)
+    total = sum(counts[kind] for kind in KINDS)
+    print(f"{total} programs: " + ", ".join(f"{counts[kind]} {kind}" for kind in KINDS))
+    print(f"{counts['calls']} calls compared, of which {counts['returns']} returned and the rest raised")
+    return 0 if total and not any(counts[kind] for kind in FAILURES) and 20 * counts["refused"] < total else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,109 @@
+"""Compares one program with eager, by all that the conformance harness observes."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import linecache
+import sys
+import traceback
+import types
+from typing import Any, NamedTuple
+
+import harness
+import torch
+from harness import Case, difference, observe
+
+import torchscribe
+
+TOLERANCE = 1e-4
+_serial = itertools.count()
+
+
+class Verdict(NamedTuple):
+    kind: str  # "pass", "excused", "refused", "wrong", "crashed", or "invalid" for a text that is no case
+    detail: str = ""
+    calls: int = 0
+    returns: int = 0  # the calls in which eager raised nothing
+
+
+def execute(source: str, names: dict[str, Any]) -> dict[str, Any]:
+    """Runs `source` as a module whose text the compiler can find, and gives its globals."""
+    module = sys.modules["generated"] = types.ModuleType("generated")
+    vars(module).update(names)
+    file = f"<generated {next(_serial)}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    exec(compile(source, file, "exec"), vars(module))
+    return vars(module)
+
+
+def failure(error: Exception) -> Verdict:
+    """The verdict for an error in compiling, saving or loading."""
+    if not isinstance(error, torchscribe.CompileError):
+        return Verdict("crashed", " ".join("".join(traceback.format_exception(error)).split())[-300:])
+    reason = str(error).partition("\n")[0].partition("error: ")[2]
+    return Verdict("crashed" if "a bug in it" in reason else "refused", reason)
+
+
+def _saved_and_loaded(program: Any) -> Any:
+    torchscribe.save(program, file := io.BytesIO())
+    return torchscribe.load(io.BytesIO(file.getvalue()))
+
+
+def _is_excused(want: dict[str, Any], got: dict[str, Any]) -> bool:
+    """Whether the difference is one of those that docs/language.md lists."""
+    if got.get("raised") == "OverflowError" and "64" in got["note"]:
+        return True
+    # An operator that nothing uses may be dropped, and its complaint about its operands with it.
+    return want.get("raised") == "RuntimeError" and any(words in want["note"] for words in _MISUSE)
+
+
+_MISUSE = ("must match the size of tensor", "Inference tensors cannot be saved for backward")
+
+
+def _compare(case: Case, reference: Any, program: Any, modes: tuple[bool, ...], has_state: bool) -> Verdict:
+    """Makes one call in each grad mode of `modes`. Later calls find the state that earlier ones left."""
+    calls = (pair for _ in itertools.count() for pair in zip(case.calls(), case.calls()))
+    wanted_before: list[Any] = []
+    got_before: list[Any] = []
+    returns = 0
+    for index, (mode, (ours, theirs)) in enumerate(zip(modes, calls)):
+        if has_state and index == len(modes) - 1:
+            reference.eval()
+            program.eval()
+        want = observe(reference, theirs, mode, has_state, wanted_before)
+        got = observe(program, ours, mode, has_state, got_before)
+        returns += want[0][0] != "raised"
+        if found := difference(want, got, TOLERANCE):
+            first = [dict(facts[:2]) for facts in (want, got)]
+            kind = "excused" if _is_excused(*first) else "wrong"
+            return Verdict(kind, f"call {index}, grad mode {mode}: {found} {first[0].get('note', '')}".strip())
+    return Verdict("pass", "", len(modes), returns)
+
+
+def _judge(case: Case, saves: bool) -> Verdict:
+    target = case.target()
+    is_module = isinstance(target, torch.nn.Module)
+    program = torchscribe.script(target)
+    frozen = torchscribe.freeze(program) if is_module else None
+    if saves:
+        program, frozen = _saved_and_loaded(program), frozen and _saved_and_loaded(frozen)
+    plain = _compare(case, case.target(), program, (True, False, True, False), is_module)
+    if plain.kind != "pass" or frozen is None:
+        return plain
+    later = _compare(case, case.target().eval().requires_grad_(False), frozen, (False, True), False)
+    detail = later.detail and f"frozen: {later.detail}"
+    return Verdict(later.kind, detail, plain.calls + later.calls, plain.returns + later.returns)
+
+
+def judge(source: str, saves: bool) -> Verdict:
+    try:
+        execute(source, {})
+        case = harness._declared.pop()
+        case.target(), case.calls()
+    except Exception as error:
+        return Verdict("invalid", repr(error))
+    try:
+        return _judge(case, saves)
+    except Exception as error:
+        return failure(error)
