@@ -399,6 +399,13 @@ MAKERS = {
 }
 
 
+def run_natively(folder, inputs):
+    save_file(inputs, folder / "in")
+    runner = Path(ts.__file__).parent / "bin/torchscribe-run"
+    subprocess.run([runner, "model.scribe", "--inputs", "in", "--outputs", "out"], cwd=folder, check=True)
+    return load_file(folder / "out")
+
+
 @pytest.mark.parametrize("how", MAKERS)
 def test_conversion_freezes_and_runs_natively(how, tmp_path):
     model, (x,) = Small().eval(), pictures()[1]
@@ -409,10 +416,25 @@ def test_conversion_freezes_and_runs_natively(how, tmp_path):
         graph = frozen.graph_for(x)
     assert "ts::fused" in graph and "py::list" not in graph and "scalar_tensor" not in graph
     ts.save(frozen, tmp_path / "model.scribe")
-    save_file({"x": x}, tmp_path / "in")
-    runner = Path(ts.__file__).parent / "bin/torchscribe-run"
-    subprocess.run([runner, "model.scribe", "--inputs", "in", "--outputs", "out"], cwd=tmp_path, check=True)
-    torch.testing.assert_close(load_file(tmp_path / "out")["output.logits"], model(x)["logits"])
+    torch.testing.assert_close(run_natively(tmp_path, {"x": x})["output.logits"], model(x)["logits"])
+
+
+def test_containers_and_numbers_reach_a_conversion_natively(tmp_path):
+    class Mix(nn.Module):
+        def forward(
+            self,
+            parts: list[Tensor],
+            pair: tuple[Tensor, float],
+            table: dict[str, Tensor],
+            count: int,
+            mask: Tensor | None = None,
+        ):
+            return torch.cat(parts) * pair[0] + pair[1] + table["a"] * count, mask is None
+
+    ts.save(convert(scripted(Mix())), tmp_path / "model.scribe")
+    inputs = {"parts.0": [1.0], "parts.1": [2.0], "pair.0": [3.0], "pair.1": 0.5, "table.a": [10.0], "count": 2}
+    outputs = run_natively(tmp_path, {name: torch.tensor(value) for name, value in inputs.items()})
+    assert outputs["output.0"].tolist() == [23.5, 26.5] and outputs["output.1"]
 
 
 def test_training_gives_the_same_weights():

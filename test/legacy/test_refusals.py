@@ -197,6 +197,8 @@ ESCAPES = {
     "a method of a tensor": {"body": "return (x).numpy()"},
     "the globals of a function": {"body": "f = __torch__.g\nreturn f.__globals__", "top": "def g():\n  return 1\n"},
     "a method through a builtin": {"body": "f = ops.prim.type(self)\nreturn f(6)"},
+    "a builtin through an inner name": {"body": "def f():\n  eval = 1\n  return eval\nreturn eval"},
+    "a class that holds itself": {"parameters": "x: __torch__.A", "top": "class A:\n  a : __torch__.A\n"},
     "a call of a module": {"body": "return self(x)"},
     "a write to a class": {"body": "self.__class__ = x\nreturn x"},
 }

@@ -29,11 +29,20 @@ _SIMPLE: dict[str, tuple[t.Type, Any]] = {
     "Device": (t.DEVICE + t.STR, torch.device),
     "Any": (t.ANY, None),
 }
-_DEEPEST = 16
+_MOST_PARTS = 1000  # in the type of a parameter, whose classes may refer to each other without end
 
 
 def _parts(type_: Type) -> tuple[Type, ...]:
     return tuple(type_.cls.attributes.values()) if type_.cls else type_.parts
+
+
+def _is_too_large(type_: Type) -> bool:
+    reached = [type_]
+    for part in reached:
+        reached += () if part.name == "Module" else _parts(part)
+        if len(reached) > _MOST_PARTS:
+            return True
+    return False
 
 
 def _kinds(type_: Type) -> t.Type:
@@ -48,7 +57,7 @@ def _kinds(type_: Type) -> t.Type:
     return t.join(*map(t.container, classes))
 
 
-def _spec(ev: Evaluator, type_: Type, depth: int = 0) -> Any:
+def _spec(ev: Evaluator, type_: Type) -> Any:
     """What `py::expect` checks. It names no class, since the caller's named tuples and enums are not the archive's."""
     if type_.name == "Any":
         return "Any"
@@ -57,9 +66,9 @@ def _spec(ev: Evaluator, type_: Type, depth: int = 0) -> Any:
         return ("union", *kinds) if kinds[1:] else kinds[0]
     if type_.name in ("Enum", "object"):
         return "symbol" if type_.name == "Enum" else "object"
-    if type_.name not in ("Union", "List", "Dict", "Tuple", "NamedTuple") or depth > _DEEPEST:
+    if type_.name not in ("Union", "List", "Dict", "Tuple", "NamedTuple"):
         ev.throw(TypeError, f"a {type_} cannot be passed to a compiled program")
-    parts = [_spec(ev, part, depth + 1) for part in _parts(type_)]
+    parts = [_spec(ev, part) for part in _parts(type_)]
     if type_.name == "List":
         return "union", ("list", *parts), ("tuple*", *parts)
     return {"Union": "union", "Dict": "dict"}.get(type_.name, "tuple"), *parts
@@ -126,16 +135,12 @@ class Entry(Signature):
         self.name, self.function = function.tree.name, None
         declared = list(zip(function.tree.args.args, function.tree.args.defaults))[1:]
         self.types = [library.type_of(parameter.annotation, function.file) for parameter, _ in declared]
+        if any(map(_is_too_large, self.types)):
+            raise function.file.damage(function.tree, f"a parameter's type has more than {_MOST_PARTS} parts")
         self.result = library.type_of(function.tree.returns, function.file)
+        defaults = {p.arg: library.literal(default, function.file) for p, default in declared if default}
         self.parameters = [
-            Parameter(
-                parameter.arg,
-                "positional",
-                library.literal(default, function.file) if default else ABSENT,
-                ABSENT,
-                True,
-            )
-            for parameter, default in declared
+            Parameter(p.arg, "positional", defaults.get(p.arg, ABSENT), ABSENT, True) for p, _ in declared
         ]
 
     def describe(self, symbol: Any) -> list[tuple[str, str, bool, Any]]:

@@ -67,17 +67,15 @@ def _traced_numbers(tree: ast.AST) -> dict[str, bool]:
         match node:
             case ast.Name(name):
                 uses[name] += 1
+            case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(_, "NumToTensor"), [_], [])):
+                made.append(name)
+                changes[name] += 1
             case ast.Assign([target]) | ast.AnnAssign(target) | ast.For(target):
                 changes.update(part.id for part in ast.walk(target) if isinstance(part, ast.Name))
             case ast.Call(ast.Name("int"), [ast.Name(name)], []):
                 uses[name] -= 1
             case ast.Call(ast.Attribute(_, operator), [ast.Name(name), *_]) if operator.endswith("_"):
                 changes[name] += 1
-        match node:
-            case ast.Assign([ast.Name(name)], ast.Call(callee, [_], [])) if (
-                dotted_name(callee) == "ops.prim.NumToTensor"
-            ):
-                made.append(name)
     return {name: uses[name] > 1 for name in made if changes[name] == 1}
 
 
@@ -135,8 +133,9 @@ class _Translator:
                 leave = ast.Expr(_call(self.instances.call, held, "__exit__", None, None, None))
                 return [start, entered, ast.Try(self.block(body), [], [], [leave])]
             case ast.FunctionDef(name, ast.arguments(args=[])):
+                outer = set(self.locals)
                 made = self.function(node)
-                self.locals.add(name)
+                self.locals = outer | {name}  # Python would look for an inner name among its builtins
                 return [made]
         raise self.file.damage(node, "TorchScript does not write this in a function")
 
