@@ -2,7 +2,7 @@
 """Calls one module from many threads, each in its own modes, starting with an empty kernel cache.
 
 Every result is compared with eager's. The exit status is 0 if all agree, and if the last four fifths of the calls add
-at most 16 MB of anonymous memory.
+at most 4 MB of anonymous memory.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from torch import Tensor, nn
 import torchscribe as ts
 
 PHASES = 5
-MOST_ADDED_MEGABYTES = 16
+MOST_ADDED_MEGABYTES = 4
 MODES: list[Callable[[], contextlib.AbstractContextManager[Any]]] = [
     torch.no_grad,
     torch.inference_mode,
@@ -96,17 +96,20 @@ def stress(threads: int, calls: int) -> tuple[int, list[float]]:
     )
 
     def work(thread: int) -> int:
+        def in_own_modes(module: Callable[..., Any], x: Tensor) -> Any:
+            with MODES[thread % len(MODES)]():  # for each call, since autocast keeps its inputs until it ends
+                return outcome(module, x)
+
         wrong = 0
         try:
-            with MODES[thread % len(MODES)]():
-                expected = [outcome(model, x) for x in inputs]
-                cases = itertools.cycle(itertools.product(zip(inputs, expected), programs))
-                start.wait()
-                for _ in range(PHASES):
-                    for (x, wanted), program in itertools.islice(cases, -(-calls // (threads * PHASES))):
-                        seen = outcome(program, x)
-                        wrong += seen.keys() != wanted.keys() or not all(agree(seen[key], wanted[key]) for key in seen)
-                    phase_end.wait()
+            expected = [in_own_modes(model, x) for x in inputs]
+            cases = itertools.cycle(itertools.product(zip(inputs, expected), programs))
+            start.wait()
+            for _ in range(PHASES):
+                for (x, wanted), program in itertools.islice(cases, -(-calls // (threads * PHASES))):
+                    seen = in_own_modes(program, x)
+                    wrong += seen.keys() != wanted.keys() or not all(agree(seen[key], wanted[key]) for key in seen)
+                phase_end.wait()
         except Exception:
             start.abort()
             phase_end.abort()

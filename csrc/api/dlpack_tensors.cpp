@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "values/cuda_library.h"
+
 // Declared here because <ATen/DLConvertor.h> includes every operator.
 namespace at {
 TORCH_API ScalarType toScalarType(const DLDataType& dtype);
@@ -23,7 +25,10 @@ void require(bool holds, const char* otherwise) {
 c10::Device device_of(DLDevice device) {
   if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return c10::kCPU;
   require(device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged, "is on neither the CPU nor CUDA");
-  return {c10::kCUDA, static_cast<c10::DeviceIndex>(device.device_id)};
+  require(device.device_id >= 0 && device.device_id <= INT8_MAX, "has a device index that is out of range");
+  const c10::Device cuda(c10::kCUDA, static_cast<c10::DeviceIndex>(device.device_id));
+  if (const std::optional<std::string> obstacle = prepare_cuda(cuda)) throw std::invalid_argument(*obstacle);
+  return cuda;
 }
 
 }  // namespace

@@ -261,6 +261,7 @@ def test_results_that_dlpack_cannot_describe(module):
         ({"data": None}, "no data"),
         ({"byte_offset": 1}, "not aligned"),
         ({"dtype": 2 | 24 << 8 | 1 << 16}, "24"),
+        ({"device_type": 2, "device_id": 300}, "device index"),
         ({"device_type": 7}, "neither the CPU nor CUDA"),
     ],
 )
