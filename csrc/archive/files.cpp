@@ -27,6 +27,7 @@ class Descriptor {
     number_ = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
     if (number_ < 0) fail();
   }
+  explicit Descriptor(int number) : number_(number) {}
   Descriptor(const Descriptor&) = delete;
   ~Descriptor() { ::close(number_); }
 
@@ -53,6 +54,16 @@ class Descriptor {
  private:
   int number_;
 };
+
+std::string link_to(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
+// A new file with no name yet, of which nothing stays if the process is killed. -1 where the system has no such files.
+int open_unnamed(const std::filesystem::path& folder) {
+  const int number = ::open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (number < 0 || ::access(link_to(number).c_str(), F_OK) == 0) return number;
+  ::close(number);
+  return -1;
+}
 
 }  // namespace
 
@@ -90,11 +101,16 @@ void replace_file(const std::string& path, const std::function<void(const Sink&)
   const auto target = exists ? std::filesystem::canonical(path, error) : std::filesystem::path(path);
   if (error) fail(error.value());
   const auto temporary = target.parent_path() / (".torchscribe-" + std::to_string(std::random_device()()) + ".tmp");
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  const int unnamed = open_unnamed(target.parent_path());
+  const Descriptor file = unnamed >= 0 ? Descriptor(unnamed) : Descriptor(temporary, O_WRONLY | O_CREAT | O_EXCL);
   try {
     if (exists) ::fchmod(file.number(), old.st_mode & 0777);  // not every file system has modes
     produce([&](std::string_view bytes) { file.write(bytes); });
-    if (::fsync(file.number()) < 0 || ::rename(temporary.c_str(), target.c_str()) < 0) fail();
+    if (::fsync(file.number()) < 0) fail();
+    if (unnamed >= 0 &&
+        ::linkat(AT_FDCWD, link_to(unnamed).c_str(), AT_FDCWD, temporary.c_str(), AT_SYMLINK_FOLLOW) < 0)
+      fail();
+    if (::rename(temporary.c_str(), target.c_str()) < 0) fail();
   } catch (...) {
     ::unlink(temporary.c_str());
     throw;
