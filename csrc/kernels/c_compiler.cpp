@@ -1,7 +1,9 @@
 #include "kernels/c_compiler.h"
 
+#include <c10/util/StringUtil.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/stat.h>
@@ -9,9 +11,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <fstream>
+#include <mutex>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -26,19 +30,43 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using Words = std::vector<std::string>;
 
-constexpr auto kTimeLimit = 120s;
+constexpr auto kTimeLimit = 60s;
 constexpr size_t kLongestQuote = 600;
 
 // None of these changes a value. Without the first, a * b + c would be rounded once where eager rounds twice.
-constexpr const char* kFlags =
-    "-ffp-contract=off -fno-math-errno -O2 -std=gnu11 -w -Wno-psabi -fPIC -shared -pipe "
+constexpr const char* kFlags = "-ffp-contract=off -fno-math-errno -O2 -std=gnu11 -w -Wno-psabi -fPIC -shared -pipe";
+
+// What code is built for.
+struct Cpu {
+  const char* name;
+  const char* flags;
+  bool (*runs_here)() = [] { return true; };
+};
+
+// This CPU, and then families of CPUs, the most capable first.
 #if defined(__x86_64__)
-    "-march=native";
-#elif defined(__aarch64__) || defined(__powerpc64__)
-    "-mcpu=native";
+constexpr Cpu kCpus[] = {{"this CPU", "-march=native"},
+                         {"AVX-512", "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq",
+                          []() -> bool {
+                            return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                                   __builtin_cpu_supports("avx512dq");
+                          }},
+                         {"AVX2", "-march=x86-64 -mavx2 -mfma -mf16c",
+                          []() -> bool { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }},
+                         {"x86-64", "-march=x86-64"}};
+#elif defined(__aarch64__)
+constexpr Cpu kCpus[] = {{"this CPU", "-mcpu=native"}, {"ARMv8", "-march=armv8-a"}};
+#elif defined(__powerpc64__)
+constexpr Cpu kCpus[] = {{"this CPU", "-mcpu=native"}};
 #else
-    "";
+constexpr Cpu kCpus[] = {{"this CPU", ""}};
 #endif
+constexpr const Cpu& kThisCpu = kCpus[0];
+
+std::string from_environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
 
 Words split(const std::string& text, char separator) {
   Words words;
@@ -63,20 +91,19 @@ std::optional<std::string> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-// The program and its flags. The user's own come last, so that they win.
-Words find_command() {
-  const char* chosen = std::getenv("TORCHSCRIBE_CC");
-  const char* extra = std::getenv("TORCHSCRIBE_CFLAGS");
-  const Words names = chosen && *chosen ? Words{chosen} : Words{"cc", "gcc", "clang"};
+std::string find_compiler() {
+  const std::string chosen = from_environment("TORCHSCRIBE_CC");
+  const Words names = chosen.empty() ? Words{"cc", "gcc", "clang"} : Words{chosen};
   for (const std::string& name : names) {
-    if (std::optional<std::string> program = find_program(name)) {
-      Words command = {*program};
-      for (const char* flags : {kFlags, extra ? extra : ""})
-        std::ranges::move(split(flags, ' '), std::back_inserter(command));
-      return command;
-    }
+    if (std::optional<std::string> program = find_program(name)) return *program;
   }
   throw BuildError("there is no C compiler '" + names.front() + "'. Install one, or name one in TORCHSCRIBE_CC");
+}
+
+// The user's own come last, so that they win. They may ask for this CPU's instructions, so a family does without.
+std::string flags_for(const Cpu& target) {
+  const std::string flags = c10::str(kFlags, " ", target.flags);
+  return &target == &kThisCpu ? flags + " " + from_environment("TORCHSCRIBE_CFLAGS") : flags;
 }
 
 // What decides the meaning of -march=native, since machines may share a home folder.
@@ -91,14 +118,10 @@ std::string describe_cpu() {
   return description;
 }
 
-// The compiler is known by its file, which costs less than asking it for its version.
-std::string cache_key(const Words& command, const std::string& source) {
+// It leaves out the compiler, which the machine that reads the entry need not have. The flags fix what the code does.
+std::string cache_key(const Cpu& target, const std::string& source) {
   static const std::string cpu = describe_cpu();
-  struct stat status = {};
-  stat(command.front().c_str(), &status);
-  std::string key = std::to_string(status.st_size) + " " + std::to_string(status.st_mtime);
-  for (const std::string& word : command) key += " " + word;
-  return key + "\n" + cpu + source;
+  return flags_for(target) + "\n" + (&target == &kThisCpu ? cpu : "") + source;
 }
 
 // A private folder that is removed with all it holds.
@@ -121,6 +144,13 @@ class Scratch {
     fs::remove_all(path_, error);
   }
   fs::path operator/(const char* name) const { return path_ / name; }
+
+  fs::path write(const char* name, const std::string& bytes) const {
+    const fs::path path = path_ / name;
+    if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush))
+      throw BuildError("cannot write " + path.string());
+    return path;
+  }
 
  private:
   fs::path path_;
@@ -148,16 +178,27 @@ pid_t start(Words command, const fs::path& log) {
   return child;
 }
 
+std::chrono::seconds time_limit() {
+  const int chosen = std::atoi(from_environment("TORCHSCRIBE_CC_TIMEOUT").c_str());
+  return chosen > 0 ? std::chrono::seconds(chosen) : kTimeLimit;
+}
+
 void run(const Words& command, const fs::path& log) {
+  // A model has many kernels, and must not wait for each in turn.
+  static std::atomic<bool> has_hung = false;
+  const std::chrono::seconds limit = time_limit();
+  const BuildError too_slow(command.front() + " did not finish in " + std::to_string(limit.count()) + " seconds");
+  if (has_hung) throw too_slow;
   const pid_t child = start(command, log);
-  const auto deadline = std::chrono::steady_clock::now() + kTimeLimit;
+  const auto deadline = std::chrono::steady_clock::now() + limit;
   // If the host ignores SIGCHLD the status is lost. A failure then shows when the result is loaded.
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     if (std::chrono::steady_clock::now() > deadline) {
       kill(-child, SIGKILL);
       waitpid(child, &status, 0);
-      throw BuildError(command.front() + " did not finish in " + std::to_string(kTimeLimit.count()) + " seconds");
+      has_hung = true;
+      throw too_slow;
     }
     std::this_thread::sleep_for(1ms);
   }
@@ -167,32 +208,104 @@ void run(const Words& command, const fs::path& log) {
   throw BuildError(command.front() + " failed: " + quote);
 }
 
+// Loading a library that is cut short would end the process. Its table of sections comes last.
+bool is_whole_library(const std::string& bytes) {
+  ElfW(Ehdr) header;
+  if (bytes.size() < sizeof header || !bytes.starts_with(ELFMAG)) return false;
+  std::memcpy(&header, bytes.data(), sizeof header);
+  return header.e_shoff <= bytes.size() && size_t{header.e_shnum} * header.e_shentsize <= bytes.size() - header.e_shoff;
+}
+
+std::string build(const std::string& source, const Cpu& target) {
+  Words command = split(flags_for(target), ' ');
+  command.insert(command.begin(), find_compiler());
+  const Scratch scratch;
+  command.insert(command.end(), {scratch.write("kernel.c", source), "-o", scratch / "kernel.so", "-lm"});
+  run(command, scratch / "log");
+  std::string library = read_file(scratch / "kernel.so").value_or("");
+  if (!is_whole_library(library)) throw BuildError(command.front() + " reported no error, but built no library");
+  return library;
+}
+
 void* open_symbol(const fs::path& library, const char* symbol) {
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
-  return handle ? dlsym(handle, symbol) : nullptr;
+  if (void* address = handle ? dlsym(handle, symbol) : nullptr) return address;
+  const char* cause = dlerror();
+  throw BuildError(std::string("cannot load a kernel: ") + (cause ? cause : "no reason given"));
 }
+
+// Nothing can write into this copy while the code is mapped, as `cp` would into an entry of the cache.
+void* open_copy(const std::string& library, const char* symbol) {
+  return open_symbol(Scratch().write("kernel.so", library), symbol);
+}
+
+// Null if the cache has nothing that loads.
+void* open_cached(const std::string& source, const Cpu& target, const char* symbol) {
+  const std::optional<CacheEntry> entry = read_cache(cache_key(target, source), ".so");
+  if (!entry) return nullptr;
+  for (const bool in_place : {false, true}) {  // there may be nowhere to write a copy
+    try {
+      return in_place ? open_symbol(entry->path, symbol) : open_copy(entry->payload, symbol);
+    } catch (const BuildError&) {
+    }
+  }
+  return nullptr;
+}
+
+std::atomic<bool> log_is_open = false;
+std::mutex log_mutex;
+std::set<std::string> logged_sources;
 
 }  // namespace
 
 void* load_c(const std::string& source, const char* symbol) {
-  Words command = find_command();
-  const std::string key = cache_key(command, source);
-  if (const std::optional<CacheEntry> entry = read_cache(key, ".so")) {
-    if (void* address = open_symbol(entry->path, symbol)) return address;
+  if (log_is_open) {
+    const std::lock_guard lock(log_mutex);
+    logged_sources.insert(source);
   }
+  if (void* address = open_cached(source, kThisCpu, symbol)) return address;
+  try {
+    const std::string library = build(source, kThisCpu);
+    void* address = open_copy(library, symbol);
+    write_cache(cache_key(kThisCpu, source), ".so", library);
+    return address;
+  } catch (const BuildError& error) {
+    for (const Cpu& family : std::span(kCpus).subspan(1)) {
+      if (void* address = family.runs_here() ? open_cached(source, family, symbol) : nullptr) return address;
+    }
+    if (cache_folder()) throw;
+    throw BuildError(std::string(error.what()) + " (and the kernel cache is missing, or others can write to it)");
+  }
+}
 
-  const Scratch scratch;
-  const fs::path input = scratch / "kernel.c", library = scratch / "kernel.so";
-  if (!(std::ofstream(input) << source << std::flush)) throw BuildError("cannot write " + input.string());
-  command.insert(command.end(), {input, "-o", library, "-lm"});
-  run(command, scratch / "log");
-  void* address = open_symbol(library, symbol);
-  if (!address) {
-    const char* cause = dlerror();
-    throw BuildError("cannot load what " + command.front() + " built: " + (cause ? cause : "no reason given"));
+std::vector<std::string> cpu_targets() {
+  std::vector<std::string> names;
+  for (const Cpu& target : kCpus) names.push_back(target.name);
+  return names;
+}
+
+void cache_c(const std::string& source, const std::string& name) {
+  const Cpu* target = std::ranges::find(kCpus, name, &Cpu::name);
+  if (target == std::end(kCpus)) throw BuildError("there is no target '" + name + "'");
+  const std::string key = cache_key(*target, source);
+  if (!read_cache(key, ".so") && !write_cache(key, ".so", build(source, *target))) {
+    throw BuildError("the kernel cache cannot be written, or others than its owner can write to it");
   }
-  if (const std::optional<std::string> built = read_file(library)) write_cache(key, ".so", *built);
-  return address;
+}
+
+SourceLog::SourceLog() {
+  if (log_is_open.exchange(true)) throw std::logic_error("a SourceLog is open already");
+  const std::lock_guard lock(log_mutex);
+  logged_sources.clear();
+}
+
+SourceLog::~SourceLog() { log_is_open = false; }
+
+bool SourceLog::is_open() { return log_is_open; }
+
+std::set<std::string> SourceLog::sources() const {
+  const std::lock_guard lock(log_mutex);
+  return logged_sources;
 }
 
 }  // namespace torchscribe::kernels

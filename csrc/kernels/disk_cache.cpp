@@ -49,11 +49,14 @@ std::optional<fs::path> cache_folder() {
   // What lies here gets loaded as code.
   struct stat status;
   const bool is_private = lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
-                          status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+                          (status.st_uid == geteuid() || status.st_uid == 0) &&
+                          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
   return is_private ? std::optional(folder) : std::nullopt;
 }
 
 std::optional<std::string> read_file(const fs::path& path) {
+  std::error_code error;
+  if (!fs::is_regular_file(path, error)) return std::nullopt;  // opening a pipe would block
   std::ifstream file(path, std::ios::binary);
   if (!file) return std::nullopt;
   std::ostringstream bytes;
@@ -72,17 +75,20 @@ std::optional<CacheEntry> read_cache(std::string_view key, std::string_view exte
   return CacheEntry{std::move(path), std::string(payload)};
 }
 
-void write_cache(std::string_view key, std::string_view extension, std::string_view payload) {
+bool write_cache(std::string_view key, std::string_view extension, std::string_view payload) {
   const std::optional<fs::path> folder = cache_folder();
-  if (!folder) return;
+  if (!folder) return false;
   std::string temporary = *folder / "partial-XXXXXX";
   const int file = mkostemp(temporary.data(), O_CLOEXEC);
-  if (file < 0) return;
+  if (file < 0) return false;
+  fchmod(file, S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);  // the folder's mode decides who may read
   const std::string bytes = std::string(payload).append(key).append(digest(payload));
   const bool written = write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
   const bool closed = close(file) == 0;
   const fs::path path = *folder / digest(key).append(extension);
-  if (!written || !closed || std::rename(temporary.c_str(), path.c_str()) != 0) unlink(temporary.c_str());
+  const bool stored = written && closed && std::rename(temporary.c_str(), path.c_str()) == 0;
+  if (!stored) unlink(temporary.c_str());
+  return stored;
 }
 
 }  // namespace torchscribe::kernels

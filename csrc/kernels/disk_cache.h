@@ -18,13 +18,13 @@ struct CacheEntry {
 // Empty unless the cache holds a whole, undamaged entry for exactly this key.
 std::optional<CacheEntry> read_cache(std::string_view key, std::string_view extension);
 
-// Other processes see all of the entry or none of it. Does nothing if the cache cannot be written.
-void write_cache(std::string_view key, std::string_view extension, std::string_view payload);
+// Other processes see all of the entry or none of it. Gives false, and leaves nothing, if the cache cannot be written.
+bool write_cache(std::string_view key, std::string_view extension, std::string_view payload);
 
-// The cache's folder, which is made if need be. Empty if there is none that only this user can write to.
+// The cache's folder, which is made if need be. Empty if there is none that only this user, or only root, can write to.
 std::optional<std::filesystem::path> cache_folder();
 
-// Empty if the file cannot be read.
+// Empty unless it is a regular file that can be read.
 std::optional<std::string> read_file(const std::filesystem::path& path);
 
 }  // namespace torchscribe::kernels

@@ -1,4 +1,5 @@
 #include "runtime/bytecode.h"
+#include "kernels/c_compiler.h"
 
 #include <algorithm>
 #include <limits>
@@ -72,6 +73,10 @@ class Assembler {
     }
     for (auto [address, field, target] : forward_references_) {
       code_.instructions[address].*field = block_addresses_[target].begin;
+    }
+    // A cache that is being warmed needs every loop, as other inputs may make any of them hot.
+    if (kernels::SourceLog::is_open()) {
+      for (const auto& loop : code_.loops) loop->prepare(code_);
     }
     return std::move(code_);
   }

@@ -314,7 +314,7 @@ void NativeLoop::compile(const Code& code) const {
 }
 
 Address NativeLoop::run(const Code& code, Value* registers) const {
-  std::call_once(compiled_, [&] { compile(code); });
+  prepare(code);
   if (!machine_code_) return entry + 1;
   Handover handover;
   handover.written.resize_for_overwrite(written_.size());

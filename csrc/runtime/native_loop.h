@@ -25,6 +25,11 @@ class NativeLoop {
   }
   bool is_hot() const { return turns_.load(std::memory_order_relaxed) == kHotTurns; }
 
+  // Builds the machine code now, unless that has been tried.
+  void prepare(const bytecode::Code& code) const {
+    std::call_once(compiled_, [&] { compile(code); });
+  }
+
   // Runs from the entry, and gives the address at which the interpreter goes on. Throws Interruption.
   bytecode::Address run(const bytecode::Code& code, Value* registers) const;
 
