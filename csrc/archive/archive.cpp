@@ -2,6 +2,7 @@
 
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
+#include <torch/headeronly/version.h>
 
 #include "archive/admission.h"
 #include "archive/checksum.h"
@@ -58,6 +59,7 @@ class Image {
     safetensors::arrange(entries_);
     header_ = safetensors::make_header({{"torchscribe.header_checksum", std::string(kChecksumDigits, '0')},
                                         {"torchscribe.version", kFormatVersion},
+                                        {"torchscribe.torch_version", TORCH_VERSION},
                                         {"torchscribe.data_checksum", data_checksum(entries_)},
                                         {"torchscribe.ir", print_program(program, Locations::Keep)},
                                         {"torchscribe.program", records.dump()}},

@@ -42,11 +42,13 @@ Json write_module(const ModuleInfo& module) {
   return Json::Object{{"class", module.class_name},
                       {"children", children},
                       {"attributes", attributes},
-                      {"baked", Json::array_of(module.baked)}};
+                      {"baked", Json::array_of(module.baked)},
+                      {"version", module.state_version}};
 }
 
 ModuleInfo read_module(const Json& record, size_t module_count, size_t slot_count) {
   ModuleInfo module{.class_name = record["class"].string(), .baked = record["baked"].strings()};
+  if (const Json* version = record.find("version")) module.state_version = version->integer();
   for (const auto& [name, index] : record["children"].object()) {
     module.children.push_back({name, static_cast<int32_t>(index.index(module_count))});
   }
@@ -99,9 +101,14 @@ Json write_records(const Program& program, const std::vector<Slot>& slots, Tenso
   for (const Method& method : program.methods) methods.push_back(write_method(method, values));
   for (const ModuleInfo& module : program.modules) modules.push_back(write_module(module));
   Json slot_records = write_slots(program, slots, values, tensors);
-  return Json::Object{{"methods", std::move(methods)},     {"modules", std::move(modules)},
-                      {"slots", std::move(slot_records)},  {"classes", values.class_table()},
-                      {"tensors", tensors.tensor_table()}, {"storages", tensors.storage_table(entries)}};
+  Json types = values.write(program.types);
+  return Json::Object{{"methods", std::move(methods)},
+                      {"modules", std::move(modules)},
+                      {"slots", std::move(slot_records)},
+                      {"types", std::move(types)},
+                      {"classes", values.class_table()},
+                      {"tensors", tensors.tensor_table()},
+                      {"storages", tensors.storage_table(entries)}};
 }
 
 void read_records(const Json& records, const safetensors::File& file, std::optional<c10::Device> device,
@@ -111,6 +118,8 @@ void read_records(const Json& records, const safetensors::File& file, std::optio
   for (const Json& record : records["slots"].array()) {
     program.slots.push_back({values.read(record["value"]), record.flag("constant")});
   }
+  if (const Json* types = records.find("types")) program.types = values.read(*types);
+  if (!is_constant(program.types)) throw ArchiveError("the description of its types is not a constant");
   const Json::Array& modules = records["modules"].array();
   for (const Json& record : modules)
     program.modules.push_back(read_module(record, modules.size(), program.slots.size()));

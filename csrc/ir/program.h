@@ -59,6 +59,7 @@ struct ModuleInfo {
   std::vector<Child> children;
   std::vector<Attribute> attributes;
   std::vector<std::string> baked;  // attributes whose values were compiled in
+  int64_t state_version = 1;       // nn.Module._version, by which a class tells the layouts of its state_dict apart
 };
 
 struct Program {
@@ -67,6 +68,7 @@ struct Program {
   std::vector<Slot> slots;
   std::vector<Method> methods;
   std::vector<ModuleInfo> modules;  // modules[0] is the root; empty for a plain function
+  Value types;                      // a constant that tells the frontend what the methods take and give; may be None
 
   // Null if there is none of that name.
   const Function* find_function(std::string_view name) const;

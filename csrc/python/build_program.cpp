@@ -3,7 +3,7 @@
 
 #include "archive/names.h"
 #include "ir/builder.h"
-#include "python/program.h"
+#include "python/composition.h"
 
 namespace torchscribe::python {
 namespace {
@@ -102,6 +102,7 @@ ModuleInfo read_module(py::handle object) {
   const Fields fields(object, 4);
   ModuleInfo module{.class_name = fields.text(0)};
   for (py::handle name : fields[3]) module.baked.push_back(printable(name));
+  if (py::len(object) > 4) module.state_version = fields.number(4);
   for (py::handle item : fields[1]) {
     const Fields child(item, 2);
     module.children.push_back({child.text(0), child.number(1)});
@@ -115,7 +116,8 @@ ModuleInfo read_module(py::handle object) {
 }
 
 std::shared_ptr<BoundProgram> build_program(py::iterable functions, py::iterable locations, py::iterable slots,
-                                            py::iterable methods, py::iterable modules) {
+                                            py::iterable methods, py::iterable modules, py::handle types,
+                                            py::iterable links) {
   Program program;
   Mirror mirror;
   for (py::handle function : functions) program.functions.push_back(read_function(function));
@@ -123,6 +125,12 @@ std::shared_ptr<BoundProgram> build_program(py::iterable functions, py::iterable
   for (py::handle slot : slots) program.slots.push_back({mirror.to_value(slot)});
   for (py::handle method : methods) program.methods.push_back(read_method(method, mirror));
   for (py::handle module : modules) program.modules.push_back(read_module(module));
+  program.types = mirror.to_value(types);
+  for (py::handle link : links) {
+    const Fields fields(link, 3);
+    link_with_state(program, fields[0].cast<BoundProgram&>(), fields.text(1),
+                    fields[2].cast<std::map<int64_t, int64_t>>());
+  }
   return std::make_shared<BoundProgram>(Executable::create(std::move(program)));
 }
 
@@ -135,7 +143,7 @@ bool has_primitive(const std::string& name) {
 
 void bind_builder(py::module_& module) {
   module.def("build_program", &build_program, py::arg("functions"), py::arg("locations"), py::arg("slots"),
-             py::arg("methods"), py::arg("modules"));
+             py::arg("methods"), py::arg("modules"), py::arg("types") = py::none(), py::arg("links") = py::tuple());
   module.def("has_primitive", &has_primitive, py::arg("name"));
 }
 

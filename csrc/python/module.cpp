@@ -5,6 +5,7 @@ PYBIND11_MODULE(_C, module) {
   bind_schemas(module);
   bind_program(module);
   bind_builder(module);
+  bind_cli(module);
   bind_ir(module);
   bind_kernels(module);
   install_signal_check();

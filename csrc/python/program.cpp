@@ -163,7 +163,9 @@ void BoundProgram::check_slot(size_t index) const {
 
 py::object BoundProgram::slot(size_t index) {
   check_slot(index);
-  if (const Value value = executable_->slot(index); !value.is_instance()) return Mirror().to_python(value);
+  const Value value = executable_->slot(index);
+  if (!value.is_instance()) return Mirror().to_python(value);
+  lock_.admit(value);  // the code may never read it, but Python's edits must last
   py::object object;
   with_state([&](Mirror& mirror) { object = mirror.to_python(executable_->slot(index)); });
   return object;

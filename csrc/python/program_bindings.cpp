@@ -5,7 +5,7 @@
 #include "archive/names.h"
 #include "ir/module_tree.h"
 #include "ir/text.h"
-#include "python/program.h"
+#include "python/composition.h"
 #include "runtime/profiler.h"
 
 namespace torchscribe::python {
@@ -21,9 +21,35 @@ py::list describe_modules(const BoundProgram& program) {
     for (const ModuleInfo::Attribute& attribute : module.attributes) {
       attributes.append(py::make_tuple(attribute.name, kRoleNames[static_cast<int>(attribute.role)], attribute.slot));
     }
-    modules.append(py::make_tuple(module.class_name, children, attributes, module.baked));
+    modules.append(py::make_tuple(module.class_name, children, attributes, module.baked, module.state_version));
   }
   return modules;
+}
+
+// A default that the program knows only by name stays a Symbol, which is how it has to be passed back.
+py::tuple describe_parameter(const Parameter& parameter) {
+  const Value value = parameter.default_value.value_or(Value());
+  const bool is_opaque = value.is(Kind::Symbol) && !value.as_symbol().cls;
+  return py::make_tuple(parameter.name, kPassingNames[static_cast<int>(parameter.passing)],
+                        parameter.default_value.has_value(),
+                        is_opaque ? py::cast(BoundSymbol{value}) : Mirror().to_python(value));
+}
+
+py::dict describe_methods(const BoundProgram& bound) {
+  const Program& program = bound.executable().program();
+  py::dict methods;
+  for (const Method& method : program.methods) {
+    const Function& function = *program.find_function(method.function);
+    py::list parameters, kinds, results;
+    for (const Parameter& parameter : method.parameters) parameters.append(describe_parameter(parameter));
+    for (VarId var : function.parameters()) kinds.append(function.variables[var].type.str());
+    for (const Block& block : function.blocks) {
+      const Terminator& end = block.terminator;
+      if (end.kind == Terminator::Kind::Return) results.append(function.type_of(end.operands[0]).str());
+    }
+    methods[py::str(method.name)] = py::make_tuple(parameters, kinds, py::str("|").attr("join")(results));
+  }
+  return methods;
 }
 
 py::dict bind_methods(const ProgramRef& program) {
@@ -138,6 +164,8 @@ void bind_program(py::module_& module) {
 
   py::class_<BoundProgram, ProgramRef>(module, "Program")
       .def("methods", &bind_methods)
+      .def("signatures", &describe_methods)
+      .def("types", [](BoundProgram& self) { return Mirror().to_python(self.executable().program().types); })
       .def("modules", &describe_modules)
       .def("slot", &BoundProgram::slot)
       .def("set_slot", &BoundProgram::set_slot)
@@ -146,6 +174,11 @@ void bind_program(py::module_& module) {
       .def("optimized_graph",
            [](BoundProgram& self) { return print_program(self.executable().optimized(), Locations::Omit); })
       .def("graph_for", &graph_for)
+      .def("is_constant",
+           [](BoundProgram& self, size_t index) { return self.executable().program().slots.at(index).constant; })
+      .def("slots_used", &slots_used)
+      .def("calls_python", &calls_python)
+      .def("copy", &copy_program, py::arg("tensors"), py::arg("objects") = py::none())
       .def("freeze", &frozen)
       .def("save_to_path", &save_to_path)
       .def("save_to_stream", &save_to_stream);

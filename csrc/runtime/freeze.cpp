@@ -7,60 +7,22 @@
 #include <unordered_map>
 
 #include "runtime/executable.h"
-#include "values/error.h"
+#include "runtime/value_copier.h"
 #include "values/ivalue_conversion.h"
 
 namespace torchscribe {
 namespace {
 
-constexpr int kMaxNesting = 1000;
-
 enum class Gradients : bool { Drop, Keep };
 
-// Whatever is shared among the values that one copier is given is shared among their copies.
-class StateCopier {
+// Copies tensors and generators. Storages that are shared among them are shared among the copies.
+class LeafCopier {
  public:
-  explicit StateCopier(Gradients gradients) : gradients_(gradients) {}
+  explicit LeafCopier(Gradients gradients) : gradients_(gradients) {}
 
-  Value copy(const Value& value, int depth = 0) {
-    if (depth > kMaxNesting) raise_error(ErrorKind::RecursionError, "module state is nested too deeply to copy");
-    if (value.is(Kind::Slice)) {
-      const Slice& slice = value.as_slice();
-      return Value::slice(copy(slice.start, depth + 1), copy(slice.stop, depth + 1), copy(slice.step, depth + 1));
-    }
-    if (!value.is_tensor() && !value.is_instance() && !value.is(Kind::Opaque)) return value;
-    if (auto known = copies_.find(value.identity()); known != copies_.end()) return known->second;
-    if (value.is_instance()) return copy_instance(value, depth + 1);
-    return copies_[value.identity()] = value.is_tensor() ? Value(copy_tensor(value.as_tensor())) : copy_opaque(value);
-  }
+  Value operator()(const Value& leaf) { return leaf.is_tensor() ? copy_tensor(leaf.as_tensor()) : copy_opaque(leaf); }
 
  private:
-  static Value empty_like(const Value& value) {
-    const ClassRef& cls = value.as_instance().cls;
-    switch (value.kind()) {
-      case Kind::Tuple: return Value::tuple({}, cls);
-      case Kind::List: return Value::list({}, cls);
-      case Kind::Dict: return Value::dict(cls);
-      case Kind::Set: return Value::set(cls);
-      default: return Value::object(cls);
-    }
-  }
-
-  Value copy_instance(const Value& value, int depth) {
-    Value result = copies_[value.identity()] = empty_like(value);  // first, since it may hold itself
-    if (value.is_sequence()) {
-      for (const Value& item : value.as_sequence().items) result.as_sequence().items.push_back(copy(item, depth));
-    } else if (value.is_table()) {
-      for (const Table::Entry& entry : value.as_table()) {
-        result.as_table().set(copy(entry.key, depth), copy(entry.value, depth));
-      }
-    }
-    for (const auto& [name, attribute] : value.as_instance().attributes) {
-      result.as_instance().set_attribute(name, copy(attribute, depth));
-    }
-    return result;
-  }
-
   static Value copy_opaque(const Value& value) {
     std::optional<at::Generator> generator = unwrap_generator(value);
     if (!generator) return value;
@@ -96,7 +58,6 @@ class StateCopier {
   c10::InferenceMode outside_inference_{false};
   c10::NoGradGuard no_grad_;
   Gradients gradients_;
-  std::unordered_map<const void*, Value> copies_;
   std::unordered_map<const c10::StorageImpl*, c10::Storage> storages_;
 };
 
@@ -115,7 +76,8 @@ void mark_unstored_slots_constant(Program& program) {
 }  // namespace
 
 std::vector<Slot> copy_slots(const std::vector<Slot>& slots) {
-  StateCopier copier(Gradients::Keep);
+  LeafCopier leaves(Gradients::Keep);
+  ValueCopier copier(std::ref(leaves));
   std::vector<Slot> copies;
   for (const Slot& slot : slots) copies.push_back({copier.copy(slot.value), slot.constant});
   return copies;
@@ -123,7 +85,8 @@ std::vector<Slot> copy_slots(const std::vector<Slot>& slots) {
 
 std::shared_ptr<Executable> freeze(const Executable& original) {
   Program program = original.program();
-  StateCopier copier(Gradients::Drop);
+  LeafCopier leaves(Gradients::Drop);
+  ValueCopier copier(std::ref(leaves));
   const std::vector<Slot> slots = original.slots();
   for (size_t index = 0; index < slots.size(); ++index) program.slots[index].value = copier.copy(slots[index].value);
   for (const ModuleInfo& module : program.modules) {

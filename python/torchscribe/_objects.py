@@ -26,21 +26,20 @@ ClassDescription = tuple[str, str, tuple[str, ...], tuple[str, ...]]
 
 
 def _is_written_in_python(cls: type) -> bool:
-    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not _has_native_new(cls)
+    new = vars(cls).get("__new__")
+    allocates = isinstance(new, types.BuiltinFunctionType) and new.__self__ is cls
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not allocates
 
 
-def _has_native_new(cls: type) -> bool:
-    return isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
+@functools.lru_cache(maxsize=4096)
+def native_base(cls: type) -> Any:
+    """The first class in the MRO that is written in C. It allocates the instances of `cls`."""
+    return next(base for base in cls.__mro__ if not _is_written_in_python(base))
 
 
-@functools.lru_cache(maxsize=1024)
-def _native_base(cls: type) -> Any:
-    """The class that allocates instances of `cls`."""
-    return next(base for base in cls.__mro__ if _has_native_new(base))
-
-
-@functools.lru_cache(maxsize=1024)
-def _slots(cls: type) -> dict[str, Any]:
+@functools.lru_cache(maxsize=4096)
+def slots_of(cls: type) -> dict[str, Any]:
+    """The descriptors of the attributes that an instance keeps outside its `__dict__`."""
     owners = [base for base in reversed(cls.__mro__) if "__slots__" in vars(base) or base is collections.defaultdict]
     members = (item for owner in owners for item in vars(owner).items())
     return {name: member for name, member in members if isinstance(member, types.MemberDescriptorType)}
@@ -72,14 +71,19 @@ def form_of(cls: type) -> str:
     raise TypeError(f"a compiled program cannot hold a {name}; use a tensor, a Python number, a str or a container")
 
 
+def _module_of(cls: type) -> str:
+    # A spawned worker runs the main script under another name.
+    return "__main__" if cls.__module__ == "__mp_main__" else str(cls.__module__)
+
+
 def describe_class(cls: type) -> ClassDescription:
     if (description := vars(cls).get("_stands_in_for_")) is not None:
         return description
     fields: tuple[str, ...] = ()
     if issubclass(cls, tuple):
         fields = getattr(cls, "_fields", ()) or getattr(cls, "__match_args__", ())
-    mro = tuple(f"{base.__module__}.{base.__qualname__}" for base in cls.__mro__)
-    return str(cls.__module__), cls.__qualname__, mro, tuple(fields)
+    mro = tuple(f"{_module_of(base)}.{base.__qualname__}" for base in cls.__mro__)
+    return _module_of(cls), cls.__qualname__, mro, tuple(fields)
 
 
 def _look_up(module: str, qualname: str) -> Any:
@@ -193,7 +197,7 @@ def new_instance(cls: type, form: str, items: Any) -> Any:
     """An instance with no attributes, and no items unless it is a tuple."""
     if form_of(cls) != form:
         raise TypeError(f"the program holds a {cls.__module__}.{cls.__qualname__} as a {form}, which it is not")
-    return _native_base(cls).__new__(cls, items) if form == "tuple" else _native_base(cls).__new__(cls)
+    return native_base(cls).__new__(cls, items) if form == "tuple" else native_base(cls).__new__(cls)
 
 
 def _instance_dict(obj: object) -> dict[str, Any]:
@@ -205,7 +209,7 @@ def _instance_dict(obj: object) -> dict[str, Any]:
 
 def read_attributes(obj: object) -> dict[str, Any]:
     attributes: dict[str, Any] = {"args": obj.args} if isinstance(obj, BaseException) else {}
-    for name, slot in _slots(type(obj)).items():  # type: ignore[arg-type]
+    for name, slot in slots_of(type(obj)).items():  # type: ignore[arg-type]
         with contextlib.suppress(AttributeError):
             attributes[name] = slot.__get__(obj)
     return attributes | _instance_dict(obj)
@@ -216,11 +220,11 @@ def write_attributes(obj: object, attributes: dict[str, Any]) -> None:
     if isinstance(obj, BaseException):
         # The built-in initialiser fills in fields such as StopIteration.value.
         with contextlib.suppress(TypeError):
-            _native_base(cls).__init__(obj, *attributes.get("args", ()))
+            native_base(cls).__init__(obj, *attributes.get("args", ()))
         for name in _EXCEPTION_FIELDS:
             if name in attributes:
                 vars(BaseException)[name].__set__(obj, attributes.pop(name))
-    for name, slot in _slots(cls).items():
+    for name, slot in slots_of(cls).items():
         if name in attributes:
             slot.__set__(obj, attributes.pop(name))
         else:

@@ -1,5 +1,6 @@
 """Files that cannot be loaded, and saves that cannot finish."""
 
+import concurrent.futures
 import io
 import json
 import os
@@ -102,6 +103,7 @@ def test_newer_format(data):
         ("slots", {"value": {"kind": "opaque"}}, "unknown kind"),
         ("slots", {"value": json.loads("[" * 600 + "]" * 600)}, "nested too deeply"),
         ("methods", {"function": "other"}, "program is invalid"),
+        ("methods", {"name": "_parameters"}, "needs for itself"),
         ("methods", {"name": 1}, "expected a string"),
         ("modules", {"children": {"child": 1}}, "out of range"),
     ],
@@ -162,3 +164,41 @@ def test_save_follows_a_link_and_keeps_the_permissions(tmp_path):
     assert link.is_symlink()
     assert target.stat().st_mode & 0o777 == 0o600
     assert torchscribe.load(target)() == (1,)
+
+
+def test_full_disk():
+    with pytest.raises(ArchiveError, match="No space left"):
+        torchscribe.save(holder(value=1), "/dev/full")
+    with open("/dev/full", "wb", buffering=0) as file, pytest.raises(OSError, match="No space left"):
+        torchscribe.save(holder(value=1), file)
+
+
+def test_kill_in_the_middle_of_a_save_leaves_the_old_file_and_no_other(tmp_path):
+    path = tmp_path / "model.scribe"
+    torchscribe.save(holder(value=1), path)
+    program = holder("buffer", weight=torch.zeros(1 << 16))
+    if (child := os.fork()) == 0:
+        try:  # the signal ends the process at the write that passes the limit, as SIGKILL would
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
+            torch.set_num_threads(1)
+            torchscribe.save(program, path)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGXFSZ
+    assert torchscribe.load(path)() == (1,)
+    assert os.listdir(tmp_path) == [path.name]
+
+
+def test_threads_that_save_to_one_path_never_show_a_reader_half_a_file(tmp_path):
+    path = tmp_path / "model.scribe"
+    programs = [holder("buffer", weight=torch.full([1 << 14], float(n))) for n in range(3)]
+
+    def save_and_load(program):
+        torchscribe.save(program, path)
+        return torchscribe.load(path).weight.unique().numel()
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(save_and_load, programs * 10)) == {1}
+    assert os.listdir(tmp_path) == [path.name]

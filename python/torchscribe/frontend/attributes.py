@@ -170,6 +170,8 @@ def _has_namespace(subject: Dynamic) -> bool:
 
 def runtime_attribute(ev: Evaluator, subject: Dynamic, name: str) -> Value:
     type_ = t.contents_of(subject.shape).read(name)
+    if not type_ and subject.kind == "error":  # it may come from code that is out of sight
+        type_ = t.ANY
     if not type_:
         return ABSENT
     is_there = ev.query("py::hasattr", subject, name, gives=t.BOOL)

@@ -9,11 +9,13 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from .. import _compiled
 from . import generated, source
 from .desugar import Function, Suspend, desugar
 from .liveness import Liveness
 
 PRELUDE = tuple(__name__.split(".")[0] + folder for folder in (".prelude", ".legacy.prelude"))
+_HIDDEN_MODULES = (*PRELUDE, _compiled.__name__)
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -114,7 +116,7 @@ def code_of(function: types.FunctionType, first_argument_class: Any = None) -> C
             definition, class_name = ast.parse(text).body[0], ""  # type: ignore[assignment]
         if isinstance(definition, ast.AsyncFunctionDef):
             raise source.NoSource("it is a coroutine")
-        is_hidden = text is not None or function.__globals__.get("__name__", "").startswith(PRELUDE)
+        is_hidden = text is not None or function.__globals__.get("__name__", "").startswith(_HIDDEN_MODULES)
         name = getattr(function.__code__, "co_qualname", function.__code__.co_name)
         _cache[key] = Code(desugar(definition, class_name), file, name, is_hidden)
         weakref.finalize(function.__code__, _cache.pop, key, None)

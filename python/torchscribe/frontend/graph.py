@@ -50,6 +50,7 @@ class Function:
     def __init__(self, name: str) -> None:
         self.name = name
         self.parameters: list[Var] = []
+        self.results: list[Type] = []  # of a method: one for each way to return
         self.entry = Block()
         self.captures: list[Var] = []  # variables of other functions that it reads: further parameters
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._objects import slots_of
 from . import objects, residual
 from . import types as t
 from .graph import Var
@@ -122,7 +123,7 @@ def type_of_value(
     With `fixes_flags`, an attribute that is a bool or a string has a type that admits its present value only.
     """
     seen = {} if seen is None else seen
-    cls = type(value)
+    cls: Any = type(value)
     if cls in t.SIMPLE or isinstance(value, torch.Tensor):
         return t.SIMPLE.get(cls, t.TENSOR)
     if id(value) in seen:
@@ -138,7 +139,7 @@ def type_of_value(
         return t.constant(value)
     seen[id(value)] = type_ = t.container(cls)
     held = list(objects.real_attributes(value).items())
-    held += [(member.__name__, objects.real_slot(value, member)) for member in residual.members(cls)]
+    held += [(name, objects.real_slot(value, member)) for name, member in slots_of(cls).items()]
     if isinstance(value, dict):
         held += [pair for key, item in dict.items(value) for pair in ((t.KEY, key), (t.ITEM, item))]
     elif isinstance(value, (list, set)):

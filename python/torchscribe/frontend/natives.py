@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._compiled import CompiledFunction
+from .._objects import native_base
 from . import attributes, binding, calls, dispatcher, objects, registry, residual, sequences, source
 from .values import ATOMS, Choice, Dynamic, Value, bind, class_of, parts_of
 
@@ -158,7 +160,9 @@ def model_of(ev: Evaluator, callee: Value) -> Value:
             return bind(descriptor, instance) if type(descriptor) in _DESCRIPTORS else None
     if cls is types.WrapperDescriptorType and callee.__name__ == "__init__":
         return _INIT_EXCEPTION if issubclass(callee.__objclass__, BaseException) else None
-    if cls is torch._C.ScriptFunction or cls.__module__ == "torchscribe._compiled":
+    if cls is CompiledFunction:  # from its source it takes any types; without one it is linked
+        return callee._original
+    if cls is torch._C.ScriptFunction:
         return _original_of(ev, callee)
     if isinstance(callee, type) and is_run_natively(callee):
         return bind(_CALL, callee)
@@ -166,9 +170,11 @@ def model_of(ev: Evaluator, callee: Value) -> Value:
 
 
 def _original_of(ev: Evaluator, compiled: Any) -> Value:
-    original = getattr(compiled, "_original", None) or getattr(compiled, "_torchdynamo_inline", None)
+    original = getattr(compiled, "_torchdynamo_inline", None)
     if original is None or isinstance(original, torch.nn.Module):
-        raise ev.error("this is already compiled, and only functions can be compiled again from their source")
+        raise ev.error(
+            "this is TorchScript, and has no source", "save it, and read it with `torchscribe.from_torchscript`"
+        )
     return original
 
 
@@ -192,8 +198,7 @@ def _new(ev: Evaluator, cls: Any, /, *arguments: Value, **keywords: Value) -> Va
     if issubclass(cls, BaseException):
         return objects.new_exception(ev, cls, arguments)
     if issubclass(cls, _IMMUTABLE):
-        base: Any = objects.native_base(cls)
-        return call(ev, base.__new__, (cls, *arguments), keywords)
+        return call(ev, native_base(cls).__new__, (cls, *arguments), keywords)
     return objects.new_instance(ev, cls)
 
 

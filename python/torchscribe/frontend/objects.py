@@ -9,22 +9,15 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._objects import native_base
 from .heap import ATTRIBUTES, CONTENTS, Record, Slot
 from .values import ABSENT, Choice, Closure, Cursor, Entries, Generator, Items, Value
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
 
-_HEAP_TYPE = 1 << 9
-_IMMUTABLE_TYPE = 1 << 8
 _MODELLED_BASES = (object, list, dict, set, collections.OrderedDict, collections.defaultdict, types.SimpleNamespace)
 _EMPTY = Entries({})
-
-
-@functools.cache
-def native_base(cls: type) -> type:
-    """The first class in the MRO that is written in C."""
-    return next(c for c in cls.__mro__ if not c.__flags__ & _HEAP_TYPE or c.__flags__ & _IMMUTABLE_TYPE)
 
 
 def is_modelled(cls: type) -> bool:
@@ -36,7 +29,7 @@ def is_modelled(cls: type) -> bool:
 def blank(cls: Any) -> Any:
     if cls is types.CellType:
         return types.CellType()
-    base: Any = native_base(cls)
+    base = native_base(cls)
     return base.__new__(cls, len) if base is functools.partial else base.__new__(cls)
 
 
@@ -113,10 +106,10 @@ def real_slot(subject: Any, key: Any) -> Value:
     if issubclass(cls, list):
         return Items(list.copy(subject))
     if issubclass(cls, (set, frozenset)):
-        return Entries(dict.fromkeys(native_base(cls).__iter__(subject)))  # type: ignore[attr-defined]
+        return Entries(dict.fromkeys(native_base(cls).__iter__(subject)))
     if cls in (dict, types.MappingProxyType):
         return Entries(subject)
-    return Entries(dict(native_base(cls).items(subject)))  # type: ignore[attr-defined]
+    return Entries(dict(native_base(cls).items(subject)))
 
 
 def _locate(ev: Evaluator, subject: Any, key: Any) -> Slot:

@@ -115,6 +115,8 @@ def unary(ev: Evaluator, name: str, value: Value) -> Value:
     if is_runtime(value) and (kinds := number_kinds(ev, value)):
         ranks = (2 if name == "abs" and kind == "complex" else max(1, _RANKS[kind]) for kind in sorted(kinds))
         return ev.emit(f"py::{name}", value, gives=t.join(*(_BY_RANK[rank] for rank in ranks)))
+    if type(value) is Choice:
+        return ev.split(value, lambda one: unary(ev, name, one))
     return call_special(ev, value, f"__{name}__", (), f"bad operand type for {name}: '{{}}'")
 
 

@@ -14,7 +14,7 @@ import torch
 
 from .. import _C
 from .._objects import symbol_name
-from . import calls, finalising, objects, operators, progress, residual, settling, unwinding
+from . import calls, finalising, interface, objects, operators, progress, residual, settling, unwinding
 from . import types as t
 from .code import code_of
 from .errors import CompileError, compile_error
@@ -63,6 +63,10 @@ class Method:
                 else:
                     self.assumptions = _Assumptions()
                     raise
+
+    def types(self, function: Function) -> interface.MethodTypes:
+        pairs = zip(self.signature.parameters, function.parameters, strict=True)
+        return interface.MethodTypes([var.type if one.type else t.NEVER for one, var in pairs], function.results)
 
     def _settle(self) -> Function:
         ev = self._evaluate(Heap())
@@ -136,6 +140,7 @@ class Method:
                 ):
                     raise ev.error(f"the result holds a {shape.variety.cls.__qualname__}, which exists only in Python")
         ev.block.terminator = ("return", operand)
+        ev.method.results.append(type_)
         return end._replace(path=ev.path)
 
     @contextlib.contextmanager
@@ -218,8 +223,11 @@ def build(state: ModuleState, methods: list[Method]) -> _C.Program:
         functions = [lowering.function(function) for entry in entries for function in with_callees(entry)]
     signatures = [(method.name, method.name, method.signature.describe(state.symbol)) for method in methods]
     modules = state.module_table()
+    types = {method.name: method.types(entry) for method, entry in zip(methods, entries, strict=True)}
+    description = interface.describe(types, state.slot_types(), state.symbol)
+    links = [(link.program, link.prefix, link.slots) for link in state.links.values()]
     try:
-        return _C.build_program(functions, lowering.locations, state.values, signatures, modules)
+        return _C.build_program(functions, lowering.locations, state.values, signatures, modules, description, links)
     except UnicodeEncodeError as error:  # in a name, a default or the state, none of which has a line
         reason = f"{error.object!r:.80} holds a lone surrogate, which a compiled string cannot"
         raise CompileError(f"error: {reason}") from None

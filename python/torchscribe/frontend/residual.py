@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._objects import slots_of
 from . import objects
 from . import types as t
 from .code import PRELUDE
@@ -277,7 +278,7 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
     known = ev.narrow(subject)
     if type(known) is Dynamic:
         return known
-    cls = type(subject)
+    cls: Any = type(subject)
     if id(subject) in ev.heap.namespaces or not objects.is_modelled(cls) or cls.__module__.startswith(PRELUDE):
         what = "an object's `__dict__`" if cls is dict else f"a `{cls.__qualname__}`"
         raise ev.error(f"{what} would have to exist at run time here")
@@ -300,7 +301,7 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
             ev.query("set::update" if kind == "set" else "list::extend", made, stored)
 
     def fill_attributes(namespace: Value) -> None:
-        slots = {key.__name__: objects.load(ev, subject, key) for key in members(cls)}
+        slots = {name: objects.load(ev, subject, key) for name, key in slots_of(cls).items()}
         for name, item in (namespace.table | slots).items():
             if item is not ABSENT and not (name == "args" and issubclass(cls, BaseException)):
                 ev.query("py::setattr", made, name, put(ev, made, name, item))
@@ -311,11 +312,6 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
     if not record.serial:
         ev.state.note_copy(ev, subject, t.contents_of(made.shape))
     return made
-
-
-def members(cls: type) -> list[Any]:
-    own = [base for base in cls.__mro__ if "__slots__" in vars(base) or base is collections.defaultdict]
-    return [member for base in own for member in vars(base).values() if type(member) is types.MemberDescriptorType]
 
 
 def _construct(ev: Evaluator, made: Dynamic, cls: type, attributes: Value) -> None:

@@ -114,7 +114,7 @@ def carry_over(ev: Evaluator, lasting: dict[Place, Lasting]) -> None:
 
 def _behaviour(function: Function) -> list[Any]:
     """What a graph does, without the tags and tests by which the evaluator tells its own alternatives apart."""
-    slots = {node.outputs[0]: node.operands[0] for node in function.entry.nodes if node.op == "state::get"}
+    slots = {node.outputs[0]: node.operands[0] for node in function.nodes() if node.op == "state::get"}
 
     def shown(operand: Any) -> Any:
         return slots.get(operand) if type(operand) is Var else type(operand) is Captures or repr(operand)
@@ -123,14 +123,15 @@ def _behaviour(function: Function) -> list[Any]:
     for block in (block for part in with_callees(function) for block in part.blocks()):
         for node in block.nodes:
             is_tag = node.op == "copy" and node.outputs[0].hint in ("path", "form")
-            if not is_tag and node.op not in _BOOKKEEPING:
+            names_outline = node.operands and type(node.operands[-1]) is Captures
+            if not is_tag and not names_outline and node.op not in _BOOKKEEPING:
                 found.append((node.op, node.position and node.position[1], *map(shown, node.operands)))
         if block.terminator[0] == "return":
             found.append(shown(block.terminator[1]))
     return found
 
 
-_BOOKKEEPING = ("py::which", "state::get", "ts::call", "ts::closure")
+_BOOKKEEPING = ("py::which", "state::get")
 
 
 def behave_alike(first: Function, later: Function, lasting: dict[Place, Lasting]) -> bool:

@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from .. import _C
+from .._compiled import CompiledMethod, CompiledModule
 from .._objects import symbol_name
 from . import devices, hints, objects, residual
 from . import types as t
 from .frames import Position
 from .graph import Node, Var
 from .heap import ATTRIBUTES, CONTENTS, RUNTIME, Record
+from .linking import Link
 from .values import ABSENT, ATOMS, Dynamic, Entries, Value, same
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 WHOLE: Any = "[whole]"
 _VALUE = "[value]"
+_Member = tuple[str, str, int]  # name, role and slot
 
 
 class Place(NamedTuple):
@@ -62,6 +65,7 @@ class ModuleState:
         self.writes: dict[Place, list[Write]] = {}  # to objects from outside, in the current evaluation
         self.copies: list[tuple[Any, t.Contents, Position | None]] = []  # of such objects, made at run time
         self.functions = 0
+        self.links: dict[int, Link] = {}  # by the identity of a program that is compiled already
         self._registries = {id(table) for m in self.modules for table in (m._parameters, m._buffers)}
         # The buffers that are not persistent, with those that a call registers.
         self._unlisted = {id(names): set(names) for names in (m._non_persistent_buffers_set for m in self.modules)}
@@ -71,12 +75,13 @@ class ModuleState:
         self._symbols: dict[int, Any] = {}
         self._initial: dict[int, Any] = {}
         self._types: dict[int, t.Type] = {}
-        self.flags = [Place(t.Identity(module), ATTRIBUTES, "training") for module in self.modules]
+        eager = [module for module in self.modules if not isinstance(module, CompiledModule)]
+        self.flags = [Place(t.Identity(module), ATTRIBUTES, "training") for module in eager]
         for flag in self.flags:
             self.add(flag)
 
     def symbol(self, value: Any) -> Any:
-        if isinstance(value, (enum.Enum, type)) or type(value) in ATOMS:
+        if isinstance(value, (enum.Enum, type, _C.Symbol)) or type(value) in ATOMS:
             return value
         if id(value) not in self._symbols:
             self._symbols[id(value)] = _C.Symbol("#absent" if value is ABSENT else symbol_name(value), value)
@@ -92,17 +97,29 @@ class ModuleState:
             if cls in ATOMS or id(value) in seen or not (objects.is_modelled(cls) or issubclass(cls, tuple)):
                 continue
             seen.add(id(value))
-            waiting += objects.real_attributes(value).values()
+            attributes = objects.real_attributes(value)
+            if issubclass(cls, (CompiledModule, CompiledMethod)):
+                seen.add(id(value._program))
+                attributes = attributes | {"_original": None}
+            waiting += attributes.values()
             if issubclass(cls, (dict, list, tuple)):
                 waiting += dict.values(value) if issubclass(cls, dict) else value
         return seen
+
+    def holds(self, value: Any) -> bool:
+        return id(value) in self._reachable
+
+    def link(self, program: _C.Program) -> Link:
+        if id(program) not in self.links:
+            self.links[id(program)] = Link(self, program, _is_opaque)
+        return self.links[id(program)]
 
     def can_hold(self, place: Place) -> bool:
         """Whether the place is the module's, and of a kind that can be state."""
         holder = place.holder.target
         if place.key == CONTENTS and any(holder is m._modules for m in self.modules):
             return False
-        return id(holder) in self._reachable and place.key in (ATTRIBUTES, CONTENTS)
+        return self.holds(holder) and place.key in (ATTRIBUTES, CONTENTS)
 
     def is_registry(self, holder: Any) -> bool:
         """Whether it is a module's table of parameters or of buffers."""
@@ -115,9 +132,10 @@ class ModuleState:
         holder = place.holder.target
         value = holder if place.name is WHOLE else place.original()
         found = hints.type_of_value(residual.plain_number(value), _is_opaque, self._types)
-        self.places[place] = _Slot(len(self.values), t.Contents({_VALUE: t.join(found, type_)}))
+        self.places[place] = _Slot(
+            self.new_slot(self._initial_value(value)), t.Contents({_VALUE: t.join(found, type_)})
+        )
         self._by_holder.setdefault(id(holder), []).append(place)
-        self.values.append(self._initial_value(value))
         for inner in _containers_in(value):  # the program may reach them another way too
             self.add(Place(t.Identity(inner), CONTENTS, WHOLE))
         return True
@@ -131,7 +149,7 @@ class ModuleState:
             value = getattr(holder, name)
         except AttributeError:
             raise ValueError(f"`mutable` names `{path}`, which the module does not have") from None
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor) or (isinstance(holder, CompiledModule) and name in holder._attributes):
             return
         if name not in vars(holder) or not isinstance(holder, torch.nn.Module) or _is_opaque(value):
             raise ValueError(f"`mutable` names `{path}`, which is not data held by a module itself")
@@ -173,10 +191,13 @@ class ModuleState:
         ev.method.entry.nodes.append(Node("state::get", [index], [var], None))
         return var
 
-    def _tensor_slot(self, tensor: torch.Tensor) -> int:
+    def new_slot(self, value: Any) -> int:
+        self.values.append(value)
+        return len(self.values) - 1
+
+    def tensor_slot(self, tensor: torch.Tensor) -> int:
         if id(tensor) not in self._tensors:
-            self._tensors[id(tensor)] = len(self.values)
-            self.values.append(tensor)
+            self._tensors[id(tensor)] = self.new_slot(tensor)
         return self._tensors[id(tensor)]
 
     def load_tensor(self, ev: Evaluator, tensor: torch.Tensor) -> Dynamic:
@@ -186,7 +207,7 @@ class ModuleState:
             if getattr(type(tensor), "__torch_function__", None) is not torch._C._disabled_torch_function_impl:
                 if type(tensor) is not torch.Tensor:
                     raise ev.error(f"a `{type(tensor).__qualname__}` runs Python for each operator")
-            ev.loaded[id(tensor)] = Dynamic(self._load(ev, self._tensor_slot(tensor), t.TENSOR), t.TENSOR[0])
+            ev.loaded[id(tensor)] = Dynamic(self._load(ev, self.tensor_slot(tensor), t.TENSOR), t.TENSOR[0])
         return ev.loaded[id(tensor)]
 
     def seed(self, ev: Evaluator) -> None:
@@ -231,24 +252,38 @@ class ModuleState:
     def note_copy(self, ev: Evaluator, subject: Any, contents: t.Contents) -> None:
         self.copies.append((subject, contents, ev.position))
 
+    def slot_types(self) -> dict[int, t.Type]:
+        """For the slots whose present value does not tell what else they may hold."""
+        flags = set(self.flags)
+        types = {slot.number: slot.types.parts[_VALUE] for place, slot in self.places.items() if place not in flags}
+        return types | {index: type_ for link in self.links.values() for index, type_ in link.slot_types().items()}
+
     def module_table(self) -> list[tuple[Any, ...]]:
         index = {id(module): place for place, module in enumerate(self.modules)}
         rows = []
         for module in self.modules:
-            members = list(self._members(module))
-            named = {name for name, _, _ in members}
-            shown = self._shown.get(id(module), {})
-            every = dict.fromkeys((*vars(module), *module._parameters, *module._buffers, *shown))
-            baked = [name for name in every if name not in named and name not in _MODULE_FIELDS]
-            for name in filter(shown.__contains__, baked):
-                members.append((name, "attribute", len(self.values)))
-                self.values.append(copy.deepcopy(shown[name]))
             children = [(name, index[id(child)]) for name, child in module._modules.items() if child is not None]
-            rows.append((type(module).__name__, children, members, baked))
+            describe = self._describe_compiled if isinstance(module, CompiledModule) else self._describe
+            name, members, baked = describe(module)
+            rows.append((name, children, members, baked, module._version if type(module._version) is int else 1))
         return rows
 
-    def _members(self, module: torch.nn.Module) -> Iterator[tuple[str, str, int]]:
-        tables = (module._parameters, CONTENTS, "parameter"), (module._buffers, CONTENTS, "buffer")
+    def _describe(self, module: Any) -> tuple[str, list[_Member], list[str]]:
+        members = list(self._members(module, parameter=module._parameters, buffer=module._buffers))
+        named = {name for name, _, _ in members}
+        shown = self._shown.get(id(module), {})
+        every = dict.fromkeys((*vars(module), *module._parameters, *module._buffers, *shown))
+        baked = [name for name in every if name not in named and name not in _MODULE_FIELDS]
+        members += [(name, "attribute", self.new_slot(copy.deepcopy(shown[name]))) for name in baked if name in shown]
+        return type(module).__name__, members, baked
+
+    def _describe_compiled(self, module: Any) -> tuple[str, list[_Member], list[str]]:
+        link = self.link(module._program)
+        members = [(name, role, link.outer_slot(slot)) for name, role, slot in module._members]
+        return module._class_name, [*members, *self._members(module)], sorted(module._baked)
+
+    def _members(self, module: torch.nn.Module, **registries: Any) -> Iterator[_Member]:
+        tables = [(table, CONTENTS, kind) for kind, table in registries.items()]
         for holder, key, kind in (*tables, (module, ATTRIBUTES, "attribute")):
             table: Any = vars(module) if holder is module else holder
             added = [place.name for place in self._by_holder.get(id(holder), ()) if place.name not in table]
@@ -263,7 +298,7 @@ class ModuleState:
                         else kind
                     )
                     role = "training" if holder is module and name == "training" else role
-                    yield name, role, slot.number if slot else self._tensor_slot(value)
+                    yield name, role, slot.number if slot else self.tensor_slot(value)
 
 
 _MODULE_FIELDS = frozenset(vars(torch.nn.Module()))

@@ -151,10 +151,10 @@ def constant(value: Any) -> Type:
     return (Shape(Variety("constant", type(value), Identity(value))),)
 
 
-_ANYTHING = Contents(is_open=True)
+ANYTHING = Contents(is_open=True)
 ANY: Type = (
     *(NONE + NUMBER + STR + TENSOR),
-    *(Shape(Variety(cls.__name__, cls), contents=_ANYTHING) for cls in (tuple, list, dict)),
+    *(Shape(Variety(cls.__name__, cls), contents=ANYTHING) for cls in (tuple, list, dict)),
 )
 
 
@@ -178,11 +178,11 @@ def _join_shapes(a: Shape, b: Shape) -> Shape:
         if all(new is old for new, old in zip(items, a.items, strict=True)):
             return a
         if _depth((a,)) > _DEEPEST_TUPLE:
-            return Shape(a.variety, contents=_ANYTHING)
+            return Shape(a.variety, contents=ANYTHING)
         return Shape(a.variety, items)
     if a.contents and b.contents:
         a.contents.unify(b.contents)
-        return b if b.contents is _ANYTHING and a.contents is not _ANYTHING else a
+        return b if b.contents is ANYTHING and a.contents is not ANYTHING else a
     if a.items is None and b.items is None:
         return a
     varying = a if a.contents else b if b.contents else Shape(a.variety, contents=Contents())
@@ -224,7 +224,7 @@ def describe(type_: Type, depth: int = 0) -> str:
         if known:
             return repr(known.target)
         name = "None" if kind == "None" else cls.__name__
-        if cls not in _CONTAINERS or depth > 3 or shape.contents is _ANYTHING:
+        if cls not in _CONTAINERS or depth > 3 or shape.contents is ANYTHING:
             return name
         if shape.items is not None:
             return f"{name}[{', '.join(describe(item, depth + 1) for item in shape.items)}]"

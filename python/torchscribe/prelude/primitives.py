@@ -34,6 +34,10 @@ gradients = _declared()  # (outputs, inputs, grad_outputs, retain_graph, create_
 register_hook = _declared()  # (tensor, hook)
 attach_backward = _declared()  # (name, inputs, outputs, saved, (dirty, constant, materialize), backward)
 run_checkpointed = _declared()  # (body, tensors, preserve_rng_state, early_stop)
+call_linked = _declared()  # (compiled method, *arguments, **keywords)
+read_linked = _declared()  # (program, slot)
+is_absent_in_linked = _declared()  # (program, slot)
+write_linked = _declared()  # (program, slot, value)
 
 
 class Limits:

@@ -28,8 +28,11 @@ def _is_empty(ev: Evaluator, hooks: Value) -> bool:
 @intrinsic(_Module.__call__, takes_spreads=True)
 def _call(ev: Evaluator, module: Value, /, *arguments: Value, **keywords: Value) -> Value:
     module = ev.need(module)
-    if isinstance(module, torch.jit.ScriptModule) or class_of(module).__module__ == "torchscribe._compiled":
-        raise ev.error("this module is already compiled, and has no source", "compile the module that it was made from")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ev.error(
+            "this module is TorchScript, and has no source",
+            "use the module that it was made from, or `torchscribe.from_torchscript`",
+        )
     hooks = [objects.entry(ev, module, name, ATTRIBUTES) for name in _HOOKS] + _GLOBAL_HOOKS
     is_plain = attributes.class_attribute(ev, class_of(module), "_call_impl") is _Module._call_impl
     name = "forward" if is_plain and all(_is_empty(ev, table) for table in hooks) else "_call_impl"
