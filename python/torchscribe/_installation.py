@@ -5,6 +5,7 @@ PyTorch's C++ interface changes with each minor version, so under another they w
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import json
 import re
@@ -15,6 +16,17 @@ from pathlib import Path
 import torch
 
 PACKAGE = Path(__file__).parent
+
+
+def _checkout() -> Path | None:
+    folder = PACKAGE.parents[1]
+    return folder if (folder / "tools/build").is_file() and PACKAGE.parent.name == "python" else None
+
+
+def version() -> str:
+    if checkout := _checkout():
+        return re.findall(r'^version = "(.*)"', (checkout / "pyproject.toml").read_text(), re.MULTILINE)[0]
+    return importlib.metadata.version("torchscribe")
 
 
 def _minor(version: str) -> str:
@@ -33,8 +45,8 @@ def _source() -> str:
 
 
 def _build_commands() -> list[str]:
-    python, checkout = shlex.quote(sys.executable), PACKAGE.parents[1]
-    if (checkout / "tools/build").is_file() and PACKAGE.parent.name == "python":
+    python = shlex.quote(sys.executable)
+    if checkout := _checkout():
         return [f"PYTHON={python} {shlex.quote(str(checkout / 'tools/build'))}"]
     options = "--no-build-isolation --no-cache-dir --no-deps --force-reinstall"
     return [
