@@ -183,6 +183,13 @@ def test_mistakes_are_named(save, run):
     assert "--requires-grad NAME" in execute(RUNNER, "--help").stdout
 
 
+@pytest.mark.skipif(torch.cuda.is_available() or not torch.version.cuda, reason="needs PyTorch for CUDA, and no GPU")
+def test_cuda_library_is_loaded_on_demand_and_finds_no_gpu(save, run):
+    save(lambda x: x.cuda())
+    assert "CUDA is not available: there is no NVIDIA GPU" in run("--device=cuda", x=torch.ones(2))
+    assert re.search("driver|CUDA GPUs|CUDA-capable", run(x=torch.ones(2)))
+
+
 def test_pretrained_resnet_at_two_batch_sizes(save, run):
     timm = pytest.importorskip("timm")
     hub = pytest.importorskip("huggingface_hub")

@@ -2,9 +2,12 @@
 
 import copy
 import io
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 import torchscribe as ts
@@ -75,6 +78,18 @@ def test_devices_that_the_code_names_are_kept(cuda):
     for target in ("cpu", "cuda"):
         results = reloaded(ts.script(function), map_location=target)(torch.ones(2).to(target))
         assert [result.device.type for result in results] == ["cuda", "cuda", "cpu"]
+
+
+@pytest.mark.usefixtures("gpu")
+def test_native_runner_needs_no_python(tmp_path):
+    model, x = Model().eval(), torch.randn(2, 3, 4, 4)
+    ts.save(ts.script(model), tmp_path / "model.scribe")
+    save_file({"x": x}, tmp_path / "in")
+    runner = Path(ts.__file__).parent / "bin/torchscribe-run"
+    command = [runner, "model.scribe", "--inputs=in", "--outputs=out", "--device=cuda"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "unfused" not in done.stderr, done.stderr
+    torch.testing.assert_close(load_file(tmp_path / "out")["output"], model(x).detach(), rtol=2e-2, atol=1e-3)  # TF32
 
 
 def test_device_beyond_the_last_is_refused(cuda):
