@@ -9,7 +9,7 @@ import torch
 from archives import check
 from assembly import reloaded
 from converting import archive_of, calls_of
-from doc_snippets import run_python
+from doc_snippets import run_python, run_shell, snippets
 from harness import load_cases
 
 import torchscribe as ts
@@ -65,4 +65,7 @@ def test_silero_vad():
 def test_the_page_on_moving_from_torchscript(tmp_path):
     names = run_python("torchscript.md", tmp_path)
     assert names["calls_so_far"] == 1 and names["files"] == {"labels.txt": b"cat dog"}
-    torch.testing.assert_close(ts.load(tmp_path / "new.scribe")(names["x"]), names["old"](names["x"]))
+    for snippet in snippets("torchscript.md", "sh"):
+        if not snippet.startswith("tools/"):  # the benchmark and the sweep are long
+            run_shell(snippet, tmp_path)
+    torch.testing.assert_close(ts.load(tmp_path / "old.scribe")(names["x"]), names["old"](names["x"]))
