@@ -1,6 +1,6 @@
 """Installs the working tree as users do, each way in a new environment outside the checkout, and then uses it.
 
-Each environment compiles and saves a model, runs it with torchscribe-run, and builds a C program against the package.
+Each environment compiles and saves a model, and runs it with torchscribe-run and with a C program.
 
 Ways:
   wheel          a wheel, built from the source distribution, into an empty environment

@@ -39,6 +39,8 @@ def main() -> None:
     prefix = subprocess.check_output([sys.executable, "-m", "torchscribe", "--cmake-prefix"], text=True).strip()
     subprocess.run([SCRIPTS / "cmake", "-S", "client", "-B", "built", f"-DCMAKE_PREFIX_PATH={prefix}"], check=True)
     subprocess.run([SCRIPTS / "cmake", "--build", "built"], check=True)
+    printed = subprocess.check_output(["built/predict", "model.scribe", "1", "2", "3", "4"], env={})
+    torch.testing.assert_close(torch.tensor(list(map(float, printed.split()))), model(torch.arange(1.0, 5.0)))
     print(f"Python {sys.version.split()[0]}, torch {torch.__version__}: the native results agree with eager")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import calls, objects, statements, unwinding
@@ -73,14 +74,28 @@ def arrive(ev: Evaluator, node: Suspend) -> None:
         statements.assign(ev, node.target, arrival.value)
 
 
-def close(ev: Evaluator, generator: Value) -> None:
+@functools.cache
+def _close_gives_the_result() -> bool:
+    """It does from Python 3.13 on."""
+
+    def probe() -> Any:
+        try:
+            yield
+        except GeneratorExit:
+            return True
+
+    next(generator := probe())
+    return bool(generator.close())
+
+
+def close(ev: Evaluator, generator: Value) -> Value:
     record = ev.heap.record(generator)
     point = ev.need(ev.read(record, calls.RESUME))
     if point is None or point is FINISHED or not has_cleanup(record.slots[calls.CODE].routes[point]):
         ev.heap.write(record, calls.RESUME, FINISHED)
-        return
+        return None
     exits, raises = len(ev.exits), len(ev.raises)
     for end in ev.run(lambda: resume(ev, generator, Arrival(objects.new_exception(ev, GeneratorExit, ()), True))):
         ev.run(lambda: ev.throw(RuntimeError, "generator ignored GeneratorExit"), end.path)
-    ends = ev.take_exits(exits, "stop") + unwinding.take_raises(ev, raises, GeneratorExit)
-    ev.join([end._replace(value=None) for end in ends])
+    returned = [end if _close_gives_the_result() else end._replace(value=None) for end in ev.take_exits(exits, "stop")]
+    return ev.join(returned + [end._replace(value=None) for end in unwinding.take_raises(ev, raises, GeneratorExit)])
