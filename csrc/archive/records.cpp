@@ -119,7 +119,6 @@ void read_records(const Json& records, const safetensors::File& file, std::optio
     program.slots.push_back({values.read(record["value"]), record.flag("constant")});
   }
   if (const Json* types = records.find("types")) program.types = values.read(*types);
-  if (!is_constant(program.types)) throw ArchiveError("the description of its types is not a constant");
   const Json::Array& modules = records["modules"].array();
   for (const Json& record : modules)
     program.modules.push_back(read_module(record, modules.size(), program.slots.size()));

@@ -71,6 +71,10 @@ def modes(x):
     return y.neg(), z
 
 
+def joined(parts: list[torch.Tensor], dim: int = 0, then=torch.relu):
+    return then(torch.cat(parts, dim))
+
+
 def noisy(x):
     return x + random.random()
 
@@ -227,6 +231,12 @@ def test_check_agrees_over_several_calls_with_random_draws(cli):
     assert "agrees" in cli("check modes.scribe cli_models:modes --inputs cli_models:example")
 
 
+def test_inputs_may_be_parts_of_a_container_as_for_the_native_runner(cli):
+    safetensors.torch.save_file({f"parts.{index}": torch.randn(2) for index in range(2)}, "parts.safetensors")
+    cli("compile cli_models:joined -o out.scribe")
+    assert "agrees" in cli("check out.scribe cli_models:joined --inputs parts.safetensors")
+
+
 def test_check_notices_other_weights_and_can_take_the_files(cli):
     torch.manual_seed(1)
     ts.save(ts.script(sys.modules["cli_models"].Net()), "out.scribe")
@@ -261,7 +271,8 @@ def test_check_notices_other_weights_and_can_take_the_files(cli):
         ("graph net.scribe -o absent/graph.svg", 1, "cannot write absent/graph.svg"),
         ("graph net.scribe -o graph.png", 1, "written as .svg"),
         ("graph net.scribe --inputs absent -o old", 1, "absent: No such file"),
-        ("graph modes.scribe --inputs in.safetensors -o old", 1, "does not fit the parameters (x)"),
+        ("graph modes.scribe --inputs in.safetensors -o old", 1, "does not fit the parameters"),
+        ("compile cli_models:modes --inputs in.safetensors -o old", 1, "does not fit the parameters (x)"),
         ("check net.scribe cli_models:Net(power=3) --inputs in.safetensors", 1, "the result.scores differs from eager"),
         ("check net.scribe cli_models:Hasty --inputs in.safetensors", 1, "seen is 1, and in eager 2"),
         ("check net.scribe cli_models:modes --inputs in.safetensors", 1, "one is a module"),

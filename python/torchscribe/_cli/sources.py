@@ -160,26 +160,32 @@ class Call(NamedTuple):
     keywords: dict[str, Any]
 
 
-def _number_parameters(function: Callable[..., Any]) -> set[str]:
+def _flat_arguments(path: str, function: Callable[..., Any]) -> dict[str, Any]:
+    """From a safetensors file. Only a compiled method knows what containers the tensors make up."""
+    tensors = _read_tensors(path)
     if isinstance(function, CompiledMethod):
-        parameters, kinds, _ = function._program.signatures()[function.__name__]
-        return {one[0] for one, kind in zip(parameters, kinds, strict=True) if not re.search("Tensor|Any", kind)}
-    annotated = {name for name, annotation in hints.of_function(function).items() if annotation in _NUMBERS}
-    return annotated | {p.name for p in inspect.signature(function).parameters.values() if type(p.default) in _NUMBERS}
+        try:
+            arguments = _C.load_arguments(function._program, function.__name__, os.fsencode(path))
+        except RuntimeError as error:
+            raise Mistake(f"{path} does not fit the parameters: {error}") from None
+        named = {name.partition(".")[0] for name in tensors}
+        defaults = {one.name for one in function.__signature__.parameters.values() if one.default is not one.empty}
+        return {name: value for name, value in arguments.items() if name in named or name not in defaults}
+    numbers = {name for name, annotation in hints.of_function(function).items() if annotation in _NUMBERS}
+    numbers |= {one.name for one in inspect.signature(function).parameters.values() if type(one.default) in _NUMBERS}
+    return {name: one.item() if name in numbers and one.numel() == 1 else one for name, one in tensors.items()}
 
 
 def find_call(inputs: str, function: Callable[..., Any], device: Any = None) -> Call:
-    is_file = os.path.exists(inputs) or not _REFERENCE.fullmatch(inputs)
-    given = _read_tensors(inputs) if is_file else _resolve(inputs)
+    if _REFERENCE.fullmatch(inputs) and not os.path.exists(inputs):
+        given = _resolve(inputs)
+    else:
+        given = _read_tensors(inputs) if read_header(inputs) is None else _flat_arguments(inputs, function)
     if device is not None:
         given = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), given)
     signature = inspect.signature(function)
     if isinstance(given, Mapping):
-        # As for torchscribe-run, a tensor of one element stands for a number where the parameter takes no tensor.
-        numbers = {name for name in _number_parameters(function) if torch.is_tensor(given.get(name))}
-        named = {
-            name: value.item() if name in numbers and value.numel() == 1 else value for name, value in given.items()
-        }
+        named = dict(given)
         unnamed = [p.name for p in signature.parameters.values() if p.kind is p.POSITIONAL_ONLY and p.name in named]
         call = Call(tuple(map(named.pop, unnamed)), named)
     else:
