@@ -316,7 +316,7 @@ def test_error_keeps_its_attributes_and_shows_both_programs_lines(x):
         except Refusal as error:
             if strict:
                 raise
-            return -error.rows
+            return -error.rows if error.rows > 3 else 0
 
     program = reloaded(ts.script(outer))
     assert program(x, False) == -5

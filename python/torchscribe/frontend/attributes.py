@@ -7,7 +7,7 @@ import functools
 import types
 from typing import TYPE_CHECKING, Any
 
-from . import calls, native_attributes, objects, operators, registry, residual, unwinding
+from . import calls, hints, native_attributes, objects, operators, registry, residual, unwinding
 from . import types as t
 from .code import PRELUDE
 from .heap import ATTRIBUTES
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _METHODS = frozenset(
     (types.FunctionType, Closure, types.MethodDescriptorType, types.WrapperDescriptorType, type(functools.cache(len)))
 )
+_PLAIN = t.NONE + t.BOOL + t.INT + t.FLOAT + t.STR + t.TENSOR
 _NATIVE_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _TUPLE_FIELD = type(collections.namedtuple("_Pair", "first").first)  # type: ignore[attr-defined]
 
@@ -170,12 +171,18 @@ def _has_namespace(subject: Dynamic) -> bool:
 
 def runtime_attribute(ev: Evaluator, subject: Dynamic, name: str) -> Value:
     type_ = t.contents_of(subject.shape).read(name)
-    if not type_ and subject.kind == "error":  # it may come from code that is out of sight
-        type_ = t.ANY
-    if not type_:
+    is_assumed = not type_ and unwinding.is_from_unseen_code(subject)
+    if not type_ and not is_assumed:
         return ABSENT
-    is_there = ev.query("py::hasattr", subject, name, gives=t.BOOL)
-    return ev.branch(is_there, lambda: ev.query("py::getattr", subject, name, gives=type_), lambda: ABSENT)
+
+    def read() -> Value:
+        var = ev.variable(type_ or _PLAIN)
+        ev.append("py::getattr", [subject.var, name], [var])
+        if is_assumed:
+            hints.expect(ev, var, _PLAIN, f"the attribute '{name}' of an error from other code must be")
+        return residual.from_runtime(var)
+
+    return ev.branch(ev.query("py::hasattr", subject, name, gives=t.BOOL), read, lambda: ABSENT)
 
 
 def assign(ev: Evaluator, subject: Value, name: str, value: Value) -> None:

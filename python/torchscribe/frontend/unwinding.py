@@ -92,6 +92,12 @@ def error_matches(ev: Evaluator, error: Dynamic, cls: type) -> Value:
 _ERROR = t.Variety("error", BaseException)
 
 
+def is_from_unseen_code(value: Dynamic) -> bool:
+    """Whether it is an error that a call of other code raised, which may be of any class."""
+    possible = t.contents_of(value.shape).parts["[classes]"] if value.kind == "error" else ()
+    return any(shape.variety.cls is BaseException for shape in possible)
+
+
 def _error_type(classes: frozenset[type]) -> t.Type:
     possible = tuple(t.Shape(t.Variety("object", cls)) for cls in classes)
     return (t.Shape(_ERROR, contents=t.Contents({"[classes]": possible, "args": t.container(tuple, t.ANY)})),)
