@@ -10,8 +10,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import doc_snippets
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 import torchscribe as ts
@@ -115,6 +117,18 @@ def test_another_version_of_pytorch_is_refused(tmp_path):
     project = shutil.copytree(EXAMPLES / "c", tmp_path / "c")
     error = configure(project, PACKAGE, f"-DTORCHSCRIBE_TORCH_DIR={tmp_path / 'torch'}", succeeds=False)
     assert "needs PyTorch {}.{},".format(*torch.__version__.split(".")) in " ".join(error.split())
+
+
+def test_snippets_of_the_deployment_page(tmp_path):
+    doc_snippets.write_files("deployment.md", tmp_path)
+    names = doc_snippets.run_python("deployment.md", tmp_path)
+    output = "".join(doc_snippets.run_shell(text, tmp_path) for text in doc_snippets.snippets("deployment.md", "sh"))
+    model, x = names["model"], names["x"]
+    torch.testing.assert_close(load_file(tmp_path / "out.safetensors"), {"output": model(x)})
+    printed = dict(line.split(": ", 1) for line in output.splitlines() if ": " in line)
+    assert printed["forward"].startswith("median")
+    for language in ("C++", "C"):
+        assert float(printed[f"from {language}"]) == pytest.approx(model(x, temperature=2.0)[0, 0].item(), abs=1e-5)
 
 
 class Span(NamedTuple):
