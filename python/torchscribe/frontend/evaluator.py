@@ -238,7 +238,10 @@ class Evaluator:
         if type(value) is Choice:
             if not value.alternatives:
                 raise PathEnded
-            raise Undecided(value.tag, [keys for keys, _ in value.alternatives])
+            groups, answers = [keys for keys, _ in value.alternatives], self.known(value.tag)
+            if answers and all(map(answers.isdisjoint, groups)):  # part of an object that this path never made
+                return self.need(value.alternatives[0][1])
+            raise Undecided(value.tag, groups)
         return value
 
     def need_bool(self, value: Value) -> bool:

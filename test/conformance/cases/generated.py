@@ -22,3 +22,15 @@ def list_made_on_one_path_moves_to_run_time_on_all(x, n: int, flag: bool):
 def operator_takes_a_sequence_of_run_time_length(x, n: int, flag: bool):
     attended = torch.nn.functional.scaled_dot_product_attention(*x.chunk(3, -1))
     return attended, torch.mul(*x.chunk(max(n, 1))), list(range(*x.shape)), x[slice(*x.shape[flag:])]
+
+
+@case(switches)
+def list_is_moved_on_a_path_that_rules_out_its_contents(x, n: int, flag: bool):
+    rows = [0] * n
+    for i in (i for i in range(n) if flag):
+        turns = 0
+        while (turns := turns + 1) < 4 and i:
+            rows.append(1)
+            rows = [i, n, 1]
+        rows = [0]
+    return rows
