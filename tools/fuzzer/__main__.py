@@ -61,7 +61,7 @@ def main() -> int:
 
     # Imported late, so that --help is quick.
     from . import faults
-    from .judging import Verdict, judge
+    from .judging import Verdict, as_conformance_case, judge
     from .workers import Died, Worker
 
     importlib.import_module("torch._dynamo")  # eager's `checkpoint` would, in every child
@@ -69,14 +69,16 @@ def main() -> int:
         faults.plant(options.plant)
     workers = {builds: Worker(judge, builds) for builds in (False, True)}
 
-    def run(source: str, seed: int) -> Verdict:
+    def run(source: str, seed: int, seconds: float = 30) -> Verdict:
+        worker = workers[options.kernels > 0 and seed % options.kernels == 0]
         try:
-            return workers[options.kernels > 0 and seed % options.kernels == 0](source, seed % SAVES_EVERY == 1)
+            return worker(source, seed % SAVES_EVERY == 1, seconds=seconds)
         except Died as death:
             return Verdict("crashed", str(death))
 
     def shrunk(source: str, seed: int, verdict: Verdict) -> str:
-        return shrink(source, lambda smaller: symptom(*run(smaller, seed)[:2]) == symptom(*verdict[:2]))
+        """An edit may well make a loop endless, so each try gets little time."""
+        return shrink(source, lambda smaller: symptom(*run(smaller, seed, seconds=3)[:2]) == symptom(*verdict[:2]))
 
     counts: collections.Counter[str] = collections.Counter()
     for seed in seeds:
@@ -88,6 +90,7 @@ def main() -> int:
                 counts["shrunk"] += 1
                 source = shrunk(source, seed, verdict)
                 verdict = run(source, seed)
+                source = Worker(as_conformance_case, builds_kernels=False)(source)
             options.out.mkdir(parents=True, exist_ok=True)
             (file := options.out / f"seed_{seed}.py").write_text(f"# {verdict.kind}: {verdict.detail}\n{source}")
             print(f"{verdict.kind:8}{file}: {verdict.detail}", flush=True)

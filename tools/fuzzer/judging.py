@@ -37,6 +37,21 @@ def execute(source: str, names: dict[str, Any]) -> dict[str, Any]:
     return vars(module)
 
 
+def _case_in(source: str) -> Case:
+    execute(source, {})
+    return harness._declared.pop()
+
+
+def as_conformance_case(source: str) -> str:
+    """The conformance runner wants to be told if eager raises in any of the calls that it makes."""
+    case = _case_in(source)
+    target, calls = case.target(), [(call, mode) for mode in (True, False) * 3 for call in case.calls()]
+    is_module = isinstance(target, torch.nn.Module)
+    keys = {key for call, mode in calls for key, _ in observe(target, call, mode, is_module, [])}
+    raises = not keys.isdisjoint(("raised", "backward raised"))
+    return source.replace("@case(inputs)", "@case(inputs, raises=True)") if raises else source
+
+
 def failure(error: Exception) -> Verdict:
     """The verdict for an error in compiling, saving or loading."""
     if not isinstance(error, torchscribe.CompileError):
@@ -98,8 +113,7 @@ def _judge(case: Case, saves: bool) -> Verdict:
 
 def judge(source: str, saves: bool) -> Verdict:
     try:
-        execute(source, {})
-        case = harness._declared.pop()
+        case = _case_in(source)
         case.target(), case.calls()
     except Exception as error:
         return Verdict("invalid", repr(error))

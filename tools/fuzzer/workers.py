@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 _JOBS_IN_A_LIFE = 2000  # compiled sources stay in the frontend's caches
-_CPU_SECONDS = 30  # of the child's own, so that a busy machine fails nothing
 
 
 class Died(Exception):
@@ -28,7 +27,8 @@ class Worker:
         self._jobs = 0
         torch.set_num_threads(1)  # an OpenMP pool would not survive the fork
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, seconds: float = 30) -> Any:
+        """`seconds` count the child's own CPU time, so that a busy machine fails nothing."""
         if self._child is None:
             gc.freeze()  # or the child copies the whole heap in its first collection
             ours, theirs = multiprocessing.Pipe()
@@ -37,7 +37,7 @@ class Worker:
             theirs.close()
             self._child, self._jobs = (process, ours), 0
         process, pipe = self._child
-        pipe.send(arguments)
+        pipe.send((arguments, seconds))
         self._jobs += 1
         try:
             result, is_clean = pipe.recv()
@@ -59,8 +59,8 @@ class Worker:
         if not self._builds_kernels:
             os.environ["TORCHSCRIBE_CC"] = os.devnull  # groups still form, and run operator by operator
         while True:
-            arguments = pipe.recv()
-            signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
+            arguments, seconds = pipe.recv()
+            signal.setitimer(signal.ITIMER_PROF, seconds)
             result = self._work(*arguments)
             is_in_a_mode = torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu")
             pipe.send((result, torch.is_grad_enabled() and not is_in_a_mode))

@@ -1,0 +1,78 @@
+"""Short seeded runs of the program generator and the operator sweep. Each is a process of its own, because it forks."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from fuzzer import writing
+from fuzzer.grammar import HOLE, KINDS
+from fuzzer.shrinking import shrink
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(tool, *arguments):
+    command = [ROOT / "tools" / tool, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PYTHON": sys.executable})
+    return result.returncode, result.stdout + result.stderr
+
+
+def test_generated_programs_agree_with_eager(tmp_path):
+    status, output = run("fuzz", "--count", 110, "--out", tmp_path)
+    assert status == 0 and "110 programs" in output, output
+    calls, returns = map(int, re.search(r"(\d+) calls compared, of which (\d+) returned", output).groups())
+    assert 0.5 * calls < returns < calls
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("merge", r"_grad|inference_mode|switched"),
+        ("alias", r"\w_\(|\] [+*]?=|[-+*]=|out="),
+        ("restore", r"with |@torch"),
+    ],
+)
+def test_planted_fault_is_found_and_shrunk(fault, cause, tmp_path):
+    status, output = run("fuzz", "--plant", fault, "--stop", "--kernels", 0, "--out", tmp_path)
+    assert status == 1 and "1 wrong, 0 crashed" in output, output
+    (file,) = tmp_path.iterdir()
+    program = file.read_text().partition("@case")[2]
+    assert re.search(cause, program), program
+    assert len(program) < len(writing.program(int(file.stem.removeprefix("seed_"))).partition("@case")[2]) / 2
+
+    # What it wrote is a conformance case, which passes where nothing is planted.
+    command = [sys.executable, ROOT / "test/conformance/run.py", file]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": str(ROOT / "python")}
+    )
+    assert "1/1 pass" in result.stdout, result.stdout + result.stderr
+
+
+def test_operators_agree_with_eager():
+    status, output = run("sweep", "--count", 40, "--samples", 4, "--fused", 1)
+    assert status == 0, output
+    assert re.search(r"; [1-9]\d* operators also ran in a kernel", output), output
+
+
+def test_a_seed_gives_one_valid_program():
+    for seed in range(300):
+        compile(source := writing.program(seed), "<generated>", "exec")
+        assert source == writing.program(seed)
+
+
+def test_every_hole_names_something():
+    holes = {hole[:2] for templates in KINDS.values() for one in templates for hole in HOLE.findall(one.text)}
+    special = {"Block", "Body", "Definitions", "Everything"}
+    assert {kind for mark, kind in holes if not mark} <= KINDS.keys() | special
+    assert {kind for mark, kind in holes if mark in ("&", "=")} <= {kind for mark, kind in holes if mark == "+"}
+    assert {flag for mark, flag in holes if mark == "?"} == {flag for mark, flag in holes if mark == "!"}
+
+
+def test_shrinking_keeps_only_what_the_failure_needs():
+    source = (
+        "def f(x):\n    y = x + 1\n    if y:\n        for i in x:\n            z = g(x.sin() * 2, y)\n    return y\n"
+    )
+    assert shrink(source, lambda smaller: "x.sin()" in smaller) == "def f(x):\n    z = x.sin()\n"
