@@ -26,6 +26,8 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             for part in (*child.decorator_list, *child.args.defaults, *filter(None, child.args.kw_defaults)):
                 yield part
                 yield from _own_nodes(part)
+        elif isinstance(child, ast.ClassDef):
+            yield from _own_nodes(ast.Tuple(child.bases, ast.Load()))
         else:
             yield from _own_nodes(child)
 

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from . import attributes, calls, comparisons, finalising, objects, operators, sequences, statements, text
 from .desugar import BUILTIN_PREFIX, Comprehension, Function
+from .errors import compile_error
+from .frames import call_chain
 from .heap import ATTRIBUTES
 from .signals import Exit
-from .values import ABSENT, Choice, Closure, Entries, Spread, Super, Unknown, Value, class_of
+from .values import ABSENT, Choice, Closure, Entries, LocalClass, Spread, Super, Unknown, Value, class_of, leaves
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
@@ -57,8 +59,11 @@ def load_name(ev: Evaluator, node: ast.Name) -> Value:
         value = objects.entry(ev, frame.globals, name) if is_written else frame.globals.get(name, ABSENT)
         if value is ABSENT:
             value = vars(builtins).get(name.removeprefix(BUILTIN_PREFIX), ABSENT)
-    if value is not ABSENT and type(value) not in (Choice, Unknown):
+    if value is not ABSENT and type(value) not in (Choice, Unknown, LocalClass):
         return value
+    for leaf in leaves(value, ev.narrow):
+        if type(leaf) is LocalClass:
+            raise compile_error("defining a class inside compiled code is not supported", call_chain(leaf.position))
     frame.node = node
     if name in frame.code.locals:
         cls, message = UnboundLocalError, f"cannot access local variable '{name}' where it has no value"

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from . import (
     attributes,
     calls,
@@ -24,7 +26,7 @@ from . import (
 )
 from .desugar import Collect, Suspend
 from .errors import CompileError
-from .values import ABSENT, Dynamic, Value
+from .values import ABSENT, Dynamic, LocalClass, Value
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
@@ -41,8 +43,7 @@ def run_block(ev: Evaluator, body: Sequence[ast.stmt]) -> None:
 
 
 def _unsupported(ev: Evaluator, node: ast.AST) -> None:
-    what = "defining a class inside compiled code" if isinstance(node, ast.ClassDef) else "this statement"
-    raise ev.error(f"{what} is not supported")
+    raise ev.error("this statement is not supported")
 
 
 def store_name(ev: Evaluator, name: str, value: Value) -> None:
@@ -226,6 +227,33 @@ def _define(ev: Evaluator, node: ast.FunctionDef) -> None:
     store_name(ev, node.name, function)
 
 
+def _define_class(ev: Evaluator, node: ast.ClassDef) -> None:
+    """A class cannot be made here, but one whose definition runs nobody's code may be passed over until it is used."""
+    bases = [ev.narrow(expressions.evaluate(ev, base)) for base in node.bases]
+    ev.frame.node = node
+    if (
+        node.decorator_list
+        or node.keywords
+        or not all(map(_is_quiet_base, bases))
+        or not all(map(_is_inert, node.body))
+    ):
+        raise ev.error("defining a class inside compiled code is not supported")
+    store_name(ev, node.name, LocalClass((ev.frame, node)))
+
+
+def _is_quiet_base(base: Value) -> bool:
+    is_plain = type(base) in (type, type(torch.autograd.Function))
+    return is_plain and not any("__init_subclass__" in vars(cls) for cls in base.__mro__[:-1])
+
+
+def _is_inert(member: ast.stmt) -> bool:
+    if not isinstance(member, ast.FunctionDef):
+        return isinstance(member, ast.Pass) or (isinstance(member, ast.Expr) and isinstance(member.value, ast.Constant))
+    defaults = filter(None, (*member.args.defaults, *member.args.kw_defaults))
+    decorators = {getattr(decorator, "id", None) for decorator in member.decorator_list}
+    return decorators <= {"staticmethod", "classmethod"} and all(isinstance(one, ast.Constant) for one in defaults)
+
+
 def _collect(ev: Evaluator, node: Collect) -> None:
     values = [expressions.evaluate(ev, value) for value in node.values]
     container = expressions.evaluate(ev, node.container)
@@ -267,6 +295,7 @@ _HANDLERS: dict[type, Callable[[Evaluator, Any], Any]] = {
     ast.Import: _import,
     ast.ImportFrom: _import_from,
     ast.FunctionDef: _define,
+    ast.ClassDef: _define_class,
     Collect: _collect,
     Suspend: _suspend,
     **dict.fromkeys((ast.Pass, ast.Global, ast.Nonlocal), lambda ev, node: None),

@@ -67,6 +67,13 @@ class Unknown:
         self.guards = guards
 
 
+class LocalClass:
+    """What a `class` statement at `position` leaves in its variable. Reading it is refused."""
+
+    def __init__(self, position: Any) -> None:
+        self.position = position
+
+
 class Spread:
     """`*values` in a call, where the length is known only at run time."""
 

@@ -34,3 +34,25 @@ def list_is_moved_on_a_path_that_rules_out_its_contents(x, n: int, flag: bool):
             rows = [i, n, 1]
         rows = [0]
     return rows
+
+
+def forward(x):
+    return x * 2
+
+
+@case(switches)
+def local_class_that_is_never_used(x, n: int, flag: bool):
+    class Unused(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x
+
+    return Unused.apply(x) if torch.jit.is_tracing() else forward(x)
+
+
+@case(switches, refuse="class Used")
+def local_class_that_is_used(x, n: int, flag: bool):
+    class Used:
+        pass
+
+    return isinstance(x, Used) if flag else x
