@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 from archive.old_files.steps import outcome
 from safetensors import safe_open
 
@@ -17,7 +18,7 @@ FILES = sorted(FOLDER.glob("*.scribe"))
 FIELDS = """methods name function parameters passing default modules class children attributes role slot baked slots
     value constant classes module qualname mro fields storages entry device tensors storage dtype sizes strides offset
     conj neg shares_version_with layout indices values coalesced compressed_indices requires_grad grad_dtype kind real
-    imag start stop step index items same_as"""
+    imag start stop step index items same_as types version"""
 WORDS = {
     "kind": "float complex dtype layout memory_format device ellipsis slice Tensor class symbol tuple list dict set"
     " object",
@@ -56,6 +57,19 @@ def test_old_file_keeps_its_extra_files_baked_names_and_lines():
     with pytest.raises(RuntimeError) as caught:
         program(program.first.weight)
     assert re.search(r"programs\.py.*self\.again.*programs\.py.*self\.total \+=", caught.value.__notes__[0], re.S)
+
+
+def test_old_file_tells_its_types_to_a_program_around_it():
+    class Around(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = torchscribe.load(FOLDER / "types.scribe")
+
+        def forward(self, x):
+            pair, counts = self.inner(x)
+            return pair.first * pair.second + counts["sizes"]
+
+    assert torchscribe.script(Around())(torch.ones(2)).tolist() == [8, 10]
 
 
 def test_the_files_cover_the_format():

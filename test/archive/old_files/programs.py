@@ -152,6 +152,20 @@ class Tree(nn.Module):
         self.calls = to
 
 
+class Typed(nn.Module):
+    """The types that nesting reads, and the version of a `state_dict`."""
+
+    _version = 3
+
+    def __init__(self):
+        super().__init__()
+        self.block, self.sizes = Block(), [1]
+
+    def forward(self, x, level: Level = Level.LOW):
+        self.sizes.append(len(x))
+        return Pair(self.block(x), level.value), {"sizes": len(self.sizes)}
+
+
 def factorial(n: int):
     return 1 if n <= 1 else n * factorial(n - 1)
 
@@ -266,6 +280,7 @@ FILES = {
         ],
     ),
     "frozen": (lambda: frozen(Tree), [f"m({ONES})", f"m({PAIR}, scale=0.5)", "m.calls, m.training", STATE]),
+    "types": (lambda: compiled(Typed), [f"m({ONES})", "m.sizes", "m.state_dict()._metadata['']"]),
     "control": (lambda: compiled(lambda: control), [f"m({ONES}, 2)", f"m({ONES}, n=5)", f"m({ONES}, 0)"]),
     "modes": (lambda: compiled(lambda: modes), [f"m({PAIR})", "torch.is_grad_enabled()"]),
     "gradients": (lambda: compiled(lambda: gradients), [f"m({PAIR})"]),
