@@ -30,15 +30,21 @@ def _deep_copy(program: _C.Program, memo: dict[int, Any]) -> _C.Program:
     return program.copy(lambda tensor: copy.deepcopy(tensor, memo), counterpart if program.calls_python() else None)
 
 
-def _reduce(program: _C.Program) -> tuple[Any, ...]:
+def take_apart(program: _C.Program) -> tuple[_C.Program, list[torch.Tensor]]:
+    """A copy whose tensors are all empty, and the tensors that belong in their places."""
     tensors = []
 
     def take(tensor: torch.Tensor) -> torch.Tensor:
         tensors.append(tensor)
         return torch.empty(0, device="cpu")
 
+    return program.copy(take), tensors
+
+
+def _reduce(program: _C.Program) -> tuple[Any, ...]:
+    shell, tensors = take_apart(program)
     file = io.BytesIO()
-    program.copy(take).save_to_stream(file.write, {})
+    shell.save_to_stream(file.write, {})
     return restore, (file.getvalue(), tensors)
 
 

@@ -15,6 +15,7 @@ import torchscribe
 
 from .. import _C
 from .._compiled import CompiledModule
+from .._copying import take_apart
 from .._installation import version
 from ..frontend import types as t
 from ..frontend.interface import Interface, MethodTypes
@@ -37,8 +38,7 @@ def _signature(name: str, parameters: Sequence[_C._Parameter], types: MethodType
 def _state(program: Any) -> Iterator[tuple[str, str, Any, bool]]:
     """The name, role and value of each piece but the training flags, and whether it is constant."""
     if not isinstance(program, CompiledModule):
-        captured: list[torch.Tensor] = []
-        program._program.copy(lambda tensor: captured.append(tensor) or tensor)  # type: ignore[func-returns-value]
+        _, captured = take_apart(program._program)
         yield from ((f"#{i}", "captured", tensor, False) for i, tensor in enumerate(captured))
         return
     for path, module in program.named_modules(remove_duplicate=False):
@@ -58,7 +58,9 @@ def _report(path: str) -> dict[str, Any]:
     is_module, types = isinstance(program, CompiledModule), Interface(program._program).methods
     lines = (line for function in listing.parse(program.graph) for block in function for line in block.lines)
 
-    weights, attributes, first_names = [], {}, {}  # type: ignore[var-annotated]
+    weights: list[dict[str, Any]] = []
+    attributes: dict[str, str] = {}
+    first_names: dict[int, str] = {}
     for name, role, value, is_constant in list(_state(program)):
         if not isinstance(value, torch.Tensor):
             attributes[name] = f"{value!r:.200}"
