@@ -104,7 +104,7 @@ struct Object;
 // Copies share the payload, as Python's references do; a const Value does not make it const.
 class Value {
  public:
-  Value() noexcept = default;  // None
+  Value() noexcept {}  // None
   Value(bool value) noexcept : kind_(Kind::Bool) { payload_.integer = value; }
   Value(int64_t value) noexcept : kind_(Kind::Int) { payload_.integer = value; }
   Value(int value) noexcept : Value(int64_t{value}) {}
