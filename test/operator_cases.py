@@ -9,8 +9,13 @@ DTYPES = [*FLOATS, *INTEGERS, torch.bool]
 
 # A case is an overload and its arguments. "a" and "b" stand for the two tensors, "divisor" for b with no zero in it,
 # and "mask" for a tensor of bools. A dict holds keywords.
-EXACT_UNARY = "neg abs sign square relu floor ceil trunc round reciprocal relu6 bitwise_not logical_not isnan".split()
-ROUNDED_UNARY = "sqrt rsqrt exp expm1 log log1p log2 sin cos tanh erf sigmoid silu mish hardsigmoid hardswish".split()
+EXACT_UNARY = (
+    "neg abs sign square relu floor ceil trunc round reciprocal relu6 bitwise_not logical_not "
+    "isnan isinf isfinite nan_to_num zeros_like ones_like"
+).split()
+ROUNDED_UNARY = (
+    "sqrt rsqrt exp expm1 log log1p log2 sin cos tanh erf sigmoid silu selu mish hardsigmoid hardswish"
+).split()
 WITH_NUMBERS = (
     "add sub rsub mul div true_divide eq ne lt le gt ge bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__"
 ).split()
@@ -24,7 +29,7 @@ OF_TWO_TENSORS = [
     ("where.self", "mask", "a", "b"),
     ("clamp.Tensor", "a", "b"),
     ("clamp.Tensor", "a", "divisor", "b"),
-    ("clamp.Tensor", "a", None, "b"),
+    ("clip.Tensor", "a", None, "b"),
 ]
 EXACT = [
     *OF_TWO_TENSORS,
@@ -41,6 +46,10 @@ EXACT = [
     ("clamp_max", "a", 0.1),
     ("hardtanh", "a", -0.3, 2),
     ("leaky_relu", "a", 0.1),
+    ("nan_to_num", "a", 0.1, 7, -7),
+    ("full_like", "a", 3),
+    ("full_like", "a", 0.1, {"dtype": torch.float16}),
+    ("ones_like", "a", {"dtype": torch.int32}),
     ("where.ScalarSelf", "mask", 2, "b"),
     ("where.ScalarOther", "mask", "a", 0.1),
     ("where.Scalar", "mask", 1, 0.5),
@@ -59,6 +68,7 @@ ROUNDED = [
     *[("lerp.Scalar", "a", "b", weight) for weight in (0.25, 0.75)],
     ("lerp.Tensor", "a", "b", "finite"),
     ("log_sigmoid", "a"),
+    ("logaddexp", "a", "b"),
     ("elu", "a", 0.5, 2, 1.5),
     ("softplus", "a", 2, 10),
     # Eager's result for an infinity depends on the library that it picks.

@@ -156,7 +156,8 @@ bool returns_new_tensors(const c10::OperatorHandle& handle, std::string_view nam
                               "adaptive_avg_pool2d",
                               "square"});
   listed |= one_of(name, {"_native_multi_head_attention", "_transformer_encoder_layer_fwd", "rnn_tanh", "rnn_relu",
-                          "rnn_tanh_cell", "rnn_relu_cell", "logsumexp", "log_sigmoid", "mv", "dot"});
+                          "rnn_tanh_cell", "rnn_relu_cell", "logsumexp", "log_sigmoid", "mv", "dot", "zeros", "ones",
+                          "zeros_like", "ones_like", "full_like", "isfinite", "selu"});
   if (listed) return !handle.schema().hasAnyAliasInfo();
   return (handle.hasTag(at::Tag::pointwise) || handle.hasTag(at::Tag::core)) && !name.starts_with('_') &&
          !handle.schema().hasAnyAliasInfo() &&

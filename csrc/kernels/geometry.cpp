@@ -141,6 +141,10 @@ std::optional<Geometry> result_geometry(const Term& term, std::span<const Geomet
   const Operands all(operands.data(), operands.size());
   const std::optional<c10::DimVector> shape = broadcast(all);
   if (!shape) return std::nullopt;
+  if (term.rule == StrideRule::Overwrite) {
+    const Geometry& target = *operands.front();
+    return target.sizes == *shape && is_dense(target) ? std::optional(target) : std::nullopt;
+  }
   if (term.rule == StrideRule::Same) return *operands.front();
   if (term.rule == StrideRule::Preserve) return preserved(*operands.front());
   return term.rule == StrideRule::Contiguous ? row_major_geometry(*shape) : iterated(all, *shape);

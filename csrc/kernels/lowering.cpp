@@ -37,6 +37,13 @@ bool is_plain_cast(const Node& node) {
   return is(2, false) && is(3, false) && is(4, Value());  // non_blocking, copy and memory_format
 }
 
+// The last options are layout, device, pin_memory and memory_format.
+bool is_plain_fill(const Node& node) {
+  return std::ranges::all_of(std::span(node.inputs).last(4), [](const Operand& option) {
+    return option.is_constant() && (option.constant().is_none() || same_constant(option.constant(), false));
+  });
+}
+
 Argument lower_input(Lowered& lowered, const Value& input, int32_t position, bool among_cuda) {
   if (!input.is_tensor()) return {.value = input, .input = position};
   const at::Tensor& tensor = input.as_tensor();
@@ -147,7 +154,15 @@ class BodyLowerer {
       const Rule rule = role == Role::Pointwise ? find_rule(node.op->name) : find_wide_rule(node.op->name)->rule;
       variables_[node.outputs.front()].term = rule(call);
       if (node.outputs.size() > 1) variables_[node.outputs[1]].term = call.second_result();
+      if (is_in_place(node)) overwrite(call.alias(0), variables_[node.outputs.front()].term);
     }
+  }
+
+  void overwrite(int32_t target, int32_t result) {
+    Term& term = lowered_.terms[result];
+    fuse_only_if(term.uses.front().term == target && term.dtype == lowered_.terms[target].dtype);
+    term.rule = StrideRule::Overwrite;
+    term.overwritten = target;
   }
 
   void lower_pieces(const Node& node) {
@@ -203,13 +218,19 @@ std::optional<Number> NumberSource::read(std::span<const Value> inputs) const {
   }
 }
 
+bool is_fill(const Node& node) {
+  const std::string& name = node.op->name;
+  return name == "aten::zeros_like" || name == "aten::ones_like" || name == "aten::full_like";
+}
+
 Role role_of(const Node& node) {
   // One member that can never be lowered would leave its whole group unfused.
   const bool unsupported = std::ranges::any_of(node.inputs, [](const Operand& operand) {
     const Value& constant = operand.constant();
     return constant.is(Kind::Complex) || (constant.is(Kind::Dtype) && !is_supported(constant.as_dtype()));
   });
-  if (unsupported || node.outputs.empty() || (node.op->name == "aten::to.dtype" && !is_plain_cast(node))) {
+  if (unsupported || node.outputs.empty() || (node.op->name == "aten::to.dtype" && !is_plain_cast(node)) ||
+      (is_fill(node) && !is_plain_fill(node))) {
     return Role::None;
   }
   if (node.op->is_dispatched() && find_rule(node.op->name)) return Role::Pointwise;

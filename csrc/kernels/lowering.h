@@ -20,6 +20,7 @@ enum class StrideRule : uint8_t {
   Preserve,    // as empty_like does
   Contiguous,  // always row-major
   Same,        // exactly the operand's, for a piece of a Join, which has no memory of its own
+  Overwrite,   // those of the first operand, which an in-place operator writes
 };
 
 struct Geometry;
@@ -77,7 +78,8 @@ struct Term {
   // A view of a computed term may have a stand-in, which computes the view's elements and has its geometry.
   int32_t stand_in = -1;
   int32_t shaped_like = -1;
-  bool on_host = false;  // a 0-d input on the CPU among CUDA tensors, which kernels take as a number
+  int32_t overwritten = -1;  // the target of an in-place operator. A kernel writes a new tensor instead
+  bool on_host = false;      // a 0-d input on the CPU among CUDA tensors, which kernels take as a number
 };
 
 // A Python number or a tensor on the host, which kernels take as a parameter.
@@ -115,6 +117,12 @@ enum class Role : uint8_t {
 };
 Role role_of(const Node& node);
 inline bool is_pointwise(const Node& node) { return role_of(node) == Role::Pointwise; }
+// Such a node belongs in a group only if nothing else can see the tensor that it writes: see passes/overwrites.h.
+inline bool is_in_place(const Node& node) {
+  return (node.op->effects.writes & Effects::kTensors) && is_pointwise(node);
+}
+// zeros_like and its kin.
+bool is_fill(const Node& node);
 
 // What matters about an input of a group that is no tensor, besides its kind.
 enum class Reading : uint8_t {

@@ -95,7 +95,7 @@ ScalarType OperatorCall::promote(std::initializer_list<size_t> positions) const 
 
 Expr OperatorCall::operand(size_t i, ScalarType dtype, ScalarType read_as) {
   if (!is_tensor(i)) {
-    uses_.push_back({});
+    add_number();
     return setting(i, read_as);
   }
   const int32_t stand_in = lowered_.terms[arguments_[i].term].stand_in;

@@ -122,6 +122,8 @@ class OperatorCall {
   Expr operand(size_t i, c10::ScalarType dtype) { return operand(i, dtype, dtype); }
   // The same, where eager promotes to `dtype` but its kernel reads the value with the precision of `read_as`.
   Expr operand(size_t i, c10::ScalarType dtype, c10::ScalarType read_as);
+  // Counts a number among the operands, which has a say in the strides but is not read.
+  void add_number() { uses_.push_back({}); }
   // A number that is a setting of the operator, with no say in shapes or strides.
   Expr setting(size_t i, c10::ScalarType dtype, bool may_be_nan = true);
 

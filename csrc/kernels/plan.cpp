@@ -25,6 +25,13 @@ char* address_of(const at::Tensor& tensor) {
   return static_cast<char*>(const_cast<void*>(tensor.unsafeGetTensorImpl()->data()));
 }
 
+int64_t version_of(const at::Tensor& tensor) { return tensor.is_inference() ? 0 : tensor._version(); }
+
+void set_version(const at::Tensor& tensor, int64_t version) {
+  if (!tensor.is_inference())
+    c10::VariableVersion(tensor.unsafeGetTensorImpl()->version_counter()).set_version(version);
+}
+
 }  // namespace
 
 std::vector<const Specialization::Built*> Specialization::build(std::span<const Stage> stages) {
@@ -62,10 +69,24 @@ std::shared_ptr<const Plan> Plan::create(std::shared_ptr<Specialization> special
          earlier == plan->results_.end() ? -1 : static_cast<int32_t>(earlier - plan->results_.begin()),
          lowered.terms[term].dtype, planned->terms[term]});
   }
+  plan->note_overwrites(lowered);
   plan->scratch_slot_ = lowered.terms.size();
   plan->scratch_bytes_ = planned->scratch_bytes;
   plan->specialization_ = std::move(specialization);
   return plan;
+}
+
+void Plan::note_overwrites(const Lowered& lowered) {
+  for (const Term& term : lowered.terms) {
+    const int32_t input = term.overwritten < 0 ? -1 : lowered.terms[term.overwritten].input;
+    if (input >= 0) written_inputs_.push_back(input);
+  }
+  for (Result& result : results_) {
+    for (int32_t term = result.term; (term = lowered.terms[term].overwritten) >= 0 && result.earlier < 0;) {
+      ++result.writes;
+      result.written_input = lowered.terms[term].input;
+    }
+  }
 }
 
 bool Plan::add_launches(Specialization& specialization, std::vector<Stage> stages, std::span<const Value> inputs) {
@@ -103,6 +124,10 @@ bool Plan::add_launches(Specialization& specialization, std::vector<Stage> stage
 }
 
 bool Plan::run(std::span<const Value> inputs, std::span<Value> outputs) const {
+  // Autograd may have saved such a tensor, and has to see the write.
+  for (int32_t input : written_inputs_) {
+    if (inputs[input].as_tensor().use_count() > 1) return false;
+  }
   c10::SmallBuffer<Number, 64> numbers(variables_.empty() ? 0 : numbers_.size());
   std::copy_n(numbers_.begin(), numbers.size(), numbers.begin());
   for (const Variable& variable : variables_) {
@@ -124,6 +149,9 @@ bool Plan::run(std::span<const Value> inputs, std::span<Value> outputs) const {
                      ? outputs[result.earlier]
                      : Value(allocate(result.geometry.sizes, result.geometry.strides, result.dtype, device));
     slots[result.term] = address_of(outputs[i].as_tensor());
+    if (result.writes == 0) continue;
+    const int64_t before = result.written_input < 0 ? 0 : version_of(inputs[result.written_input].as_tensor());
+    set_version(outputs[i].as_tensor(), before + result.writes);
   }
   alignas(kScratchAlignment) char small_scratch[kSmallScratch];
   at::Tensor scratch;

@@ -62,9 +62,13 @@ class Plan {
     int32_t earlier = -1;  // if it is an earlier result again
     c10::ScalarType dtype = c10::ScalarType::Undefined;
     Geometry geometry;
+    // In eager it is an older tensor that has been written so many times, and that may be an input.
+    int32_t writes = 0;
+    int32_t written_input = -1;
   };
 
   bool add_launches(Specialization& specialization, std::vector<Stage> stages, std::span<const Value> inputs);
+  void note_overwrites(const Lowered& lowered);
   bool launch_all(char** slots, const Number* numbers) const;
 
   std::shared_ptr<const Specialization> specialization_;
@@ -72,6 +76,7 @@ class Plan {
   std::vector<Number> numbers_;  // of all launches
   std::vector<Variable> variables_;
   std::vector<Result> results_;
+  std::vector<int32_t> written_inputs_;
   size_t scratch_slot_ = 0;
   int64_t scratch_bytes_ = 0;
 };

@@ -6,6 +6,7 @@
 
 #include "ir/effects.h"
 #include "kernels/lowering.h"
+#include "passes/overwrites.h"
 
 namespace torchscribe {
 namespace {
@@ -48,18 +49,25 @@ class BlockFuser {
  public:
   // With no `steady`, only pointwise operators fuse.
   BlockFuser(const Function& function, Block& block, const std::vector<int32_t>& uses, const std::vector<bool>* steady,
-             bool alone)
+             bool alone, const std::vector<Overwrite>& overwrites)
       : function_(function),
         nodes_(block.nodes),
         uses_(uses),
         alone_(alone),
         users_(nodes_.size()),
+        overwriters_(nodes_.size()),
         groups_(nodes_.size()) {
+    std::vector<bool> overwrites_own(nodes_.size());
+    for (const Overwrite& overwrite : overwrites) {
+      overwrites_own[overwrite.position] = true;
+      for (size_t reader : overwrite.readers) overwriters_[reader].push_back(overwrite.position);
+    }
     for (size_t i = 0; i < nodes_.size(); ++i) {
       for (const Operand& input : nodes_[i].inputs) {
         if (const std::optional<size_t> source = maker(input)) users_[*source].push_back(i);
       }
-      const Role role = kernels::role_of(nodes_[i]);
+      const Role role =
+          overwrites_own[i] || !kernels::is_in_place(nodes_[i]) ? kernels::role_of(nodes_[i]) : Role::None;
       roles_.push_back(role == Role::Pointwise || (steady && is_admissible(nodes_[i], role, *steady)) ? role
                                                                                                       : Role::None);
       free_.push_back(roles_[i] != Role::None);
@@ -67,6 +75,7 @@ class BlockFuser {
         if (free_[i]) made_here_[output] = i;
       }
       effects_.push_back(effects_of(function, nodes_[i]));
+      if (overwrites_own[i]) effects_[i].writes = Effects::kNothing;
       place_.push_back(i);
     }
   }
@@ -133,7 +142,11 @@ class BlockFuser {
     };
     const Value& device = function_.variables[nodes_[members.back()].outputs[0]].facts.device;
     const bool enough = members.size() > 1 || (alone_ && (device.is_none() || device.as_device().is_cpu()));
-    return count(Role::Compound) > 0 || (enough && count(Role::Pointwise) + count(Role::Reduction) > 0);
+    // Eager is as quick with one of these.
+    const bool has_slight = std::ranges::any_of(
+        members, [&](size_t i) { return kernels::is_in_place(nodes_[i]) || kernels::is_fill(nodes_[i]); });
+    return count(Role::Compound) > 0 ||
+           (enough && count(Role::Pointwise) + count(Role::Reduction) > (has_slight ? 1 : 0));
   }
 
   Positions find_members(size_t last) const {
@@ -153,10 +166,9 @@ class BlockFuser {
   // Whether the users of node `i` let it join `movable`, which is in descending order.
   bool users_allow(size_t i, const Positions& movable) const {
     const auto is_inside = [&](size_t user) { return std::ranges::binary_search(movable, user, std::greater()); };
-    if (!is_interior(i)) {
-      return std::ranges::all_of(users_[i],
-                                 [&](size_t user) { return place_[user] >= movable.front() || is_inside(user); });
-    }
+    const auto stays_behind = [&](size_t user) { return place_[user] >= movable.front() || is_inside(user); };
+    if (!std::ranges::all_of(overwriters_[i], stays_behind)) return false;
+    if (!is_interior(i)) return std::ranges::all_of(users_[i], stays_behind);
     int64_t uses = 0;
     for (VarId output : nodes_[i].outputs) uses += uses_[output];
     return uses > 0 && uses == std::ssize(users_[i]) && std::ranges::all_of(users_[i], [&](size_t user) {
@@ -254,16 +266,21 @@ class BlockFuser {
   // For each node:
   std::vector<Role> roles_;
   std::vector<Effects> effects_;
-  std::vector<bool> free_;         // whether it has a role and is in no group yet
-  Positions place_;                // where it will run
-  std::vector<Positions> users_;   // in this block, once for each use; kept for nodes that have a role
-  std::vector<Positions> groups_;  // the members of the group that it ends
+  std::vector<bool> free_;              // whether it has a role and is in no group yet
+  Positions place_;                     // where it will run
+  std::vector<Positions> users_;        // in this block, once for each use; kept for nodes that have a role
+  std::vector<Positions> overwriters_;  // of its operands, later in this block
+  std::vector<Positions> groups_;       // the members of the group that it ends
 };
 
 bool fuse(Function& function, const std::vector<bool>* steady, bool alone) {
+  const std::vector<std::vector<Overwrite>> overwrites = claim_overwrites(function);
   const std::vector<int32_t> uses = count_uses(function);
   bool changed = false;
-  for (Block& block : function.blocks) changed |= BlockFuser(function, block, uses, steady, alone).run();
+  for (size_t b = 0; b < function.blocks.size(); ++b) {
+    changed |= !overwrites[b].empty();
+    changed |= BlockFuser(function, function.blocks[b], uses, steady, alone, overwrites[b]).run();
+  }
   return changed;
 }
 

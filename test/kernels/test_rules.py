@@ -16,7 +16,7 @@ def compare(chain, cases, inputs):
             tolerances = {"rtol": 0, "atol": 0}
             if case in ROUNDED and want.is_floating_point():
                 epsilon = torch.finfo(want.dtype).eps
-                cancels = case[0] in ("gelu", "addcmul")
+                cancels = case[0] in ("gelu", "addcmul", "logaddexp")
                 tolerances = {"rtol": 8 * epsilon, "atol": 8 * epsilon if cancels else torch.finfo(want.dtype).tiny}
             if (got.dtype, got.shape, got.stride()) != (want.dtype, want.shape, want.stride()):
                 failures.append(f"{case}: {got.dtype} {got.stride()}, not {want.dtype} {want.stride()}")

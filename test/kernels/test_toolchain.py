@@ -82,11 +82,15 @@ def test_cache_that_others_can_write_is_not_used(tmp_path):
     assert not list((tmp_path / "kernels").iterdir())
 
 
+NARROWER = ["x86-64", *(["haswell"] if torch.backends.cpu.get_cpu_capability() == "AVX512" else [])]
+
+
 @x86
-def test_portable_code_agrees_too():
+@pytest.mark.parametrize("cpu", NARROWER)
+def test_code_for_narrower_vectors_agrees_too(cpu):
     tests = [HERE / "test_math.py", HERE / "test_rules.py", HERE / "test_reductions.py"]
     chosen = "test_math or every_16_bit or (agree_with_eager and (float32 or int8)) or test_norms or first_extreme"
-    python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, "-k", chosen, TORCHSCRIBE_CFLAGS="-march=x86-64")
+    python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, "-k", chosen, TORCHSCRIBE_CFLAGS=f"-march={cpu}")
 
 
 @x86
