@@ -1,6 +1,7 @@
 #include "values/cuda_library.h"
 
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <dlfcn.h>
@@ -50,6 +51,12 @@ std::optional<std::string> prepare_cuda(c10::Device device) {
   if (!at::detail::getCUDAHooks().hasCUDART()) {
     return "PyTorch has already run without its CUDA library in this process. Load the CUDA program first, or link "
            "libtorch_cuda.so";
+  }
+  // The count proves nothing once fake tensors have been used: they register a device that is not there.
+  try {
+    at::empty({1}, device);
+  } catch (const c10::Error& error) {
+    return std::string("CUDA is not available: ") + error.what_without_backtrace();
   }
   return std::nullopt;
 }

@@ -26,7 +26,7 @@ def work(x, turns: int):
     for i in range(turns):
         total += i * i % 7
     y = (x * 2 + total % 5).tanh()
-    y.add_(1)  # a write ends a group, so there are two
+    y[0].add_(1)  # a write to a view ends a group, so there are two
     return (y - x).abs() * y
 
 

@@ -95,6 +95,15 @@ def test_loading_onto_a_missing_gpu_says_so(tmp_path, model):
 
 
 @without_gpu
+def test_a_fake_gpu_does_not_count(tmp_path):
+    ts.save(ts.script(torch.nn.ReLU()), tmp_path / "model.scribe")
+    with torch._subclasses.FakeTensorMode():
+        torch.empty(1, device="cuda")
+    with pytest.raises(ts.ArchiveError, match="CUDA is not available"):
+        ts.load(tmp_path / "model.scribe", map_location="cuda")
+
+
+@without_gpu
 def test_moving_to_a_missing_gpu_leaves_the_module_as_it_was():
     model, x = torch.nn.Linear(2, 2), torch.randn(3, 2)
     program = ts.script(model)

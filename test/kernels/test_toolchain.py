@@ -82,7 +82,8 @@ def test_cache_that_others_can_write_is_not_used(tmp_path):
     assert not list((tmp_path / "kernels").iterdir())
 
 
-NARROWER = ["x86-64", *(["haswell"] if torch.backends.cpu.get_cpu_capability() == "AVX512" else [])]
+# Eager is narrowed too, because whether it has a fused multiply-add shows where terms cancel.
+NARROWER = {"x86-64": "default"} | ({"haswell": "avx2"} if torch.backends.cpu.get_cpu_capability() == "AVX512" else {})
 
 
 @x86
@@ -90,7 +91,8 @@ NARROWER = ["x86-64", *(["haswell"] if torch.backends.cpu.get_cpu_capability() =
 def test_code_for_narrower_vectors_agrees_too(cpu):
     tests = [HERE / "test_math.py", HERE / "test_rules.py", HERE / "test_reductions.py"]
     chosen = "test_math or every_16_bit or (agree_with_eager and (float32 or int8)) or test_norms or first_extreme"
-    python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, "-k", chosen, TORCHSCRIBE_CFLAGS=f"-march={cpu}")
+    variables = {"TORCHSCRIBE_CFLAGS": f"-march={cpu}", "ATEN_CPU_CAPABILITY": NARROWER[cpu]}
+    python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, "-k", chosen, **variables)
 
 
 @x86
