@@ -166,7 +166,8 @@ def _scale(tensor: torch.Tensor) -> float:
 def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     """A short cut for the usual case: `assert_close` takes a hundred times as long."""
     is_dense = all(t.layout == torch.strided and not t.is_nested for t in (a, b))
-    return is_dense and (a.dtype, a.device) == (b.dtype, b.device) and torch.equal(a, b)
+    is_alike = (a.dtype, a.device) == (b.dtype, b.device)
+    return is_dense and is_alike and a.dtype != torch.complex32 and torch.equal(a, b)  # which lacks that dtype
 
 
 def difference(want: list[tuple[str, Any]], got: list[tuple[str, Any]], tolerance: float) -> str | None:

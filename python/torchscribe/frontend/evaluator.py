@@ -69,7 +69,7 @@ class Evaluator:
         self.open_closures: list[str] = []
         self.reads: set[Record] | None = None  # collected while a closure for autograd is evaluated
         self.sealed: dict[Record, str] = {}  # objects that must not change any more, and why
-        self.oldest_step = 0  # the birth of the oldest iterator that has moved in a sequence of known length
+        self.steps: list[tuple[Record, float]] = []  # each cursor that stepped, and the least index that it had
         # Counters that tell a construct what happened inside it.
         self.forks = self.emitted = self.effects = self.selections = self.materialised = self.idle_calls = 0
 

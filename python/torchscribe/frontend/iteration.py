@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import types
 from typing import TYPE_CHECKING
 
 from ..prelude import iterators
-from . import attributes, calls, comparisons, generators, objects, operators, sequences, unwinding
+from . import attributes, calls, comparisons, generators, merging, objects, operators, sequences, unwinding
 from . import types as t
-from .values import ABSENT, Cursor, Dynamic, Generator, Range, Step, Value, class_of, step
+from .heap import Record
+from .values import ABSENT, Cursor, Dynamic, Generator, Range, Step, Value, class_of, possible_values, step
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
@@ -46,6 +48,8 @@ def iterate(ev: Evaluator, iterable: Value) -> Value:
 
 def advance(ev: Evaluator, iterator: Value) -> Value:
     """The next item. Where there is none, the path leaves by "stop"."""
+    if type(iterator) is Cursor:
+        merging.flatten(ev, ev.heap.record(iterator), _INDEX)
     return ev.atomic(_advance, iterator)
 
 
@@ -74,8 +78,8 @@ def _advance_cursor(ev: Evaluator, iterator: Value) -> Value:
         if known is not None:
             if index.index >= len(known):
                 ev.leave("stop")
+            ev.steps.append((record, _least_index(record)))
             ev.heap.write(record, _INDEX, step(index.index + 1))
-            ev.oldest_step = min(ev.oldest_step, record.serial)
             return known[index.index]
         index = index.index
     count = ev.read(record, _COUNT)
@@ -91,6 +95,17 @@ def _advance_cursor(ev: Evaluator, iterator: Value) -> Value:
 
 def _is(value: Value, number: int) -> bool:
     return type(value) is int and value == number
+
+
+def _least_index(cursor: Record) -> float:
+    found = possible_values(cursor.slots.get(_INDEX))
+    return min((index.index for index in found if type(index) is Step), default=math.inf)
+
+
+def has_advanced(steps: list[tuple[Record, float]], began: int) -> bool:
+    """Whether `steps` took a cursor that is older than `began` further through its known sequence, on every path."""
+    first = dict(reversed(steps))
+    return any(cursor.serial < began and _least_index(cursor) > index for cursor, index in first.items())
 
 
 def extent(ev: Evaluator, iterator: Value) -> tuple[bool, bool]:

@@ -27,6 +27,7 @@ _IDLE_BEFORE_ROLLING = 2000
 _MOST_PEELS = 2
 _MOST_WIDENINGS = 24
 _MOST_EDGES = 64
+_MOST_GROWTH = 4  # of the forks in an iteration, while a loop that cannot be rolled is given time to end
 
 
 def run(
@@ -83,23 +84,23 @@ class _Loop:
         if ev.frame.route:
             ev.join(self.iterate())
         is_bounded, is_long = iteration.extent(ev, self.iterator)
-        emitting = open_ended = patience = steps = 0
+        emitting = open_ended = patience = most_forks = steps = 0
         failure: CompileError | None = None
         for count in range(1, 1_000_000 if is_bounded else _MOST_STEPS):
             if not is_bounded and count - steps >= MOST_ITERATIONS:
                 break
             mark, emitted, began = ev.mark(), ev.emitted, t.next_serial()
-            outer_step, ev.oldest_step = ev.oldest_step, began
+            first_step, earlier_forks = len(ev.steps), ev.forks
             ev.join(self.iterate())
-            is_stepping, ev.oldest_step = ev.oldest_step < began, min(outer_step, ev.oldest_step)
+            forks = ev.forks - earlier_forks
             may_end = len(ev.exits) > mark.exits
             emitting += ev.emitted > emitted
             open_ended += may_end
-            if is_bounded or (is_stepping and open_ended < _MOST_OPEN_ENDED):
+            if is_bounded or (open_ended < _MOST_OPEN_ENDED and iteration.has_advanced(ev.steps[first_step:], began)):
                 steps += 1
                 continue
             if failure:
-                if open_ended > patience:
+                if open_ended > patience or forks > most_forks:
                     raise failure
                 continue
             if not (
@@ -116,6 +117,7 @@ class _Loop:
             except CompileError as error:
                 # A test that the inputs decide may still be one among a few known outcomes.
                 failure, patience = error, open_ended + (_MOST_TESTED if has_dynamic_test else _MOST_OPEN_ENDED)
+                most_forks = _MOST_GROWTH * max(forks, _MOST_EDGES)
             else:
                 if has_dynamic_test or not is_long or ev.selections == selections:
                     raise PathEnded

@@ -11,7 +11,7 @@ from . import calls, generators, residual
 from . import types as t
 from .graph import Block
 from .heap import ALIVE, CONTENTS, RUNTIME, Record, Slot
-from .signals import Exit, Path
+from .signals import Exit, Path, PathEnded
 from .values import (
     ABSENT,
     Choice,
@@ -22,6 +22,7 @@ from .values import (
     from_parts,
     leaves,
     parts_of,
+    possible_values,
     same,
 )
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 # Past this many alternatives, data moves to run time: each use of a choice repeats code for every alternative.
 _MOST_ALTERNATIVES = 4
 _MOST_KEY_SETS = 8
+_MOST_REPEATS = 4  # alternatives of a nested choice that could merge with another
+_MOST_SHARED = 2000  # further ways to reach the alternatives of nested choices
 _VARIABLE_CLASSES = (int, float, complex, torch.dtype, torch.device)
 _ByPath = dict[int, Value]
 
@@ -109,14 +112,42 @@ def join(ev: Evaluator, ends: Sequence[Exit]) -> Value:
     ev.enter(Path(Block(), base))
     for path in paths:
         path.block.terminator = ("jump", ev.block)
-    for (record, key), value in merged.items():
+    # Births go first: a handler may start from any later write, and must not find an object there that was never made.
+    for (record, key), value in sorted(merged.items(), key=lambda item: item[0][1] is not ALIVE):
         ev.heap.write(record, key, value)
     for tag, answers in facts.items():
         if all(answer is not ABSENT for answer in answers.values()):
             union = frozenset().union(*answers.values())
             if not (tag.var.type == t.BOOL and len(union) == 2) and union != ev.known(tag):
                 ev.heap.write(ev.heap.facts, tag, union)
+    for record, key in merged:
+        if ev.frame and record is ev.frame.record:
+            flatten(ev, record, key)
     return result
+
+
+def _count_repeats(choice: Choice) -> int:
+    found = dict(enumerate(possible_values(choice)))
+    return len(found) - len({_Merger.group(leaf, found) for leaf in found.values()})
+
+
+def flatten(ev: Evaluator, record: Record, key: Any) -> None:
+    """If a slot holds a nested choice that repeats itself, decides it, and joins all its outcomes at once.
+
+    What cannot be one variable, such as a local that may be unbound, could otherwise double with each join.
+    """
+    choice = record.slots.get(key)
+    if type(choice) is not Choice or _count_repeats(choice) <= _MOST_REPEATS:
+        return
+    ends: list[Exit] = []
+
+    def park(_: Evaluator) -> None:
+        ends.append(Exit("normal", ev.need(choice), ev.path, None))
+        raise PathEnded
+
+    ev.run(lambda: ev.atomic(park))
+    flat = ev.join(ends)
+    ev.heap.write(record, key, flat)
 
 
 class _Merger:
@@ -134,16 +165,18 @@ class _Merger:
         values = {index: self._narrow(index, value) for index, value in values.items()}
         groups: dict[Any, _ByPath] = {}
         for index, value in values.items():
-            groups.setdefault(self._group(value, values), {})[index] = value
+            groups.setdefault(self.group(value, values), {})[index] = value
         if len(groups) == 1:
             return self._merge_alike(values)
         alternatives = sum(1 for group in groups.values() for _ in leaves(next(iter(group.values())), _unnarrowed))
         if alternatives > _MOST_ALTERNATIVES and self._are_plain(values):
             return self._variable(values)
         tag, answers = self._select()
-        return Choice(
-            tag, [(frozenset().union(*map(answers.__getitem__, g)), self._merge_alike(g)) for g in groups.values()]
-        )
+        sides = [(frozenset().union(*map(answers.__getitem__, g)), self._merge_alike(g)) for g in groups.values()]
+        choice = Choice(tag, sides)
+        if alternatives > _MOST_SHARED and alternatives > _MOST_SHARED + len(list(possible_values(choice))):
+            raise self.ev.error("the objects that reach this point take too many different forms")
+        return choice
 
     def _narrow(self, index: int, value: Value) -> Value:
         if type(value) is not Choice:
@@ -159,7 +192,7 @@ class _Merger:
         return True
 
     @staticmethod
-    def _group(value: Value, values: _ByPath) -> Any:
+    def group(value: Value, values: _ByPath) -> Any:
         """Values of one group merge without a choice. Static bools and strings stay apart: they decide branches."""
         cls = type(value)
         if cls is Dynamic:

@@ -247,6 +247,17 @@ def same(a: Value, b: Value) -> bool:
     return all(map(same, first[1], second[1]))
 
 
+def possible_values(value: Value) -> Iterator[Value]:
+    """The alternatives of a choice, whatever the path. A nested choice that several sides share is visited once."""
+    pending, seen = [value], set()
+    while pending:
+        if type(one := pending.pop()) is not Choice:
+            yield one
+        elif one not in seen:
+            seen.add(one)
+            pending += (alternative for _, alternative in one.alternatives)
+
+
 def leaves(value: Value, narrow: Callable[[Value], Value]) -> Iterator[Value]:
     """Every alternative of a choice that `narrow` does not rule out."""
     value = narrow(value)

@@ -56,3 +56,45 @@ def local_class_that_is_used(x, n: int, flag: bool):
         pass
 
     return isinstance(x, Used) if flag else x
+
+
+@case(switches, raises=True)
+def local_that_nested_loops_may_leave_unbound(x, n: int, flag: bool):
+    for _ in range(n + 1):
+        for _ in range(n):
+            if flag:
+                y = x + 1
+            x = y
+    return x
+
+
+@case(switches, raises=True)
+def local_that_an_unrolled_loop_may_leave_unbound(x, n: int, flag: bool):
+    for step in tuple(range(20)):
+        for _ in range(n):
+            if flag:
+                y = x + step
+            x = y
+    return x
+
+
+@case(switches)
+def iterator_that_an_inner_loop_may_not_advance(x, n: int, flag: bool):
+    items = iter([x + 1, x * 2, x - 3])
+    for turn in range(n + 1):
+        for _ in range(turn % 3):
+            x = x + next(items, x)
+    return x
+
+
+@case(switches)
+def handler_that_writes_a_list_made_on_one_side(x, n: int, flag: bool):
+    sizes = [3, 1] * n
+    try:
+        if n != 0 and flag:
+            sizes = [2, {0: 1, 2: n}[2], n]
+            sizes = sizes[:3] + sizes[-2:]
+        x = x.flatten()[n * 100]
+    except LookupError:
+        sizes.sort()
+    return x, sizes
