@@ -139,7 +139,7 @@ def observe(fn: Any, call: Call, grad_mode: bool, is_module: bool, held: list[An
         except Exception as error:
             result = None
             builtin = next(c for c in type(error).__mro__ if c.__module__ == "builtins")
-            facts += [("raised", builtin.__name__), ("note", str(error).strip()[-300:])]
+            facts += [("raised", builtin.__name__), ("note", str(error).strip())]
         facts.append(("grad mode after the call", torch.is_grad_enabled()))
         facts.append(("inference mode after the call", torch.is_inference_mode_enabled()))
         facts.append(("autocast after the call", torch.is_autocast_enabled("cpu")))
@@ -172,7 +172,7 @@ def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 def difference(want: list[tuple[str, Any]], got: list[tuple[str, Any]], tolerance: float) -> str | None:
     """The first way in which two observations differ, or None."""
-    note = " ".join(str(v) for k, v in got if k == "note").replace("\n", " ")
+    note = " ".join(str(v)[-300:] for k, v in got if k == "note").replace("\n", " ")
     want, got = ([f for f in facts if f[0] != "note"] for facts in (want, got))
     for (key, a), (got_key, b) in zip(want, got):
         if key != got_key:

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from fuzzer import writing
+import torch
+from fuzzer import rounding, writing
 from fuzzer.grammar import HOLE, KINDS
 from fuzzer.shrinking import shrink
 
@@ -55,6 +56,15 @@ def test_operators_agree_with_eager():
     status, output = run("sweep", "--count", 40, "--samples", 4, "--fused", 1)
     assert status == 0, output
     assert re.search(r"; [1-9]\d* operators also ran in a kernel", output), output
+
+
+@pytest.mark.parametrize(("error", "is_rounding"), [(1e-7, True), (1e-5, False), (float("nan"), False)])
+def test_only_what_eager_loses_to_cancellation_counts_as_rounding(error, is_rounding):
+    def observe():
+        return [("result", torch.ones(3) * 0.9 - 0.9)]
+
+    want, got = observe(), [("result", torch.full((3,), error))]
+    assert rounding.explains("result: Tensor-likes are not close!", want, got, observe) == is_rounding
 
 
 def test_a_seed_gives_one_valid_program():

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times four larger models that no kernel was tuned on. The method and the options are those of compare.py."""
+"""Times four larger models. The method and the options are those of compare.py."""
 
 from __future__ import annotations
 

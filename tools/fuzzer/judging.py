@@ -8,6 +8,8 @@ import linecache
 import sys
 import traceback
 import types
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import harness
@@ -15,6 +17,8 @@ import torch
 from harness import Case, difference, observe
 
 import torchscribe
+
+from . import rounding
 
 TOLERANCE = 1e-4
 _serial = itertools.count()
@@ -76,23 +80,34 @@ def _is_excused(want: dict[str, Any], got: dict[str, Any]) -> bool:
 _MISUSE = ("must match the size of tensor", "Inference tensors cannot be saved for backward")
 
 
-def _compare(case: Case, reference: Any, program: Any, modes: tuple[bool, ...], has_state: bool) -> Verdict:
+_BROKEN_ASSUMPTIONS = ("the value that it was compiled for", "compiled for this training mode")
+
+
+def _observations(case: Case, program: Any, modes: tuple[bool, ...], has_state: bool) -> Iterator[rounding.Facts]:
     """Makes one call in each grad mode of `modes`. Later calls find the state that earlier ones left."""
-    calls = (pair for _ in itertools.count() for pair in zip(case.calls(), case.calls()))
-    wanted_before: list[Any] = []
-    got_before: list[Any] = []
-    returns = 0
-    for index, (mode, (ours, theirs)) in enumerate(zip(modes, calls)):
+    calls = (call for _ in itertools.count() for call in case.calls())
+    before: list[Any] = []
+    for index, (mode, call) in enumerate(zip(modes, calls)):
         if has_state and index == len(modes) - 1:
-            reference.eval()
             program.eval()
-        want = observe(reference, theirs, mode, has_state, wanted_before)
-        got = observe(program, ours, mode, has_state, got_before)
+        yield observe(program, call, mode, has_state, before)
+
+
+def _compare(case: Case, eager: Callable[[], Any], program: Any, modes: tuple[bool, ...], has_state: bool) -> Verdict:
+    def observe_eager(index: int) -> rounding.Facts:
+        return next(itertools.islice(_observations(case, eager(), modes, has_state), index, None))
+
+    returns = 0
+    pairs = zip(*(_observations(case, one, modes, has_state) for one in (eager(), program)))
+    for index, (want, got) in enumerate(pairs):
         returns += want[0][0] != "raised"
         if found := difference(want, got, TOLERANCE):
             first = [dict(facts[:2]) for facts in (want, got)]
-            kind = "excused" if _is_excused(*first) else "wrong"
-            return Verdict(kind, f"call {index}, grad mode {mode}: {found} {first[0].get('note', '')}".strip())
+            if any(words in first[1].get("note", "") for words in _BROKEN_ASSUMPTIONS):
+                return Verdict("refused", "at the call: " + first[1]["note"].partition("\n")[0])
+            is_excused = _is_excused(*first) or rounding.explains(found, want, got, partial(observe_eager, index))
+            detail = f"call {index}, grad mode {modes[index]}: {found} {first[0].get('note', '')[-300:]}"
+            return Verdict("excused" if is_excused else "wrong", detail.strip())
     return Verdict("pass", "", len(modes), returns)
 
 
@@ -103,10 +118,10 @@ def _judge(case: Case, saves: bool) -> Verdict:
     frozen = torchscribe.freeze(program) if is_module else None
     if saves:
         program, frozen = _saved_and_loaded(program), frozen and _saved_and_loaded(frozen)
-    plain = _compare(case, case.target(), program, (True, False, True, False), is_module)
+    plain = _compare(case, case.target, program, (True, False, True, False), is_module)
     if plain.kind != "pass" or frozen is None:
         return plain
-    later = _compare(case, case.target().eval().requires_grad_(False), frozen, (False, True), False)
+    later = _compare(case, lambda: case.target().eval().requires_grad_(False), frozen, (False, True), False)
     detail = later.detail and f"frozen: {later.detail}"
     return Verdict(later.kind, detail, plain.calls + later.calls, plain.returns + later.returns)
 

@@ -16,6 +16,7 @@ from harness import Call, difference, observe
 
 import torchscribe
 
+from . import rounding
 from .judging import TOLERANCE, Verdict, execute, failure
 
 DTYPES = (torch.float32, torch.int64)
@@ -88,6 +89,9 @@ def _judge(entry: Any, ours: Any, theirs: Any, form: Form) -> Outcome:
         got, kernel_runs, _ = torchscribe._C.count_fusion(watch)
         found = difference(want, got, TOLERANCE)
         verdict = Verdict("wrong", found) if found else Verdict("pass")
+        again = functools.partial(observe, function, Call(*arguments), records, False, [])
+        if found and rounding.explains(found, want, got, again):
+            verdict = Verdict("excused", found)
     except Exception as error:
         verdict = failure(error)
     if verdict.detail:

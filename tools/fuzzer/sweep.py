@@ -5,7 +5,7 @@ The samples take turns among the function, the method and the in-place method, a
 numbers. Some more follow a pointwise operator, with autograd off, so that they run in a kernel if they can.
 
 An operator gets the worst verdict of its samples. One that has no sample on the CPU in these dtypes is not counted.
-The exit status is 0 if 95% pass and the rest are refused.
+The exit status is 0 if 95% pass and the rest are refused, or excused as rounding.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import random
 import sys
 import warnings
 
-KINDS = ("pass", "refused", "wrong", "crashed")
+KINDS = ("pass", "excused", "refused", "wrong", "crashed")
 
 
 def parse() -> argparse.Namespace:
@@ -59,7 +59,7 @@ def main() -> int:
     total = sum(counts[kind] for kind in KINDS)
     print(f"{total} operators: " + ", ".join(f"{counts[kind]} {kind}" for kind in KINDS))
     print(f"{counts['samples']} samples compared; {counts['fused']} operators also ran in a kernel")
-    return 0 if total and counts["pass"] + counts["refused"] == total and counts["pass"] >= 0.95 * total else 1
+    return 0 if total and not counts["wrong"] + counts["crashed"] and counts["pass"] >= 0.95 * total else 1
 
 
 if __name__ == "__main__":

@@ -1,0 +1,50 @@
+"""Tells rounding from a fault, by measuring how far eager's own result moves when its operators round differently."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_INEXACT = {"add", "sub", "mul", "div", "sum", "mean", "mm", "addmm", "exp", "sin", "cos", "tanh", "sigmoid"}
+_DRAWS = 8
+_MARGIN = 4
+Facts = list[tuple[str, Any]]
+
+
+class _OffByOneUlp(TorchDispatchMode):
+    def __init__(self, seed: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operator(*args, **(kwargs or {}))
+        is_inexact = operator.overloadpacket.__name__ in _INEXACT and isinstance(result, torch.Tensor)
+        if is_inexact and (result.dtype, result.layout) == (torch.float32, torch.strided):
+            result.mul_(1 + torch.randint(-1, 2, result.shape, generator=self.generator) * 2.0**-23)
+        return result
+
+
+def _distance(a: Any, b: Any) -> float:
+    if not (isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor) and (a.shape, a.dtype) == (b.shape, b.dtype)):
+        return math.nan
+    return float((a - b).masked_fill((a == b) | (a.isnan() & b.isnan()), 0).abs().max())
+
+
+def explains(found: str, want: Facts, got: Facts, observe_eager: Callable[[], Facts]) -> bool:
+    """Whether the tensor that `found` names moves about as far in eager, when its results are off by an ulp."""
+    if not (match := re.match(r"(.*): \S+ are not close!", found)):
+        return False
+    key = match[1]
+    wanted = dict(want)[key]
+    ours = _distance(wanted, dict(got)[key])
+    for seed in range(_DRAWS):
+        with _OffByOneUlp(seed):
+            noisy = dict(observe_eager()).get(key)
+        if ours <= _MARGIN * _distance(wanted, noisy) < math.inf:
+            return True
+    return False
