@@ -272,6 +272,16 @@ class Evaluator:
             ends += self.run(lambda: self.atomic(action, *arguments), path)
         return self.join(ends)
 
+    def atomic_if_made(self, action: Callable[..., Value], *arguments: Any) -> None:
+        """`atomic`, on objects that this path may never have made. Deciding their choices says nothing of the path."""
+        start = self.heap.version
+        self.atomic(action, *arguments)
+        version = self.heap.version
+        while version is not start:
+            if version.record is self.heap.facts:
+                self.heap.write(version.record, version.key, version.before)
+            version = version.parent
+
     def split(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Runs `action` on each alternative of `value`, and merges the results."""
         value = self.narrow(value)

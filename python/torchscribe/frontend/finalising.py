@@ -126,7 +126,7 @@ def run_whole(ev: Evaluator, body: Callable[[], Value]) -> Value:
         depths = {one: place[0].depth if place else 0 for one, place in places.items() if id(one) not in inner}
         release(ev, since, sorted(depths, key=lambda one: (-depths[one], ev.heap.record(one).serial)))
 
-    result = unwinding.if_cut_short(ev, since, body, lambda: ev.atomic(release_all))
+    result = unwinding.if_cut_short(ev, since, body, lambda: ev.atomic_if_made(release_all))
     refuse_if_it_shows(ev, left_open(ev, since))
     return result
 

@@ -161,7 +161,7 @@ class _Loop:
             ev.roll_back(mark)
             if carried.escaping:
                 for subject in carried.escaping:
-                    ev.atomic(residual.materialise, subject)
+                    ev.atomic_if_made(residual.materialise, subject)
                 carried.restart()
                 mark = ev.mark()
             stale, began = len(t.Contents.stale_at), t.next_serial()

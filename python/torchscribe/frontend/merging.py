@@ -92,7 +92,7 @@ def join(ev: Evaluator, ends: Sequence[Exit]) -> Value:
         for subject, indices in moves:
             for index in indices:
                 ev.enter(paths[index])
-                ev.atomic(residual.materialise, subject)
+                ev.atomic_if_made(residual.materialise, subject)
                 paths[index] = ev.path
     ev.heap.switch(base)
     slots = {slot: _on_each_path(deltas, *slot) for delta in deltas for slot in delta}
@@ -173,6 +173,8 @@ class _Merger:
             return self._variable(values)
         tag, answers = self._select()
         sides = [(frozenset().union(*map(answers.__getitem__, g)), self._merge_alike(g)) for g in groups.values()]
+        # A fork takes its last side for all other answers, so that side also stands for paths without the object.
+        sides[-1] = sides[-1][0].union(*(answers[index] for index in answers.keys() - values.keys())), sides[-1][1]
         choice = Choice(tag, sides)
         if alternatives > _MOST_SHARED and alternatives > _MOST_SHARED + len(list(possible_values(choice))):
             raise self.ev.error("the objects that reach this point take too many different forms")

@@ -14,7 +14,7 @@ import torch
 
 from .. import _C
 from .._objects import symbol_name
-from . import calls, finalising, interface, objects, operators, progress, residual, settling, unwinding
+from . import behaviour, calls, finalising, interface, objects, operators, progress, residual, settling, unwinding
 from . import types as t
 from .code import code_of
 from .errors import CompileError, compile_error
@@ -76,7 +76,8 @@ class Method:
         settling.carry_over(ev, lasting)
         again = self._evaluate(ev.heap, ev.changed_class_attributes)
         unsettled = settling.lasting_writes(again, lasting, self.is_alone)
-        if unsettled or not settling.behave_alike(ev.method, again.method, lasting):
+        is_certain = all(write.is_certain for write in lasting.values())
+        if unsettled or not behaviour.are_alike(ev.method, again.method, first_may_repeat=not is_certain):
             settling.promote(again, unsettled or lasting)
         return again.method
 

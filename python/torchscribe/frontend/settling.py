@@ -6,7 +6,7 @@ changes nothing the second time, such as a hook installed on first use, stays in
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import torch
 
@@ -14,7 +14,6 @@ from . import objects, registry, residual
 from . import types as t
 from .errors import CompileError, compile_error
 from .frames import Position, call_chain
-from .graph import Captures, Function, Var, with_callees
 from .heap import ATTRIBUTES, CONTENTS, RUNTIME
 from .signals import Restart
 from .state import WHOLE, Place, Write
@@ -110,40 +109,6 @@ def carry_over(ev: Evaluator, lasting: dict[Place, Lasting]) -> None:
             ev.state.overlay(ev, place, value)
     for subject, _, _ in ev.state.copies:
         ev.heap.write(ev.heap.record(subject), RUNTIME, ABSENT)
-
-
-def _behaviour(function: Function) -> list[Any]:
-    """What a graph does, without the tags and tests by which the evaluator tells its own alternatives apart."""
-    slots = {node.outputs[0]: node.operands[0] for node in function.nodes() if node.op == "state::get"}
-
-    def shown(operand: Any) -> Any:
-        return slots.get(operand) if type(operand) is Var else type(operand) is Captures or repr(operand)
-
-    found: list[Any] = []
-    for block in (block for part in with_callees(function) for block in part.blocks()):
-        for node in block.nodes:
-            is_tag = node.op == "copy" and node.outputs[0].hint in ("path", "form")
-            names_outline = node.operands and type(node.operands[-1]) is Captures
-            if not is_tag and not names_outline and node.op not in _BOOKKEEPING:
-                found.append((node.op, node.position and node.position[1], *map(shown, node.operands)))
-        if block.terminator[0] == "return":
-            found.append(shown(block.terminator[1]))
-    return found
-
-
-_BOOKKEEPING = ("py::which", "state::get")
-
-
-def behave_alike(first: Function, later: Function, lasting: dict[Place, Lasting]) -> bool:
-    if all(write.is_certain for write in lasting.values()):
-        return _behaviour(first) == _behaviour(later)
-    # The first call forks on whether it has made a write yet, which repeats code but adds none.
-    ours, theirs = ({row for row in _behaviour(f) if not _is_test(row)} for f in (first, later))
-    return ours == theirs
-
-
-def _is_test(row: Any) -> bool:
-    return type(row) is tuple and row[0] in ("py::eq", "py::contains")
 
 
 def promote(ev: Evaluator, unsettled: dict[Place, Lasting]) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import torch
 from harness import case
+from torch import nn
 
 
 def switches():
@@ -98,3 +99,66 @@ def handler_that_writes_a_list_made_on_one_side(x, n: int, flag: bool):
     except LookupError:
         sizes.sort()
     return x, sizes
+
+
+@case(switches)
+def objects_of_some_paths_move_to_run_time(x, n: int, flag: bool):
+    sizes = [1, 2] * n
+    for _ in x:
+        try:
+            for _, _ in zip(range((x.abs() > 1.5 * n).sum()), {"a": x, "b": x}):
+                sizes = [size for size in sizes if int(flag)]
+            x = x * 2
+        except IndexError:
+            pass
+    return x, sizes
+
+
+def operands():
+    return [(torch.randn(3), torch.randn(3), flag, not flag) for flag in (True, False)]
+
+
+class FirstCallDiffers(nn.Module):
+    """Both calls emit the same operators. Only what flows into them differs."""
+
+    def __init__(self):
+        super().__init__()
+        self.is_first = True
+
+    def forward(self, x, y, p: bool, q: bool):
+        is_first, self.is_first = self.is_first, False
+        return self.step(is_first, x, y, p, q)
+
+
+@case(operands)
+class FirstCallReturnsAnotherArgument(FirstCallDiffers):
+    def step(self, is_first, x, y, p, q):
+        return x if is_first else y
+
+
+@case(operands)
+class FirstCallSwapsOperands(FirstCallDiffers):
+    def step(self, is_first, x, y, p, q):
+        a, b = (x.sin(), y.sin())[:: 1 if is_first else -1]
+        return a - b
+
+
+@case(operands)
+class FirstCallTestsAnotherFlag(FirstCallDiffers):
+    def step(self, is_first, x, y, p, q):
+        return x + 1 if (p if is_first else q) else y * 2
+
+
+@case(operands)
+class FirstCallTakesAnotherDraw(FirstCallDiffers):
+    def step(self, is_first, x, y, p, q):
+        return [torch.rand(3) for _ in range(2)][is_first]
+
+
+@case(operands)
+class FirstCallCarriesAnotherValue(FirstCallDiffers):
+    def step(self, is_first, x, y, p, q):
+        for _ in range(len(x)):
+            a, b = x + y, x * y
+            x = a if is_first else b
+        return x
