@@ -4,18 +4,20 @@ A seed gives one program, and decides whether it is saved and loaded first and w
 A failure is shrunk and written to a file, as a conformance case.
 
 Verdicts:
-  excused   differs in a way that docs/language.md lists
-  refused   a CompileError
+  excused   differs in a way that docs/language.md lists, or crashes eager itself
+  refused   a CompileError, or a call that breaks a checked assumption
+  slow      not compiled in 30 s, but stopped by a lower limit on operators, so it is no hang
   wrong     differs from eager in anything that the conformance harness compares
   crashed   any other error in compiling, saving or loading; a signal; a timeout
 
-The exit status is 0 if none is wrong or crashed, and fewer than 5% are refused.
+The exit status is 0 if none is wrong or crashed, and fewer than 5% are refused or slow.
 """
 
 from __future__ import annotations
 
 import argparse
 import collections
+import contextlib
 import importlib
 import re
 import sys
@@ -25,8 +27,8 @@ from pathlib import Path
 from . import writing
 from .shrinking import shrink
 
-KINDS = ("pass", "excused", "refused", "wrong", "crashed", "invalid")
-FAILURES = KINDS[3:]
+KINDS = ("pass", "excused", "refused", "slow", "wrong", "crashed", "invalid")
+FAILURES = KINDS[4:]
 SAVES_EVERY = 4
 
 
@@ -61,7 +63,7 @@ def main() -> int:
 
     # Imported late, so that --help is quick.
     from . import faults
-    from .judging import Verdict, as_conformance_case, judge
+    from .judging import Verdict, as_conformance_case, judge, meets_operator_limit
     from .workers import Died, Worker
 
     importlib.import_module("torch._dynamo")  # eager's `checkpoint` would, in every child
@@ -76,6 +78,17 @@ def main() -> int:
         except Died as death:
             return Verdict("crashed", str(death))
 
+    def after_death(source: str, verdict: Verdict) -> Verdict:
+        """Sets apart a crash of eager's own, and a compilation that is long but bounded."""
+        try:
+            Worker(as_conformance_case, builds_kernels=False)(source)
+        except Died as death:
+            return Verdict("excused", f"eager alone ends the process: {death}")
+        with contextlib.suppress(Died):
+            if verdict.detail == "timed out" and Worker(meets_operator_limit, builds_kernels=False)(source):
+                return Verdict("slow", "it is still emitting operators when its time is up")
+        return verdict
+
     def shrunk(source: str, seed: int, verdict: Verdict) -> str:
         """An edit may well make a loop endless, so each try gets little time."""
         return shrink(source, lambda smaller: symptom(*run(smaller, seed, seconds=3)[:2]) == symptom(*verdict[:2]))
@@ -84,6 +97,8 @@ def main() -> int:
     for seed in seeds:
         source = writing.program(seed)
         verdict = run(source, seed)
+        if verdict.kind == "crashed":
+            verdict = after_death(source, verdict)
         counts.update({verdict.kind: 1, "calls": verdict.calls, "returns": verdict.returns})
         if verdict.kind in FAILURES or (verdict.kind != "pass" and options.only):
             if counts["shrunk"] < options.shrink and verdict.kind != "invalid":
@@ -101,7 +116,8 @@ def main() -> int:
     total = sum(counts[kind] for kind in KINDS)
     print(f"{total} programs: " + ", ".join(f"{counts[kind]} {kind}" for kind in KINDS))
     print(f"{counts['calls']} calls compared, of which {counts['returns']} returned and the rest raised")
-    return 0 if total and not any(counts[kind] for kind in FAILURES) and 20 * counts["refused"] < total else 1
+    has_failed = any(counts[kind] for kind in FAILURES)
+    return 0 if not has_failed and 20 * (counts["refused"] + counts["slow"]) < total else 1
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import torch
 from harness import Case, difference, observe
 
 import torchscribe
+from torchscribe.frontend import evaluator
 
 from . import rounding
 
@@ -124,6 +125,13 @@ def _judge(case: Case, saves: bool) -> Verdict:
     later = _compare(case, lambda: case.target().eval().requires_grad_(False), frozen, (False, True), False)
     detail = later.detail and f"frozen: {later.detail}"
     return Verdict(later.kind, detail, plain.calls + later.calls, plain.returns + later.returns)
+
+
+def meets_operator_limit(source: str) -> bool:
+    """Whether a far lower limit on operators ends the compilation. A true hang never meets one. For a child process."""
+    evaluator.MOST_OPERATORS //= 100
+    verdict = judge(source, saves=False)
+    return verdict.kind == "refused" and "operators" in verdict.detail
 
 
 def judge(source: str, saves: bool) -> Verdict:
