@@ -11,6 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _INEXACT = {"add", "sub", "mul", "div", "sum", "mean", "mm", "addmm", "exp", "sin", "cos", "tanh", "sigmoid"}
+_INEXACT |= {"native_batch_norm", "native_layer_norm", "_softmax", "_log_softmax", "gelu"}
 _DRAWS = 8
 _MARGIN = 4
 Facts = list[tuple[str, Any]]
@@ -23,9 +24,10 @@ class _OffByOneUlp(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operator(*args, **(kwargs or {}))
-        is_inexact = operator.overloadpacket.__name__ in _INEXACT and isinstance(result, torch.Tensor)
-        if is_inexact and (result.dtype, result.layout) == (torch.float32, torch.strided):
-            result.mul_(1 + torch.randint(-1, 2, result.shape, generator=self.generator) * 2.0**-23)
+        if operator.overloadpacket.__name__ in _INEXACT:
+            values = result[0] if isinstance(result, tuple) else result  # a norm also gives its statistics
+            if isinstance(values, torch.Tensor) and (values.dtype, values.layout) == (torch.float32, torch.strided):
+                values.mul_(1 + torch.randint(-1, 2, values.shape, generator=self.generator) * 2.0**-23)
         return result
 
 
