@@ -17,12 +17,13 @@ from __future__ import annotations
 
 import argparse
 import collections
-import contextlib
 import importlib
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from . import writing
 from .shrinking import shrink
@@ -63,7 +64,7 @@ def main() -> int:
 
     # Imported late, so that --help is quick.
     from . import faults
-    from .judging import Verdict, as_conformance_case, judge, meets_operator_limit
+    from .judging import Verdict, as_conformance_case, compile_under_limit, judge
     from .workers import Died, Worker
 
     importlib.import_module("torch._dynamo")  # eager's `checkpoint` would, in every child
@@ -78,15 +79,19 @@ def main() -> int:
         except Died as death:
             return Verdict("crashed", str(death))
 
-    def after_death(source: str, verdict: Verdict) -> Verdict:
-        """Sets apart a crash of eager's own, and a compilation that is long but bounded."""
+    def ends(work: Callable[..., Any], *arguments: Any, seconds: float = 30) -> bool:
         try:
-            Worker(as_conformance_case, builds_kernels=False)(source)
-        except Died as death:
-            return Verdict("excused", f"eager alone ends the process: {death}")
-        with contextlib.suppress(Died):
-            if verdict.detail == "timed out" and Worker(meets_operator_limit, builds_kernels=False)(source):
-                return Verdict("slow", "it is still emitting operators when its time is up")
+            Worker(work, builds_kernels=False)(*arguments, seconds=seconds)
+        except Died:
+            return False
+        return True
+
+    def after_crash(source: str, verdict: Verdict) -> Verdict:
+        """Sets apart a crash of eager's own, and a compilation that is long but that the limit on operators bounds."""
+        if not ends(as_conformance_case, source):
+            return Verdict("excused", "eager alone ends the process, or hangs")
+        if verdict.detail == "timed out" and not ends(compile_under_limit, source, 1, seconds=10):
+            return Verdict("slow", "timed out in compiling") if ends(compile_under_limit, source, 100) else verdict
         return verdict
 
     def shrunk(source: str, seed: int, verdict: Verdict) -> str:
@@ -98,7 +103,7 @@ def main() -> int:
         source = writing.program(seed)
         verdict = run(source, seed)
         if verdict.kind == "crashed":
-            verdict = after_death(source, verdict)
+            verdict = after_crash(source, verdict)
         counts.update({verdict.kind: 1, "calls": verdict.calls, "returns": verdict.returns})
         if verdict.kind in FAILURES or (verdict.kind != "pass" and options.only):
             if counts["shrunk"] < options.shrink and verdict.kind != "invalid":

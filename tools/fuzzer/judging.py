@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import itertools
 import linecache
@@ -127,11 +128,11 @@ def _judge(case: Case, saves: bool) -> Verdict:
     return Verdict(later.kind, detail, plain.calls + later.calls, plain.returns + later.returns)
 
 
-def meets_operator_limit(source: str) -> bool:
-    """Whether a far lower limit on operators ends the compilation. A true hang never meets one. For a child process."""
-    evaluator.MOST_OPERATORS //= 100
-    verdict = judge(source, saves=False)
-    return verdict.kind == "refused" and "operators" in verdict.detail
+def compile_under_limit(source: str, divisor: int) -> None:
+    """Compiles with a part of the limit on operators. For a child process, since the limit stays lowered."""
+    evaluator.MOST_OPERATORS //= divisor
+    with contextlib.suppress(torchscribe.CompileError):
+        torchscribe.script(_case_in(source).target())
 
 
 def judge(source: str, saves: bool) -> Verdict:
