@@ -86,7 +86,7 @@ class BlockFuser {
     for (size_t last = nodes_.size(); last-- > 0;) {
       if (!free_[last] || is_interior(last)) continue;
       Positions members = find_members(last);
-      if (!is_worthwhile(members)) continue;
+      if (members.empty() || !is_worthwhile(members)) continue;
       for (size_t member : members) free_[member] = false, place_[member] = last;
       groups_[last] = std::move(members);
       changed = true;
