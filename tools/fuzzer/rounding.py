@@ -19,7 +19,7 @@ Facts = list[tuple[str, Any]]
 
 class _OffByOneUlp(TorchDispatchMode):
     def __init__(self, seed: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.generator = torch.Generator().manual_seed(seed)
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Keywords = dict[str, Value]
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
 _FUNCTION_MODULES = frozenset(f"torch._C.{name}" for name in ("_nn", "_linalg", "_fft", "_special", "_sparse"))
+# These round the number to the tensor's dtype first. The binding passes it as a tensor instead, which does not.
+_NOT_AS_BOUND = ("aten::mul_.Scalar", "aten::multiply_.Scalar")
 _INT_LISTS = ("List[int]", "List[SymInt]")
 
 
@@ -62,7 +64,8 @@ def _direct_operator(name: str, overload: str | None) -> registry.Intrinsic:
 
 @functools.cache
 def _candidates(name: str, with_out: bool) -> list[Schema]:
-    return [s for s in schemas.overloads(f"aten::{name}") if bool(s.outs) == with_out and "generated" not in s.tags]
+    bound = [s for s in schemas.overloads(f"aten::{name}") if "generated" not in s.tags and s.op not in _NOT_AS_BOUND]
+    return [schema for schema in bound if bool(schema.outs) == with_out]
 
 
 def call(

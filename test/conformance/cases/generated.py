@@ -162,3 +162,19 @@ class FirstCallCarriesAnotherValue(FirstCallDiffers):
             a, b = x + y, x * y
             x = a if is_first else b
         return x
+
+
+@case(lambda: [(torch.randn(64).to(dtype), 0.3141) for dtype in (torch.bfloat16, torch.float16)])
+def product_in_place_keeps_all_of_a_number(x, factor: float):
+    x *= factor
+    return x.multiply_(0.777).view(torch.int16)  # bits, as the tolerance for these dtypes would hide it
+
+
+@case(switches)
+def two_stacks_of_one_list(x, n: int, flag: bool):
+    with torch.no_grad():
+        x = x - 1
+        for _ in range(2):
+            x[x > 0] = torch.stack([x]).mean(0)[0, 0].item()
+            x[...] = torch.stack([x])[0] * 2
+    return x
