@@ -119,7 +119,12 @@ def code_of(function: types.FunctionType, first_argument_class: Any = None) -> C
         if isinstance(definition, ast.AsyncFunctionDef):
             raise source.NoSource("it is a coroutine")
         is_hidden = text is not None or function.__globals__.get("__name__", "").startswith(_HIDDEN_MODULES)
-        name = getattr(function.__code__, "co_qualname", function.__code__.co_name)
-        _cache[key] = Code(desugar(definition, class_name), file, name, is_hidden)
+        _cache[key] = Code(desugar(definition, class_name), file, _qualified_name(function), is_hidden)
         weakref.finalize(function.__code__, _cache.pop, key, None)
     return _cache[key]
+
+
+def _qualified_name(function: types.FunctionType) -> str:
+    """Python 3.10's code objects have none. The function's may be that of another function, which it wraps."""
+    code, claimed = function.__code__, function.__qualname__
+    return getattr(code, "co_qualname", claimed if claimed.rpartition(".")[2] == code.co_name else code.co_name)
