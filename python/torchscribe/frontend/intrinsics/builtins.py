@@ -271,6 +271,10 @@ def _exc_info(ev: Evaluator) -> Value:
     return ev.atomic(unwinding.class_value, ev.handling[-1]), ev.handling[-1], unwinding.TRACEBACK
 
 
+if sys.version_info >= (3, 11):
+    intrinsic(sys.exception)(lambda ev: ev.handling[-1] if ev.handling else None)
+
+
 @intrinsic(inspect.isgeneratorfunction)
 def _is_generator_function(ev: Evaluator, function: Value) -> Value:
     function = ev.need(function)
