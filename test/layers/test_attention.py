@@ -69,9 +69,17 @@ def test_gradients_dropout_and_errors_are_eagers(program):
     q = randn(1, 2, 5, 8, requires_grad=True)
     torch.testing.assert_close(*(torch.autograd.grad(run(q, q, q).sum(), q) for run in (program, attend)))
     q = q.detach()
-    for wrong in ((q, q[..., :4], q), (q, q, q, randn(5, 6)), (q, q, q, randn(5, 5), True), (q, q, q.double())):
+    for wrong in ((q, q[..., :4], q), (q, q, q, randn(5, 6)), (q, q, q.double())):
         with pytest.raises(RuntimeError):
             program(*wrong)
+    masked_twice = (q, q, q, randn(5, 5), True)
+    try:
+        expected = attend(*masked_twice)
+    except RuntimeError:  # it depends on PyTorch's version
+        with pytest.raises(RuntimeError):
+            program(*masked_twice)
+    else:
+        torch.testing.assert_close(program(*masked_twice), expected)
 
     def drop(q: Tensor):
         return F.scaled_dot_product_attention(q, q, q, dropout_p=1.0)

@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -25,7 +26,7 @@ def outcome(function, *arguments, **keywords):
 
 
 def report(error):
-    return "\n".join([str(error), *getattr(error, "__notes__", ()), str(error.__cause__)])
+    return "".join(traceback.format_exception(error))
 
 
 # Scalars

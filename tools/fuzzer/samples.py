@@ -70,7 +70,7 @@ def _write(entry: Any, sample: Any, form: Form) -> tuple[str, dict[str, Any], li
         first += ".clone()"  # a leaf that requires grad cannot be written
     rest = [*map(text, sample.args), *(f"{name}={text(value)}" for name, value in sample.kwargs.items())]
     result = f"operator({', '.join([first, *rest])})"
-    if entry.has_nondeterministic_output:
+    if "empty" in entry.name.split("_"):  # its memory is left uninitialised
         result = f"torch.zeros_like({result})"
     parameters = ", ".join(f"a{index}" for index in range(len(arguments)))
     return f"def call({parameters}):\n    return {result}\n", constants, arguments
