@@ -4,7 +4,6 @@ import itertools
 import math
 import operator
 import threading
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -26,7 +25,8 @@ def outcome(function, *arguments, **keywords):
 
 
 def report(error):
-    return "".join(traceback.format_exception(error))
+    """What Python prints of an error: its notes, or under 3.10, which prints none, its cause."""
+    return "\n".join([str(error), *(error.__notes__ if hasattr(error, "add_note") else [str(error.__cause__)])])
 
 
 # Scalars
