@@ -267,6 +267,7 @@ def train_as_one_of_two_workers():
             torch.distributed.broadcast(of_first, 0)
             assert torch.equal(of_first, model.body[0].weight) and not torch.equal(of_first, before)
     print(f"worker {rank} agrees")
+    torch.distributed.barrier()  # so that neither shuts down while Gloo's threads still hold a broadcast's tensor
     torch.distributed.destroy_process_group()
 
 
