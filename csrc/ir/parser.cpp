@@ -2,6 +2,7 @@
 #include <charconv>
 #include <unordered_map>
 
+#include "ir/missing_operator.h"
 #include "ir/syntax.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
@@ -229,15 +230,32 @@ class FunctionParser {
   Node node() {
     Node node;
     if (in_.sees('%')) in_.list('=', [&] { node.outputs.push_back(definition()); });
-    node.op = &get_operator(in_.word(".:"));
-    in_.expect('(');
-    node.inputs = node.op->is_dispatched() ? named_operands(*node.op) : operands();
+    const std::string_view name = in_.word(".:");
+    node.op = find_operator(name);
+    if (!node.op && is_library_loaded(name)) {
+      call_missing_operator(name, node);
+    } else {
+      if (!node.op) node.op = &get_operator(name);  // throws
+      in_.expect('(');
+      node.inputs = node.op->is_dispatched() ? named_operands(*node.op) : operands();
+    }
     node.location = location();
     if (in_.take_keyword("func")) {
       if (is_group_) throw IrError("fusion groups do not nest");
       node.body = std::make_shared<const Function>(FunctionParser(in_, constants_, size_, true).parse());
     }
     return node;
+  }
+
+  void call_missing_operator(std::string_view name, Node& node) {
+    std::vector<std::string> arguments;
+    in_.expect('(');
+    in_.list(')', [&] {
+      arguments.emplace_back(in_.word());
+      in_.expect('=');
+      node.inputs.push_back(operand());
+    });
+    node.op = &missing_operator(name, arguments, node.outputs.size());
   }
 
   std::vector<Operand> named_operands(const Operator& op) {

@@ -2,12 +2,20 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "ir/missing_operator.h"
+#include "runtime/interruption.h"
 #include "values/error.h"
 
 namespace torchscribe {
 namespace {
 
 c10::OperatorHandle look_up(const Operator& op) {
+  if (is_missing(op)) {
+    // No handler may see this, or the program would silently take another path than where it was compiled.
+    throw Interruption(ProgramError(
+        ErrorKind::RuntimeError,
+        "unknown operator " + op.name + "; load a version of its library that defines it, then load the program"));
+  }
   std::optional<c10::OperatorHandle> handle = c10::Dispatcher::singleton().findSchema(op.schema->operator_name());
   if (!handle || handle->schema() != *op.schema) {
     raise_error(ErrorKind::RuntimeError, "operator " + op.name + " was removed or redefined after compiling");
@@ -36,6 +44,7 @@ DispatcherCall::DispatcherCall(const Node& node) : op_(*node.op) {
   if (op_.name_space() == "aten") handle_ = std::make_unique<const c10::OperatorHandle>(look_up(op_));
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     Argument& argument = arguments_.emplace_back(Argument{ArgumentConverter(*op_.schema, index)});
+    if (is_missing(op_)) argument.converted = c10::IValue();  // so that no conversion fails first
     if (handle_ && node.inputs[index].is_constant()) {
       argument.converted = convert_once(op_, index, argument.convert, node.inputs[index].constant());
     }

@@ -81,6 +81,60 @@ def test_file_loads_only_after_its_library(library, tmp_path):
     assert output.splitlines()[-1] == str(clipped(torch.arange(4.0), 1.0))
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_operator_that_this_version_of_a_library_lacks_fails_only_when_reached(frozen):
+    common, newer = (torch.library.Library("versions_test", "FRAGMENT") for _ in range(2))
+    common.define("old(Tensor x) -> Tensor")
+    common.impl("old", lambda x: x * 2, "CPU")
+
+    def define_new(library):
+        library.define("new(Tensor x, ScalarType dtype) -> (Tensor, Tensor)")
+        library.impl("new", lambda x, dtype: (x.to(dtype) * 3, x + 1), "CPU")
+
+    class Either(torch.nn.Module):
+        def forward(self, x: Tensor, is_new: bool):
+            if not is_new:
+                return torch.ops.versions_test.old(x)
+            try:
+                with torch.no_grad():
+                    return torch.ops.versions_test.new(x, torch.float64)[0]
+            except Exception:
+                return x
+
+    define_new(newer)
+    program, x = torchscribe.script(Either()), torch.ones(2)
+    torchscribe.save(torchscribe.freeze(program) if frozen else program, file := io.BytesIO())
+    newer._destroy()
+
+    program = torchscribe.load(io.BytesIO(file.getvalue()))
+    for _ in range(3):
+        assert torch.equal(program(x, False), x * 2)
+        with pytest.raises(RuntimeError, match="unknown operator versions_test::new"):
+            program(x, True)
+        assert torch.is_grad_enabled()
+
+    define_new(newer := torch.library.Library("versions_test", "FRAGMENT"))
+    torch.testing.assert_close(reloaded(program)(x, True), x.double() * 3)  # saving it again lost nothing
+    newer._destroy()
+    common._destroy()
+
+
+def test_files_cannot_add_operators_without_limit():
+    code = """
+import torch
+from torchscribe._C import ir
+library = torch.library.Library("some", "DEF")
+library.define("known(Tensor x) -> Tensor")
+for names in (["a" * 1000], [f"a{n}" for n in range(1000)], ["a0"], ["one_more"]):
+    try:
+        ir.load("func @f(%x: Tensor) { " + " ".join(f"some::{name}(x=%x)" for name in names) + " return %x }")
+        print("loads")
+    except Exception as error:
+        print("limit" if "past the limit" in str(error) else error)
+"""
+    assert in_fresh_python(code).split() == ["limit", "loads", "loads", "limit"]
+
+
 def test_runner_needs_the_library_too(library, tmp_path):
     torchscribe.save(torchscribe.script(clipped), path := tmp_path / "model.scribe")
     save_file(inputs := {"x": torch.randn(6), "limit": torch.tensor(0.25)}, tmp_path / "in")

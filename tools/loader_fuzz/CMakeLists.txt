@@ -8,8 +8,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 include("${root}/cmake/Torch.cmake")
 
 file(GLOB sources CONFIGURE_DEPENDS "${root}/csrc/archive/*.cpp")
-foreach(name ir/dominance ir/graph ir/parser ir/printer ir/verifier runtime/executable values/compare values/tables
-        values/torch_names values/value)
+foreach(name ir/dominance ir/graph ir/missing_operator ir/parser ir/printer ir/verifier runtime/executable
+        values/compare values/tables values/torch_names values/value)
   list(APPEND sources "${root}/csrc/${name}.cpp")
 endforeach()
 

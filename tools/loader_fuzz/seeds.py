@@ -24,6 +24,8 @@ def main(files: Path, work: Path) -> None:
         parts = parts_of(file := path.read_bytes())
         (corpus / path.name).write_bytes(file)
         (corpus / f"{path.stem}.parts").write_bytes(b"\0".join(parts))
+        # No saved file names operators that a loaded library lacks.
+        (corpus / f"{path.stem}.missing").write_bytes(b"\0".join(parts).replace(b"aten::", b"quantized::"))
         words.update(re.findall(r"[A-Za-z_][\w:.]{2,40}", b" ".join(parts[:3]).decode(), re.ASCII))
     (work / "words").write_text("".join(f'"{word}"\n' for word in sorted(words)))
 
