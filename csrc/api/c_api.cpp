@@ -257,6 +257,10 @@ torchscribe_status torchscribe_load(const char* path, const char* device, torchs
   return give(module, [&] { return new torchscribe_module{load(NOT_NULL(path), device_named(device))}; });
 }
 
+torchscribe_status torchscribe_load_mapped(const char* path, const char* device, torchscribe_module** module) {
+  return give(module, [&] { return new torchscribe_module{load_mapped(NOT_NULL(path), device_named(device))}; });
+}
+
 torchscribe_status torchscribe_load_bytes(const void* bytes, size_t size, const char* device,
                                           torchscribe_module** module) {
   return give(module, [&] { return new torchscribe_module{load_bytes(view_of(bytes, size), device_named(device))}; });
@@ -320,6 +324,12 @@ torchscribe_status torchscribe_extra_file(const torchscribe_module* module, cons
 
 torchscribe_status torchscribe_set_num_threads(int32_t count) {
   return guarded([&] { at::set_num_threads(count); });
+}
+
+torchscribe_status torchscribe_set_message_handler(torchscribe_message_handler handler, void* context,
+                                                   int32_t least_level) {
+  const auto forward = [=](const Message& one) { handler(context, one.level, one.source.c_str(), one.text.c_str()); };
+  return guarded([&] { set_message_handler(handler ? MessageHandler(forward) : nullptr, least_level); });
 }
 
 torchscribe_status torchscribe_new_stop(torchscribe_stop** stop) {

@@ -8,6 +8,8 @@
 #include <map>
 
 #include "api/conform.h"
+#include "archive/containers.h"
+#include "ir/link.h"
 #include "values/spec.h"
 
 namespace torchscribe {
@@ -156,6 +158,49 @@ void flatten(const Value& value, const std::string& name, int depth, safetensors
   }
 }
 
+template <typename Visit>
+void for_each_dict(const Value& value, Visit&& visit) {
+  if (!value.is_instance()) return;
+  if (value.is(Kind::Dict) && value.as_dict().size() > 1) visit(value.as_dict());
+  for (const Value& item : flat_items(value)) for_each_dict(item, visit);
+  for (const auto& [name, attribute] : value.as_instance().attributes) for_each_dict(attribute, visit);
+}
+
+// Null unless the examples that have all its keys agree on their order.
+std::optional<std::vector<Value>> keys_in_order(const Table& dict, const Method& method) {
+  std::map<std::string, Value> by_name;
+  for (const Table::Entry& entry : dict) by_name[str(entry.key)] = entry.key;
+  std::optional<std::vector<Value>> found;
+  for (const std::vector<std::string>& example : method.key_orders) {
+    std::vector<Value> keys;
+    for (const std::string& name : example) {
+      if (by_name.contains(name)) keys.push_back(by_name[name]);
+    }
+    if (keys.size() != dict.size()) continue;
+    if (found && !std::ranges::equal(*found, keys, equal)) return std::nullopt;
+    found = std::move(keys);
+  }
+  return found;
+}
+
+void put_in_order(Table& dict, const Method& method) {
+  for (const Value& key : keys_in_order(dict, method).value_or(std::vector<Value>())) dict.set(key, *dict.erase(key));
+}
+
+bool may_see_order(const Program& program, const Method& method) {
+  for (const Function* function : with_callees(program, method.function)) {
+    for (const Block& block : function->blocks) {
+      for (const Node& node : block.nodes) {
+        const std::string& name = node.op->name;
+        const bool lists = name == "py::tuple" || name == "py::list" || name == "dict::values" ||
+                           name == "dict::items" || name == "dict::popitem" || name == "dict::end_key";
+        if (lists && !node.inputs.empty() && function->type_of(node.inputs.front()).may_be(Kind::Dict)) return true;
+      }
+    }
+  }
+  return false;
+}
+
 std::string signature(const Method& method) {
   std::string names;
   for (const Parameter& parameter : method.parameters) names += (names.empty() ? "" : ", ") + parameter.name;
@@ -185,6 +230,7 @@ Call gather_arguments(const Program& program, const Method& method, const safete
       throw std::runtime_error("no input is named '" + name + "', for " + signature(method));
     }
     const Value value = found == given.end() ? *default_value : to_argument(name, found->second, specs[index]);
+    for_each_dict(value, [&](Table& dict) { put_in_order(dict, method); });
     if (passing == Parameter::Passing::KeywordOnly) {
       call.keywords.emplace_back(name, value);
     } else {
@@ -192,6 +238,19 @@ Call gather_arguments(const Program& program, const Method& method, const safete
     }
   }
   return call;
+}
+
+void warn_of_unknown_orders(const Program& program, const Method& method, const Call& call) {
+  if (!may_see_order(program, method)) return;
+  const auto warn = [&](const Table& dict) {
+    if (keys_in_order(dict, method)) return;
+    Value keys = Value::list();
+    for (const Table::Entry& entry : dict) keys.as_list().items.push_back(entry.key);
+    std::cerr << "torchscribe-run: warning: a dict gets its keys in the file's order, " << repr(keys)
+              << ", which safetensors may have sorted. For another, compile with an example that has it\n";
+  };
+  for (const Value& argument : call.arguments) for_each_dict(argument, warn);
+  for (const auto& [name, argument] : call.keywords) for_each_dict(argument, warn);
 }
 
 safetensors::Tensors flatten_result(const Value& result) {

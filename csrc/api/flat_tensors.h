@@ -14,6 +14,9 @@ struct Call {
 // Throws std::runtime_error for a tensor that belongs to no parameter, or a required parameter that has none.
 Call gather_arguments(const Program& program, const Method& method, const safetensors::Tensors& inputs);
 
+// safetensors sorts names. A dict gets the order of the example that has its keys, and else that of the file.
+void warn_of_unknown_orders(const Program& program, const Method& method, const Call& call);
+
 // A number becomes a tensor. None is left out, and so is anything else that has no tensor, with a warning.
 safetensors::Tensors flatten_result(const Value& result);
 

@@ -37,20 +37,18 @@ MethodInfo::Parameter describe(const Parameter& parameter, Type type) {
 
 struct Module::Impl {
   explicit Impl(Archive archive)
-      : executable(std::move(archive.executable)), extra_files(std::move(archive.extra_files)), lock(*executable) {
+      : lock(*archive.executable),
+        executable(std::move(archive.executable)),
+        extra_files(std::move(archive.extra_files)) {
     for (const Method& method : program().methods) specs.push_back(parameter_specs(program(), method));
   }
 
   const Program& program() const { return executable->program(); }
 
-  std::unique_lock<std::recursive_timed_mutex> take_turn() {
-    return lock.needed() ? lock.wait_for_turn() : std::unique_lock<std::recursive_timed_mutex>();
-  }
-
   // Runs `body` while no other call can change the state's containers, and gives its errors their public classes.
   template <typename Body>
   auto with_state(Body&& body) try {
-    const auto turn = take_turn();
+    const StateLock::Turn turn(lock);
     return body();
   } catch (const std::exception&) {
     const ProgramError error = current_error();
@@ -103,9 +101,9 @@ struct Module::Impl {
     return found;
   }
 
+  StateLock lock;
   std::shared_ptr<Executable> executable;
   ExtraFiles extra_files;
-  StateLock lock;
   std::vector<std::vector<Value>> specs;  // by method and parameter
 };
 
@@ -119,7 +117,13 @@ c10::IValue Module::call(std::string_view method, const std::vector<c10::IValue>
   const Watch::Scope scope(stop);
   return impl_->with_state([&] {
     Watch::of_this_thread().check_token();
-    return to_ivalue(impl_->call(method, arguments, keywords));
+    try {
+      const Value result = impl_->call(method, arguments, keywords);
+      if (!scope.has_cancelled()) return to_ivalue(result);
+    } catch (const ProgramError& error) {
+      if (!scope.has_cancelled() || error.cls() == *cancelled_class()) throw;
+    }
+    throw cancellation();  // a handler has swallowed it
   });
 }
 
@@ -127,6 +131,7 @@ std::vector<MethodInfo> Module::methods() const {
   return impl_->with_state([&] {
     std::vector<MethodInfo> methods;
     for (const Method& method : impl_->program().methods) {
+      if (method.is_upkeep()) continue;
       const Function& function = *impl_->program().find_function(method.function);
       MethodInfo& info = methods.emplace_back(MethodInfo{method.name});
       for (VarId var : function.parameters()) {
@@ -160,6 +165,11 @@ c10::IValue Module::get(std::string_view name) const {
 void Module::set(std::string_view name, const c10::IValue& value) const {
   impl_->with_state([&] {
     const auto& [_, role, slot] = impl_->attribute(name, Access::Write);
+    const auto is_twin = [&](const ModuleInfo::Attribute& other) { return other.slot == slot && other.role == role; };
+    if (role != Role::Attribute && std::ranges::count_if(list_attributes(impl_->program()), is_twin) > 1) {
+      raise_error(ErrorKind::RuntimeError,
+                  c10::str("`", name, "` cannot be untied in this program. Copy into it instead."));
+    }
     const Value spec = role == Role::Attribute  ? slot_spec(impl_->program(), slot)
                        : role == Role::Training ? Value("bool")
                                                 : Value::tuple({"union", "Tensor", "None"});
@@ -173,12 +183,11 @@ void Module::set(std::string_view name, const c10::IValue& value) const {
 }
 
 void Module::train(bool on) const {
-  for (const auto& [path, role, slot] : list_attributes(impl_->program())) {
-    // Setting a slot of a frozen module discards its optimised code.
-    if (role == Role::Training && !same_constant(impl_->executable->slot(slot), on)) {
-      impl_->executable->set_slot(slot, on);
-    }
-  }
+  impl_->with_state([&] { set_training(*impl_->executable, on); });
+}
+
+void Module::eval() const {
+  impl_->with_state([&] { set_training(*impl_->executable, std::nullopt); });
 }
 
 bool Module::is_training() const {
@@ -191,12 +200,16 @@ bool Module::is_training() const {
 const std::map<std::string, std::string>& Module::extra_files() const { return impl_->extra_files; }
 
 void Module::save(const std::string& path) const {
-  const auto turn = impl_->take_turn();
+  const StateLock::Turn turn(impl_->lock);
   save_archive(*impl_->executable, path, impl_->extra_files);
 }
 
 Module load(const std::string& path, std::optional<c10::Device> device) {
   return Module(std::make_shared<Module::Impl>(load_archive(path, {device})));
+}
+
+Module load_mapped(const std::string& path, std::optional<c10::Device> device) {
+  return Module(std::make_shared<Module::Impl>(load_archive(path, {.device = device, .map = true})));
 }
 
 Module load_bytes(std::string_view bytes, std::optional<c10::Device> device) {

@@ -1,7 +1,5 @@
 #include "api/state_lock.h"
 
-#include "runtime/interruption.h"
-
 namespace torchscribe {
 namespace {
 
@@ -29,16 +27,26 @@ StateLock::StateLock(const Executable& executable) {
   for (const Function& function : executable.program().functions) {
     if (may_touch_container(function, slots)) needed_ = true;
   }
+  for (const Slot& slot : slots) {
+    if (needed_) cycles_.watch(slot.value);
+  }
 }
 
 void StateLock::admit(const Value& value) {
   if (is_container(value)) needed_ = true;
 }
 
-std::unique_lock<std::recursive_timed_mutex> StateLock::wait_for_turn() {
-  std::unique_lock turn(mutex_, std::defer_lock);
-  while (!turn.try_lock_for(std::chrono::milliseconds(20))) Watch::of_this_thread().check();
-  return turn;
+StateLock::Turn::Turn(StateLock& lock, Wait wait) {
+  if (lock.needed_) {
+    if (!lock.lock_.acquire(/*is_reentrant=*/true, 0)) wait([&] { lock.lock_.acquire(/*is_reentrant=*/true); });
+    held_ = &lock.lock_;
+  }
+  cycles_.emplace(held_ ? &lock.cycles_ : nullptr);
+}
+
+StateLock::Turn::~Turn() {
+  cycles_.reset();
+  if (held_) held_->release();
 }
 
 }  // namespace torchscribe

@@ -1,27 +1,44 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
+#include <functional>
+#include <optional>
 
 #include "runtime/executable.h"
+#include "runtime/locks.h"
+#include "values/cycles.h"
 
 namespace torchscribe {
 
 // Containers have no locks of their own, so the calls of a program that may keep one in its state take turns.
+// It has to outlive the executable, to free the cycles in that state.
 class StateLock {
  public:
+  // One call's use of the state, with the arguments and results that it makes. The wait can be interrupted.
+  class Turn {
+   public:
+    using Wait = void (*)(const std::function<void()>& until_locked);
+
+    explicit Turn(StateLock& lock, Wait wait = [](const std::function<void()>& until_locked) { until_locked(); });
+    Turn(const Turn&) = delete;
+    ~Turn();
+
+    bool is_exclusive() const { return held_; }
+
+   private:
+    Lock* held_ = nullptr;
+    std::optional<CycleCollector::Scope> cycles_;
+  };
+
   explicit StateLock(const Executable& executable);
 
-  bool needed() const { return needed_; }
   // Call before `value` is put into a slot from outside the program.
   void admit(const Value& value);
-  std::recursive_timed_mutex& mutex() { return mutex_; }
-  // Locks the mutex. Its holder may never finish, so the wait can be interrupted as a call can.
-  std::unique_lock<std::recursive_timed_mutex> wait_for_turn();
 
  private:
   std::atomic<bool> needed_ = false;
-  std::recursive_timed_mutex mutex_;
+  Lock lock_;
+  CycleCollector cycles_;
 };
 
 }  // namespace torchscribe

@@ -5,9 +5,11 @@
 #include <torch/headeronly/version.h>
 
 #include "archive/admission.h"
-#include "archive/checksum.h"
 #include "archive/records.h"
+#include "ir/portable_path.h"
 #include "ir/text.h"
+#include "runtime/frozen_weights.h"
+#include "system/checksum.h"
 #include "values/error.h"
 
 namespace torchscribe {
@@ -50,8 +52,9 @@ class Image {
  public:
   Image(const Executable& executable, const ExtraFiles& extra_files) : slots_(executable.slots()) {
     const NeutralModes modes;
-    const Program& program = executable.program();
+    Program program = executable.program();
     check_operators(program);
+    for (Location& location : program.locations) location.file = portable_path(location.file);
     const Json records = write_records(program, slots_, tensors_, entries_);
     for (const auto& [name, content] : extra_files) {
       entries_.push_back({extra_file_prefix() + name, c10::kByte, {static_cast<int64_t>(content.size())}, content});
@@ -103,6 +106,7 @@ Archive read(Buffer buffer, const LoadOptions& options) {
   check_operators(program);
   read_records(Json::parse(file.metadata["torchscribe.program"].string()), file, options.device, program);
   if (program.modules.empty() && !program.find_method("forward")) throw ArchiveError("it holds no function to call");
+  seal_constants(program.slots);
   Archive archive{explain("its program is invalid", [&] { return Executable::create(std::move(program)); })};
   const std::string prefix = extra_file_prefix();
   for (const safetensors::Entry& entry : file.entries) {
@@ -125,7 +129,7 @@ void write_archive(const Executable& executable, const ExtraFiles& extra_files, 
 }
 
 Archive load_archive(const std::string& path, const LoadOptions& options) {
-  return explain("cannot load " + path, [&] { return read(map_file(path), options); });
+  return explain("cannot load " + path, [&] { return read(read_whole_file(path, options.map), options); });
 }
 
 Archive read_archive(std::string_view bytes, const LoadOptions& options) {

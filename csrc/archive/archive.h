@@ -20,6 +20,7 @@ using ExtraFiles = std::map<std::string, std::string>;  // name to content
 struct LoadOptions {
   std::optional<c10::Device> device;  // for every tensor; otherwise each goes where it was saved from
   bool verify = true;                 // false skips the checksum of the weights
+  bool map = false;                   // the weights stay in the file, which must then not change
 };
 
 struct Archive {
@@ -33,7 +34,6 @@ void save_archive(const Executable& executable, const std::string& path, const E
 void write_archive(const Executable& executable, const ExtraFiles& extra_files,
                    const std::function<void(std::string_view)>& write);
 
-// Maps the file; its tensors are copied on write.
 Archive load_archive(const std::string& path, const LoadOptions& options);
 // Copies what it needs of `bytes`.
 Archive read_archive(std::string_view bytes, const LoadOptions& options);

@@ -16,12 +16,14 @@ struct Buffer {
   std::string_view view() const { return {data.get(), size}; }
 };
 
-Buffer map_file(const std::string& path);  // copy-on-write; a pipe is read instead
+// A mapping is copy-on-write, but still shows what others write to the file. A pipe is always read.
+Buffer read_whole_file(const std::string& path, bool map = false);
 Buffer copy_bytes(std::string_view bytes);
 
 using Sink = std::function<void(std::string_view)>;
 
-// Writes a temporary file beside `path` and renames it, so that a failure leaves the old file whole.
+// Writes a temporary file beside `path` and renames it, so that a failure leaves the old file whole. Links are
+// followed. A pipe, a device and a file that is named by its descriptor, as /dev/stdout is, are written to instead.
 void replace_file(const std::string& path, const std::function<void(const Sink&)>& produce);
 
 }  // namespace torchscribe

@@ -14,6 +14,13 @@ Enum read_name(const Json& record, std::span<const std::string_view> names) {
   throw ArchiveError("the word '" + record.string() + "' is unknown");
 }
 
+Json write_set(const std::set<std::string>& strings) { return Json::Array(strings.begin(), strings.end()); }
+
+std::set<std::string> read_set(const Json* record) {
+  const std::vector<std::string> strings = record ? record->strings() : std::vector<std::string>();
+  return {strings.begin(), strings.end()};
+}
+
 Json write_method(const Method& method, ValueWriter& values) {
   Json::Array parameters;
   for (const Parameter& parameter : method.parameters) {
@@ -21,7 +28,11 @@ Json write_method(const Method& method, ValueWriter& values) {
     if (parameter.default_value) record.emplace_back("default", values.write(*parameter.default_value));
     parameters.push_back(std::move(record));
   }
-  return Json::Object{{"name", method.name}, {"function", method.function}, {"parameters", parameters}};
+  Json::Object record{{"name", method.name}, {"function", method.function}, {"parameters", parameters}};
+  Json::Array orders;
+  for (const std::vector<std::string>& keys : method.key_orders) orders.push_back(Json::array_of(keys));
+  if (!orders.empty()) record.emplace_back("key_orders", std::move(orders));
+  return record;
 }
 
 Method read_method(const Json& record, ValueReader& values) {
@@ -29,6 +40,9 @@ Method read_method(const Json& record, ValueReader& values) {
   for (const Json& item : record["parameters"].array()) {
     method.parameters.push_back({item["name"].string(), read_name<Parameter::Passing>(item["passing"], kPassingNames)});
     if (const Json* value = item.find("default")) method.parameters.back().default_value = values.read(*value);
+  }
+  if (const Json* orders = record.find("key_orders")) {
+    for (const Json& keys : orders->array()) method.key_orders.push_back(keys.strings());
   }
   return method;
 }
@@ -39,16 +53,22 @@ Json write_module(const ModuleInfo& module) {
   for (const auto& [name, role, slot] : module.attributes) {
     attributes.emplace_back(name, Json::Object{{"role", kRoleNames[static_cast<int>(role)]}, {"slot", slot}});
   }
-  return Json::Object{{"class", module.class_name},
+  Json::Object record{{"class", module.class_name},
                       {"children", children},
                       {"attributes", attributes},
                       {"baked", Json::array_of(module.baked)},
                       {"version", module.state_version}};
+  if (!module.customs.empty())
+    record.emplace_back("customs", Json::Object(module.customs.begin(), module.customs.end()));
+  return record;
 }
 
 ModuleInfo read_module(const Json& record, size_t module_count, size_t slot_count) {
   ModuleInfo module{.class_name = record["class"].string(), .baked = record["baked"].strings()};
   if (const Json* version = record.find("version")) module.state_version = version->integer();
+  if (const Json* customs = record.find("customs")) {
+    for (const auto& [purpose, code] : customs->object()) module.customs[purpose] = code.string();
+  }
   for (const auto& [name, index] : record["children"].object()) {
     module.children.push_back({name, static_cast<int32_t>(index.index(module_count))});
   }
@@ -106,6 +126,8 @@ Json write_records(const Program& program, const std::vector<Slot>& slots, Tenso
                       {"modules", std::move(modules)},
                       {"slots", std::move(slot_records)},
                       {"types", std::move(types)},
+                      {"snapshot", write_set(program.snapshot)},
+                      {"missing_attributes", write_set(program.missing_attributes)},
                       {"classes", values.class_table()},
                       {"tensors", tensors.tensor_table()},
                       {"storages", tensors.storage_table(entries)}};
@@ -119,6 +141,8 @@ void read_records(const Json& records, const safetensors::File& file, std::optio
     program.slots.push_back({values.read(record["value"]), record.flag("constant")});
   }
   if (const Json* types = records.find("types")) program.types = values.read(*types);
+  program.snapshot = read_set(records.find("snapshot"));
+  program.missing_attributes = read_set(records.find("missing_attributes"));
   const Json::Array& modules = records["modules"].array();
   for (const Json& record : modules)
     program.modules.push_back(read_module(record, modules.size(), program.slots.size()));

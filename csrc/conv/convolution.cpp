@@ -1,4 +1,5 @@
 // The ways to run a convolution, and the choice among them.
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -122,7 +123,7 @@ class Direct {
     return {split_.tasks(), offset_floats() + band, *this};
   }
 
-  bool operator()(const Task& task) const {
+  void operator()(const Task& task) const {
     const Range units = split_.units_of(task), panels = split_.panels_of(task);
     const int64_t unit_rows = pointwise_ ? 1 : out_.width, pixel = units.begin * unit_rows;
     const int64_t width = dense::panel_width(), columns = out_.channels / groups_;
@@ -152,7 +153,6 @@ class Direct {
       run_product(product);
       panel = end;
     }
-    return true;
   }
 
  private:
@@ -218,7 +218,7 @@ class Direct {
 };
 
 // A task transforms a block of tiles. Then, one panel at a time, it makes a product for each position and transforms
-// the results back while they are in the cache.
+// the results back while they are in the cache. The pixels that the transforms cannot vouch for are computed directly.
 class Winograd {
  public:
   Winograd(const Step& step, int64_t tile, int64_t threads)
@@ -226,6 +226,8 @@ class Winograd {
         in_(step.operands[0]),
         out_(step.result),
         weights_(step.operation->filter->winograd(tile)),
+        direct_weights_(step.operation->filter->direct()),
+        padding_(in_.channels),
         tile_(tile),
         positions_((tile + 2) * (tile + 2)),
         down_(divide_up(out_.height, tile)),
@@ -254,25 +256,27 @@ class Winograd {
       const double cost = (tile + 2) * (tile + 2) * (std::max(tiles, kRowsPerColdFetch) * weights + transforms);
       if (cost < least) least = cost, best = tile;
     }
-    return best;
+    return best && operation.filter->suits_winograd() ? best : 0;
   }
 
-  Stage stage() const { return {split_.tasks(), positions_ * (input_step_ + output_step_), *this}; }
+  Stage stage() const {
+    return {split_.tasks(), positions_ * (input_step_ + output_step_) + split_.most_units(), *this};
+  }
 
-  // An infinity or a NaN spreads over its whole tile, where eager confines it to the windows that hold it.
-  bool operator()(const Task& task) const {
+  void operator()(const Task& task) const {
     const Range tiles = split_.units_of(task), panels = split_.panels_of(task);
     const int64_t width = dense::panel_width();
     float* const inputs = task.scratch;
     float* const sums = inputs + positions_ * input_step_;
     const auto transform_input = TORCHSCRIBE_HOST_ISA(transform_input);
     const auto transform_output = TORCHSCRIBE_HOST_ISA(transform_output);
+    auto* const light = reinterpret_cast<dense::TilePixels*>(sums + positions_ * output_step_);
     for_each_tile(tiles, [&](int64_t row, int64_t image, int64_t top, int64_t left) {
-      transform_input({tile_, in_.height, in_.width, in_.channels, top - step_.operation->y.padding,
-                       left - step_.operation->x.padding, in_.channels, input_step_},
-                      task[in_] + in_.offset(image, 0, 0), inputs + row * in_.channels);
+      light[row] = transform_input({tile_, in_.height, in_.width, in_.channels, top - step_.operation->y.padding,
+                                    left - step_.operation->x.padding, in_.channels, input_step_},
+                                   task[in_] + in_.offset(image, 0, 0), inputs + row * in_.channels);
     });
-    bool finite = true;
+    Pixels doubtful;
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const int64_t channel = panel * width, columns = std::min(width, out_.channels - channel);
       dense::Product product{.rows = tiles.size(), .columns = round_up(columns, dense::vector_lanes())};
@@ -290,18 +294,60 @@ class Winograd {
         const int64_t pixel = image * out_.height * out_.width;
         const dense::Epilogue epilogue = epilogue_at(step_, task, pixel, channel);
         float* const out = task[out_] + pixel * out_.channels + channel;
-        finite &= transform_output({tile_, out_.height, out_.width, out_.channels, top, left, columns, output_step_},
-                                   sums + row * width, epilogue, out);
+        const dense::TilePixels small =
+            transform_output({tile_, out_.height, out_.width, out_.channels, top, left, columns, output_step_},
+                             sums + row * width, epilogue, out);
         for (int64_t y = top; needs_second_pass(step_.activation) && y < std::min(top + tile_, out_.height); ++y) {
           dense::activate(out + (y * out_.width + left) * out_.channels, std::min(tile_, out_.width - left), columns,
                           out_.channels, epilogue);
         }
+        for (dense::TilePixels rest = light[row] | small; rest; rest &= rest - 1) {
+          const int64_t y = top + std::countr_zero(rest) / tile_, x = left + std::countr_zero(rest) % tile_;
+          if (y < out_.height && x < out_.width) doubtful.push_back({image, y, x});
+          if (doubtful.size() == kDirectRows) compute_directly(task, panel, doubtful);
+        }
       });
+      if (!doubtful.empty()) compute_directly(task, panel, doubtful);
     }
-    return finite;
   }
 
  private:
+  static constexpr size_t kDirectRows = 48, kWidestPanel = 4 * dense::kMostLanes;
+  using Pixels = c10::SmallVector<std::array<int64_t, 3>, kDirectRows>;  // image, y and x
+
+  // Empties `pixels`.
+  void compute_directly(const Task& task, int64_t panel, Pixels& pixels) const {
+    const int64_t width = dense::panel_width(), channel = panel * width;
+    const int64_t columns = std::min(width, out_.channels - channel);
+    const auto offset_of = [&](size_t row) {
+      const auto [image, y, x] = pixels[row];
+      return ((image * out_.height + y) * out_.width + x) * out_.channels + channel;
+    };
+    const float* taps[kDirectRows * 9];
+    float results[kDirectRows * kWidestPanel];
+    for (size_t row = 0; row < pixels.size(); ++row) {
+      for (int64_t tap = 0; tap < 9; ++tap) {
+        const int64_t y = pixels[row][1] + tap / 3 - step_.operation->y.padding;
+        const int64_t x = pixels[row][2] + tap % 3 - step_.operation->x.padding;
+        const bool inside = y >= 0 && y < in_.height && x >= 0 && x < in_.width;
+        taps[row * 9 + tap] = inside ? task[in_] + in_.offset(pixels[row][0], y, x) : padding_.data();
+      }
+      if (step_.addend) std::copy_n(task[*step_.addend] + offset_of(row), columns, results + row * width);
+    }
+    dense::Product product{.rows = std::ssize(pixels), .columns = columns, .depth = in_.channels, .taps = 9};
+    product.a_pointers = taps;
+    product.panel_stride = 9 * in_.channels * width;
+    product.b = direct_weights_ + panel * product.panel_stride;
+    product.c = results;
+    product.epilogue = epilogue_at(step_, task, 0, channel);
+    product.c_stride = product.epilogue.addend_stride = width;
+    if (step_.addend) product.epilogue.addend = results;
+    dense::multiply(product);
+    for (size_t row = 0; row < pixels.size(); ++row)
+      std::copy_n(results + row * width, columns, task[out_] + offset_of(row));
+    pixels.clear();
+  }
+
   template <class Visit>
   void for_each_tile(Range tiles, Visit visit) const {
     int64_t x = tiles.begin % across_, y = tiles.begin / across_ % down_, image = tiles.begin / across_ / down_;
@@ -315,6 +361,8 @@ class Winograd {
   Step step_;
   View in_, out_;
   const float* weights_;
+  const float* direct_weights_;
+  std::vector<float> padding_;  // a pixel of zeros
   int64_t tile_, positions_, down_, across_;
   ProductSplit split_;
   int64_t input_step_, output_step_;
@@ -349,7 +397,6 @@ Stage depthwise_stage(const Step& step, int64_t threads) {
                 dense::activate(to, out.width, channels.size(), out.channels, epilogue_of(activation));
               }
             }
-            return true;
           }};
 }
 

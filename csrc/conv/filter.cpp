@@ -2,6 +2,11 @@
 
 #include <ATen/Parallel.h>
 
+#include <bit>
+#include <climits>
+#include <cmath>
+#include <span>
+
 #include "dense/image.h"
 #include "dense/weights.h"
 
@@ -14,6 +19,21 @@ std::vector<float> padded(const std::vector<double>& values) {
   std::vector<float> result(values.begin(), values.end());
   result.resize(values.size() + dense::panel_width());
   return result;
+}
+
+bool is_generic(std::span<const float> weights) {
+  double total = 0;
+  size_t zeros = 0;
+  int lowest_bit = INT_MAX;  // as a power of two
+  for (float weight : weights) {
+    total += std::abs(weight);
+    zeros += weight == 0;
+    const uint32_t bits = std::bit_cast<uint32_t>(weight);
+    const int exponent = static_cast<int>(bits >> 23 & 0xFF) - 150;
+    if (weight != 0) lowest_bit = std::min(lowest_bit, exponent + std::countr_zero(bits | 1 << 23));
+  }
+  if (zeros == weights.size()) return true;
+  return std::isfinite(total) && 4 * zeros <= weights.size() && total > std::ldexp(1, lowest_bit + 24);
 }
 
 }  // namespace
@@ -36,6 +56,17 @@ const float* Filter::winograd(int64_t tile) const {
   Form& form = forms_[tile / 2];
   std::call_once(form.made, [&] { form.data = pack_panels(tile); });
   return form.data.get();
+}
+
+bool Filter::suits_winograd() const {
+  std::call_once(examined_, [&] {
+    const at::Tensor weight = plain_weight();
+    const size_t depth = weight.numel() / outputs();
+    for (int64_t output = 0; suits_winograd_ && output < outputs(); ++output) {
+      suits_winograd_ = is_generic({weight.const_data_ptr<float>() + output * depth, depth});
+    }
+  });
+  return suits_winograd_;
 }
 
 at::Tensor Filter::plain_weight() const {

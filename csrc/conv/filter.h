@@ -38,6 +38,9 @@ class Filter {
   const float* direct() const;
   // [panel][position][input][column], for a tile of 2 or 4.
   const float* winograd(int64_t tile) const;
+  // Not if eager's sums of these weights can be exact, as counts are, or if many are zero: Winograd's transforms would
+  // round the first, and let inputs through the second.
+  bool suits_winograd() const;
 
  private:
   struct Form {
@@ -55,6 +58,8 @@ class Filter {
   Spread spread_;
   std::vector<float> scales_, bias_;
   mutable std::array<Form, 3> forms_;  // by half the tile
+  mutable std::once_flag examined_;
+  mutable bool suits_winograd_ = true;
 };
 
 }  // namespace torchscribe::conv

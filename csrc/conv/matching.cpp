@@ -220,7 +220,7 @@ class Matcher {
     } else if (const double value = number("other"); adds || subtracts) {
       combine(Combination::Affine, Strides::WithScalar, {{1}, {adds ? value : -value}});
     } else {
-      combine(Combination::Multiply, Strides::WithScalar, {{divides ? 1 / value : value}});
+      combine(divides ? Combination::Divide : Combination::Multiply, Strides::WithScalar, {{value}});
     }
     return true;
   }

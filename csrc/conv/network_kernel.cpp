@@ -79,7 +79,7 @@ bool NetworkKernel::run(std::span<Value> inputs, std::span<Value> outputs) const
     const int writes = result.is_inference() ? 0 : ports_.writes[results.size() - 1];
     for (int write = 0; write < writes; ++write) result.unsafeGetTensorImpl()->bump_version();
   }
-  if (!schedule->run({addresses.data(), addresses.size()})) return false;
+  schedule->run({addresses.data(), addresses.size()});
   for (size_t index = 0; index < outputs.size(); ++index) outputs[index] = results[ports_.outputs[index]];
   return true;
 }

@@ -6,6 +6,7 @@
 
 #include "conv/network.h"
 #include "ir/graph.h"
+#include "system/forking.h"
 
 namespace torchscribe::conv {
 
@@ -35,7 +36,7 @@ class NetworkKernel final : public NativeKernel {
 
   Network network_;
   Ports ports_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::deque<Entry> entries_;  // newest first
 };
 

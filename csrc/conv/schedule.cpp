@@ -207,7 +207,7 @@ Schedule::Schedule(const Network& network, std::span<const Layout> layouts, int6
   threads_ = std::min(threads, most_tasks);
 }
 
-bool Schedule::run(std::span<float* const> tensors) const {
+void Schedule::run(std::span<float* const> tensors) const {
   thread_local Workspace kept;
   Workspace workspace = std::exchange(kept, {});
   const int64_t floats = buffer_floats_ + threads_ * scratch_floats_;
@@ -219,13 +219,11 @@ bool Schedule::run(std::span<float* const> tensors) const {
   std::vector<float*> buffers(offsets_.size());
   for (size_t buffer = tensors.size(); buffer < buffers.size(); ++buffer) buffers[buffer] = base + offsets_[buffer];
 
-  bool succeeded = true;
-  for (int64_t pass = 0; succeeded && pass < passes_; ++pass) {
+  for (int64_t pass = 0; pass < passes_; ++pass) {
     for (size_t index = 0; index < tensors.size(); ++index) buffers[index] = tensors[index] + pass * pass_steps_[index];
-    succeeded = run_stages(stages_, threads_, buffers.data(), base + buffer_floats_, scratch_floats_);
+    run_stages(stages_, threads_, buffers.data(), base + buffer_floats_, scratch_floats_);
   }
   if (workspace.floats <= kKeptFloats) kept = std::move(workspace);
-  return succeeded;
 }
 
 }  // namespace torchscribe::conv

@@ -16,9 +16,8 @@ class Schedule {
   Schedule(const Network& network, std::span<const Layout> layouts, int64_t threads);
 
   const std::vector<Layout>& outputs() const { return outputs_; }
-  // `tensors` has the addresses of the inputs, which are only read, and then of the outputs. Returns false if the
-  // outputs may differ from eager's.
-  bool run(std::span<float* const> tensors) const;
+  // `tensors` has the addresses of the inputs, which are only read, and then of the outputs.
+  void run(std::span<float* const> tensors) const;
 
  private:
   int64_t threads_;

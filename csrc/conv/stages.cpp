@@ -40,7 +40,6 @@ Stage over_runs(const Step& step, int64_t threads, Visit visit) {
               visit(task, line / out.height, line % out.height, pixel % out.width, count);
               pixel += count;
             }
-            return true;
           }};
 }
 
@@ -129,7 +128,6 @@ Stage pooling_stage(const Step& step, int64_t threads) {
                 pool.kind == Kind::MaxPool ? maximum(window) : average(window, row.counted * column.counted);
               }
             }
-            return true;
           }};
 }
 
@@ -165,7 +163,6 @@ Stage upsampling_stage(const Step& step, int64_t threads) {
                      {task[out] + (line * out.width + x) * channels, across * channels, 1}, in.width, channels);
               }
             }
-            return true;
           }};
 }
 

@@ -37,9 +37,8 @@ struct Task {
 
 struct Stage {
   int64_t tasks = 1;
-  int64_t scratch = 0;  // in floats
-  // Never throws. Returns false if the results may differ from eager's.
-  std::function<bool(const Task&)> run;
+  int64_t scratch = 0;                   // in floats
+  std::function<void(const Task&)> run;  // never throws
 };
 
 // An operation, with the sum and the activation that follow it.

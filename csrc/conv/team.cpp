@@ -27,10 +27,9 @@ void wait_for(const Counter& counter, int64_t value) {
 
 // Each thread starts on its own share of a stage, which tends to read what it wrote in the one before, and then takes
 // what the others have not started. So no thread waits for one that the system has not run yet.
-bool run_stages(std::span<const Stage> stages, int64_t threads, float* const* buffers, float* scratch,
+void run_stages(std::span<const Stage> stages, int64_t threads, float* const* buffers, float* scratch,
                 int64_t scratch_step) {
   std::vector<Counter> counters(stages.size() * (threads + 1));  // tasks taken from each share, and tasks finished
-  std::atomic<bool> succeeded = true;
   at::parallel_for(0, threads, 1, [&](int64_t thread, int64_t) {
     Counter* taken = counters.data();
     for (const Stage& stage : stages) {
@@ -43,7 +42,7 @@ bool run_stages(std::span<const Stage> stages, int64_t threads, float* const* bu
         while (next.load(std::memory_order_relaxed) < share.size()) {
           const int64_t index = share.begin + next.fetch_add(1, std::memory_order_relaxed);
           if (index >= share.end) break;
-          if (!stage.run({index, buffers, scratch + thread * scratch_step})) succeeded = false;
+          stage.run({index, buffers, scratch + thread * scratch_step});
           ++finished;
         }
       }
@@ -52,7 +51,6 @@ bool run_stages(std::span<const Stage> stages, int64_t threads, float* const* bu
       taken += threads + 1;
     }
   });
-  return succeeded;
 }
 
 }  // namespace torchscribe::conv

@@ -7,8 +7,7 @@
 namespace torchscribe::conv {
 
 // Runs the stages in order, in one parallel region of ATen's. Thread t has `scratch + t * scratch_step` to itself.
-// Returns false if a task did.
-bool run_stages(std::span<const Stage> stages, int64_t threads, float* const* buffers, float* scratch,
+void run_stages(std::span<const Stage> stages, int64_t threads, float* const* buffers, float* scratch,
                 int64_t scratch_step);
 
 }  // namespace torchscribe::conv

@@ -53,6 +53,7 @@ enum class Combination : uint8_t {
   Add,
   Subtract,
   Multiply,
+  Divide,
   Affine,  // a * b + c
   Leaky,   // a where it is positive, else a * b
 };
@@ -76,6 +77,8 @@ struct WinogradTile {
   int64_t position_step;
 };
 
+using TilePixels = uint32_t;  // bit y * tile + x
+
 TORCHSCRIBE_PER_ISA(
     void convolve_depthwise(const DepthwiseLine& line); void pool_maximum(const PoolWindow& window);
     void pool_average(const PoolWindow& window, float divisor); void combine(const Elementwise& operation);
@@ -86,8 +89,12 @@ TORCHSCRIBE_PER_ISA(
     // Each takes one panel in the order [channel][tap], scales its columns, and writes [tap or position][channel].
     void arrange_filter(const float* panel, const float* scales, int64_t channels, int64_t taps, float* out);
     void transform_filter(const float* panel, const float* scales, int64_t channels, int64_t tile, float* out);
-    void transform_input(const WinogradTile& tile, const float* image, float* positions);
-    // Applies the epilogue's bias, addend and clamp. Returns whether all sums were finite.
-    bool transform_output(const WinogradTile& tile, const float* positions, const Epilogue& epilogue, float* image);)
+    // A result's error is relative to its whole tile, where eager's is relative to its own window. Both transforms give
+    // the pixels for which that could show: the first those whose window holds too little of the tile, the second
+    // those with a sum that is not finite, or so small that its sign is in doubt.
+    TilePixels transform_input(const WinogradTile& tile, const float* image, float* positions);
+    // Applies the epilogue's bias, addend and clamp.
+    TilePixels transform_output(const WinogradTile& tile, const float* positions, const Epilogue& epilogue,
+                                float* image);)
 
 }  // namespace torchscribe::dense

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <new>
 
+#include "system/forking.h"
+
 namespace torchscribe::dense {
 namespace {
 
@@ -60,7 +62,7 @@ std::shared_ptr<float> allocate_weights(int64_t count) {
     return {static_cast<float*>(operator new(bytes, kAlignment)),
             [](float* data) { operator delete(data, kAlignment); }};
   }
-  static std::mutex mutex;
+  static Mutex mutex;
   static std::weak_ptr<char> current;
   static size_t used = 0, capacity = 0;
   std::lock_guard lock(mutex);

@@ -65,9 +65,7 @@ bool may_raise(const Function& function, const Block& block) {
          });
 }
 
-bool can_drop(const Effects& effects, bool guarded) {
-  return !effects.writes && (effects.raises == Raises::Never || (effects.raises == Raises::OnMisuse && !guarded));
-}
+bool can_drop(const Effects& effects) { return !effects.writes && effects.raises == Raises::Never; }
 
 bool can_reorder(const Effects& a, const Effects& b) {
   auto disturbs = [](const Effects& writer, const Effects& other) {

@@ -15,8 +15,8 @@ Effects effects_of(const Function& function, const Node& node);
 // Whether the block's unwind edge can be taken.
 bool may_raise(const Function& function, const Block& block);
 
-// Whether a node with no used result may be dropped. `guarded` says that an error from it could be caught.
-bool can_drop(const Effects& effects, bool guarded);
+// Whether a node with no used result may be dropped. One that may raise stays: it may be there as a check.
+bool can_drop(const Effects& effects);
 
 // Whether two neighbouring nodes of one block, neither of which uses a result of the other, may swap places.
 bool can_reorder(const Effects& a, const Effects& b);

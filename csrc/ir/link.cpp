@@ -144,9 +144,38 @@ std::vector<const Function*> with_callees(const Program& program, const std::str
   return found;
 }
 
+std::vector<bool> find_everyday_functions(const Program& program) {
+  std::vector<bool> everyday(program.functions.size(), true);
+  for (const bool is_upkeep : {true, false}) {
+    for (const Method& method : program.methods) {
+      if (method.is_upkeep() != is_upkeep) continue;
+      for (const Function* function : with_callees(program, method.function)) {
+        everyday[function - program.functions.data()] = !is_upkeep;
+      }
+    }
+  }
+  return everyday;
+}
+
+std::vector<bool> find_stored_slots(const Program& program) {
+  const std::vector<bool> everyday = find_everyday_functions(program);
+  std::vector<bool> stored(program.slots.size());
+  for (size_t index = 0; index < everyday.size(); ++index) {
+    for (const Block& block : program.functions[index].blocks) {
+      for (const Node& node : block.nodes) {
+        if (everyday[index] && node.op->intrinsic == Intrinsic::StateSet)
+          stored[node.inputs[0].constant().as_int()] = true;
+      }
+    }
+  }
+  return stored;
+}
+
 void link_program(Program& outer, const Program& inner, const std::string& prefix,
                   const std::map<int64_t, int64_t>& slots) {
   Linker(outer, inner, prefix, slots).run();
+  outer.snapshot.insert(inner.snapshot.begin(), inner.snapshot.end());
+  outer.missing_attributes.insert(inner.missing_attributes.begin(), inner.missing_attributes.end());
 }
 
 }  // namespace torchscribe

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "ir/graph.h"
+#include "system/forking.h"
 
 namespace torchscribe {
 namespace {
@@ -16,7 +17,7 @@ constexpr size_t kMaxStandIns = 1000;
 constexpr size_t kMaxSignatureLength = 1000;
 
 struct StandIns {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::string, Operator> by_signature;
 };
 

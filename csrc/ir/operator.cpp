@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "ir/graph.h"
+#include "system/forking.h"
 #include "values/ivalue_conversion.h"
 #include "values/primitive.h"
 
@@ -25,6 +26,13 @@ constexpr Effects kBarrier{Effects::kEverything, Effects::kEverything, Raises::O
 constexpr Effects kReadsModes{.reads = Effects::kModes};
 constexpr Effects kWritesModes{.reads = Effects::kModes, .writes = Effects::kModes};
 constexpr Effects kWritesWorld{.reads = Effects::kWorld, .writes = Effects::kWorld};
+
+constexpr uint8_t kData = Effects::kTensors | Effects::kContainers | Effects::kSlots;
+constexpr Effects kReports{.reads = kData | Effects::kWorld, .writes = Effects::kWorld};
+// Any operator may warn, so none may cross a change of the filters.
+constexpr Effects kSwitchesWarnings{.writes = Effects::kWorld | Effects::kModes};
+constexpr Effects kMeetsOtherThreads{.reads = kData | Effects::kRandom | Effects::kWorld,
+                                     .writes = kData | Effects::kRandom | Effects::kWorld};
 
 constexpr Effects checked(Effects effects) {
   effects.raises = Raises::OnValues;
@@ -64,6 +72,21 @@ constexpr IntrinsicRow kIntrinsics[] = {
     // Its result depends on the edge that was taken, which only a write keeps the passes from ignoring.
     {"py::caught", Intrinsic::Caught, 0, 0, 1, kWritesWorld},
     {"py::print", Intrinsic::Print, 1, 1, 0, checked(kWritesWorld)},
+    {"ts::poll", Intrinsic::Poll, 0, 0, 0, checked(kWritesWorld)},
+    {"ts::table", Intrinsic::Table, 2, 2, 1, {}},
+    {"warnings::warn", Intrinsic::Warn, 3, 3, 0, checked(kReports)},
+    {"warnings::filter", Intrinsic::FilterWarnings, 6, 6, 0, checked(kSwitchesWarnings)},
+    {"warnings::enter_scope", Intrinsic::EnterWarningScope, 0, 0, 1, kSwitchesWarnings},
+    {"warnings::exit_scope", Intrinsic::ExitWarningScope, 1, 1, 0, kSwitchesWarnings},
+    {"logging::is_enabled", Intrinsic::IsLogged, 3, 3, 1, {.reads = Effects::kWorld}},
+    {"logging::log", Intrinsic::Log, 8, 8, 0, checked(kReports)},
+    {"lock::acquire", Intrinsic::AcquireLock, 3, 3, 1, checked(kMeetsOtherThreads)},
+    {"lock::release", Intrinsic::ReleaseLock, 1, 1, 0, checked(kMeetsOtherThreads)},
+    {"ts::thread_value", Intrinsic::ThreadValue, 2, 2, 1, checked({.reads = Effects::kWorld})},
+    {"mode::setting", Intrinsic::Setting, 2, 2, 1, kReadsModes},
+    {"mode::enter_device", Intrinsic::EnterDevice, 1, 1, 1, kWritesModes},
+    {"mode::exit_device", Intrinsic::ExitDevice, 1, 1, 0, kWritesModes},
+    {"ts::synchronize", Intrinsic::Synchronize, 1, 1, 0, checked(kReports)},
     {"ts::fused", Intrinsic::Fused, 0, kAny, kAny, kBarrier},
     {"ts::constant", Intrinsic::Constant, 0, 0, 1, {}},
     {"ts::call", Intrinsic::Call, 1, kAny, 1, kBarrier},
@@ -249,7 +272,7 @@ class OperatorTable {
     return by_name_[stored.name] = &stored;
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::deque<Operator> operators_;
   std::map<std::string, const Operator*, std::less<>> by_name_;
 };

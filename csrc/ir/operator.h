@@ -32,9 +32,8 @@ struct Effects {
   };
   enum class Raises : uint8_t {
     Never,
-    OnMisuse,  // on wrong types or shapes only: the node may be dropped if it is unused and nothing could catch the
-               // error
-    OnValues,  // on some values, as indexing and division do: the node always runs
+    OnMisuse,  // on wrong types or shapes only
+    OnValues,  // on some values, as indexing and division do
   };
   enum class Operands : uint8_t {
     Read,     // only their present values matter
@@ -55,7 +54,22 @@ enum class Intrinsic : uint8_t {
   Fused,
   Constant,
   Caught,
+  Poll,
+  Table,
   Print,
+  Warn,
+  FilterWarnings,
+  EnterWarningScope,
+  ExitWarningScope,
+  IsLogged,
+  Log,
+  AcquireLock,
+  ReleaseLock,
+  ThreadValue,
+  Setting,
+  EnterDevice,
+  ExitDevice,
+  Synchronize,
   StateGet,
   StateSet,
   Call,

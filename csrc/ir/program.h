@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,7 +27,7 @@ struct Location {
 // One piece of module state. Slots are the only place in a program where tensors live.
 struct Slot {
   Value value;
-  bool constant = false;  // the program never stores to it
+  bool constant = false;  // only upkeep stores to it
 };
 
 struct Parameter {
@@ -39,7 +41,12 @@ struct Parameter {
 struct Method {
   std::string name;
   std::string function;
-  std::vector<Parameter> parameters;  // one for each parameter of the function
+  std::vector<Parameter> parameters;                 // one for each parameter of the function
+  std::vector<std::vector<std::string>> key_orders;  // the keys of each dict in the examples
+
+  // Upkeep is a module's own version of one of nn.Module's methods, such as `train`, and is named "#<module>.<method>".
+  // It runs rarely, so to the other methods its writes are like a user's.
+  bool is_upkeep() const { return name.starts_with('#'); }
 };
 
 // One nn.Module of the tree. Shared submodules and tied tensors repeat an index or a slot.
@@ -60,6 +67,8 @@ struct ModuleInfo {
   std::vector<Attribute> attributes;
   std::vector<std::string> baked;  // attributes whose values were compiled in
   int64_t state_version = 1;       // nn.Module._version, by which a class tells the layouts of its state_dict apart
+  // Python code of its own for checkpoints, by what it serves ("saving", "loading"). Only Python reads this.
+  std::map<std::string, std::string> customs;
 };
 
 struct Program {
@@ -69,6 +78,8 @@ struct Program {
   std::vector<Method> methods;
   std::vector<ModuleInfo> modules;  // modules[0] is the root; empty for a plain function
   Value types;                      // a constant that tells the frontend what the methods take and give; may be None
+  std::set<std::string> snapshot;   // describes each global, environment variable and attribute that was baked in
+  std::set<std::string> missing_attributes;  // the code takes it that no tensor has a Python attribute of these names
 
   // Null if there is none of that name.
   const Function* find_function(std::string_view name) const;

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "ir/dominance.h"
+#include "ir/link.h"
 
 namespace torchscribe {
 namespace {
@@ -141,9 +142,17 @@ class ProgramVerifier {
     verify_locations();
     verify_methods();
     verify_modules();
+    verify_constant_slots();
   }
 
  private:
+  void verify_constant_slots() const {
+    const std::vector<bool> stored = find_stored_slots(program_);
+    for (size_t slot = 0; slot < stored.size(); ++slot) {
+      if (stored[slot] && program_.slots[slot].constant) throw IrError("state::set stores to a constant slot");
+    }
+  }
+
   void verify_contents(const Function& function) const {
     verify_ssa(function);
     auto check_location = [&](LocationId id) {
@@ -175,9 +184,6 @@ class ProgramVerifier {
     const Value& index = node.inputs[0].constant();
     if (!index.is_int() || !in_range(index.as_int(), program_.slots)) {
       reject(function, node.op->name + " needs the constant index of a slot");
-    }
-    if (node.op->intrinsic == Intrinsic::StateSet && program_.slots[index.as_int()].constant) {
-      reject(function, "state::set stores to a constant slot");
     }
   }
 

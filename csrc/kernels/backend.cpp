@@ -8,12 +8,13 @@
 #include <mutex>
 
 #include "kernels/render.h"
+#include "system/forking.h"
 
 namespace torchscribe::kernels {
 namespace {
 
 struct Entry {
-  std::mutex building;  // threads that want other kernels need not wait
+  Mutex building;  // threads that want other kernels need not wait
   std::atomic<bool> done = false;
   std::unique_ptr<Launcher> launcher;
   std::string failure;
@@ -22,7 +23,7 @@ struct Entry {
 Entry& entry_for(const std::string& source, c10::DeviceIndex device) {
   // Never destroyed: other threads may still run kernels while the process exits.
   static auto& entries = *new std::map<std::pair<c10::DeviceIndex, std::string>, Entry>();
-  static std::mutex mutex;
+  static Mutex mutex;
   const std::lock_guard lock(mutex);
   return entries[{device, source}];
 }

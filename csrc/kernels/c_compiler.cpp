@@ -1,11 +1,13 @@
 #include "kernels/c_compiler.h"
 
+#include <c10/util/ScopeExit.h>
 #include <c10/util/StringUtil.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,6 +24,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/disk_cache.h"
+#include "system/forking.h"
 
 namespace torchscribe::kernels {
 namespace {
@@ -129,14 +132,15 @@ class Scratch {
  public:
   Scratch() {
     std::error_code error;
-    // The cache comes first, because temporary folders are often mounted so that nothing can be loaded from them.
-    for (const fs::path& parent : {cache_folder().value_or(""), fs::temp_directory_path(error)}) {
+    const fs::path parents[] = {cache_folder().value_or(""), fs::temp_directory_path(error), "/dev/shm",
+                                from_environment("XDG_RUNTIME_DIR"), "/var/tmp"};
+    for (const fs::path& parent : parents) {
       std::string name = parent / "torchscribe-XXXXXX";
       if (parent.empty() || !mkdtemp(name.data())) continue;
       path_ = fs::absolute(name, error);
       return;
     }
-    throw BuildError("neither the kernel cache nor the temporary folder can be written");
+    throw BuildError("neither the kernel cache nor any temporary folder can be written");
   }
   Scratch(const Scratch&) = delete;
   ~Scratch() {
@@ -160,6 +164,13 @@ pid_t start(Words command, const fs::path& log) {
   std::vector<char*> arguments;
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
+  // The compiler's own temporary files go beside the log, since /tmp may be read-only.
+  std::string temporary = "TMPDIR=" + log.parent_path().string();
+  std::vector<char*> variables = {temporary.data()};
+  for (char** variable = environ; *variable; ++variable) {
+    if (!std::string_view(*variable).starts_with("TMPDIR=")) variables.push_back(*variable);
+  }
+  variables.push_back(nullptr);
 
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
@@ -171,7 +182,7 @@ pid_t start(Words command, const fs::path& log) {
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t child = 0;
-  const int error = posix_spawn(&child, arguments[0], &files, &attributes, arguments.data(), environ);
+  const int error = posix_spawn(&child, arguments[0], &files, &attributes, arguments.data(), variables.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) throw BuildError("cannot start " + command.front() + ": " + std::strerror(error));
@@ -234,8 +245,24 @@ void* open_symbol(const fs::path& library, const char* symbol) {
   throw BuildError(std::string("cannot load a kernel: ") + (cause ? cause : "no reason given"));
 }
 
+// Needs no folder, and so none that may be written or that code may run from.
+void* open_from_memory(const std::string& library, const char* symbol) {
+  const int file = memfd_create("torchscribe-kernel", MFD_CLOEXEC);
+  if (file < 0) throw BuildError("cannot make a file in memory");
+  const auto close_file = c10::make_scope_exit([&] { close(file); });
+  if (write(file, library.data(), library.size()) != std::ssize(library))
+    throw BuildError("cannot fill a file in memory");
+  // The loader knows a library by its path, and numbers of descriptors come again. So each spells its path another way.
+  static std::atomic<uint64_t> loaded = 0;
+  std::string path = "/proc/self/fd/";
+  for (uint64_t count = ++loaded; count; count /= 2) path += count % 2 ? "./" : ".//";
+  return open_symbol(path + std::to_string(file), symbol);
+}
+
 // Nothing can write into this copy while the code is mapped, as `cp` would into an entry of the cache.
-void* open_copy(const std::string& library, const char* symbol) {
+void* open_copy(const std::string& library, const char* symbol) try {
+  return open_from_memory(library, symbol);
+} catch (const BuildError&) {
   return open_symbol(Scratch().write("kernel.so", library), symbol);
 }
 
@@ -253,7 +280,7 @@ void* open_cached(const std::string& source, const Cpu& target, const char* symb
 }
 
 std::atomic<bool> log_is_open = false;
-std::mutex log_mutex;
+Mutex log_mutex;
 std::set<std::string> logged_sources;
 
 }  // namespace

@@ -26,7 +26,11 @@ constexpr std::string_view kCommon = R"(#if defined(__AVX512F__) && defined(__AV
 #define VECTOR(type) type __attribute__((vector_size(LANES * sizeof(type))))
 #define INLINE static inline __attribute__((always_inline))
 #define EACH_LANE for (int lane = 0; lane < LANES; ++lane)
+#if defined(__clang__) || __GNUC__ >= 9
 #define convert __builtin_convertvector
+#else
+#define convert(x, type) ({ __auto_type from_ = (x); type to_; EACH_LANE to_[lane] = from_[lane]; to_; })
+#endif
 
 typedef long long index_t;
 typedef union { long long as_i64; int as_i32; float as_f32; double as_f64; } number;

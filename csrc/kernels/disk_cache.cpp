@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -15,6 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kDigestLength = 16;
+constexpr double kMegabytesKept = 256;
 
 // FNV-1a. It guards against accidents only: the folder's permissions keep other users out.
 std::string digest(std::string_view bytes) {
@@ -35,6 +38,34 @@ std::optional<fs::path> wanted_folder() {
   if (auto caches = from_environment("XDG_CACHE_HOME")) return *caches / "torchscribe";
   if (auto home = from_environment("HOME")) return *home / ".cache" / "torchscribe";
   return std::nullopt;
+}
+
+// Deletes the entries that were used longest ago, and what a process that was killed has left. It reads the whole
+// folder, so a process does it with its first entry, and again when it has written a tenth of the limit.
+void trim(const fs::path& folder, size_t written) {
+  const char* chosen = std::getenv("TORCHSCRIBE_CACHE_MB");
+  const double megabytes = chosen && std::atof(chosen) > 0 ? std::atof(chosen) : kMegabytesKept;
+  static std::atomic<double> until_next = 0;
+  if ((until_next -= written) > 0) return;
+  until_next = megabytes * 1e6 / 10;
+
+  std::vector<std::tuple<fs::file_time_type, uintmax_t, fs::path>> entries;
+  std::error_code error;
+  for (fs::directory_iterator at(folder, error); at != fs::directory_iterator(); at.increment(error)) {
+    const std::string name = at->path().filename();
+    const fs::file_time_type used = at->last_write_time(error);
+    const bool is_temporary = name.starts_with("partial-") || name.starts_with("torchscribe-");
+    if (!error && is_temporary && fs::file_time_type::clock::now() - used > std::chrono::hours(24)) {
+      fs::remove_all(at->path(), error);
+    } else if (const uintmax_t size = at->file_size(error); !error && name.find('.') == kDigestLength) {
+      entries.emplace_back(used, size, at->path());
+    }
+  }
+  std::ranges::sort(entries, std::greater());
+  double room = megabytes * 1e6 * 0.9;
+  for (const auto& [used, size, path] : entries) {
+    if ((room -= size) < 0) fs::remove(path, error);
+  }
 }
 
 }  // namespace
@@ -72,6 +103,7 @@ std::optional<CacheEntry> read_cache(std::string_view key, std::string_view exte
   if (!bytes || bytes->size() < key.size() + kDigestLength) return std::nullopt;
   const std::string_view payload = std::string_view(*bytes).substr(0, bytes->size() - key.size() - kDigestLength);
   if (!bytes->ends_with(std::string(key) + digest(payload))) return std::nullopt;
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);  // marks it as used, if the cache may be written
   return CacheEntry{std::move(path), std::string(payload)};
 }
 
@@ -88,6 +120,7 @@ bool write_cache(std::string_view key, std::string_view extension, std::string_v
   const fs::path path = *folder / digest(key).append(extension);
   const bool stored = written && closed && std::rename(temporary.c_str(), path.c_str()) == 0;
   if (!stored) unlink(temporary.c_str());
+  trim(*folder, bytes.size());
   return stored;
 }
 

@@ -44,15 +44,16 @@ std::vector<const Specialization::Built*> Specialization::build(std::span<const 
       result.push_back(nullptr);
       continue;
     }
-    const auto [entry, is_new] = kernels_.try_emplace(stage.variant());
-    result.push_back(&entry->second);
-    if (!is_new) continue;
-    waiting.push_back(&entry->second);
-    missing.push_back(stage.kernel(lowered_, entry->second.numbers));
+    Built& built = kernels_[stage.variant()];
+    result.push_back(&built);
+    if (built.is_settled || std::ranges::count(waiting, &built)) continue;
+    waiting.push_back(&built);
+    built.numbers.clear();
+    missing.push_back(stage.kernel(lowered_, built.numbers));
   }
   if (missing.empty()) return result;
   const std::vector<const Launcher*> launchers = find_launchers(missing, device_);
-  for (size_t i = 0; i < waiting.size(); ++i) waiting[i]->launcher = launchers[i];
+  for (size_t i = 0; i < waiting.size(); ++i) waiting[i]->launcher = launchers[i], waiting[i]->is_settled = true;
   return result;
 }
 

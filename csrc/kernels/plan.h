@@ -10,6 +10,7 @@
 #include "kernels/backend.h"
 #include "kernels/lowering.h"
 #include "kernels/schedule.h"
+#include "system/forking.h"
 
 namespace torchscribe::kernels {
 
@@ -19,6 +20,7 @@ class Specialization {
   struct Built {
     const Launcher* launcher = nullptr;  // null if the kernel cannot be built
     std::vector<int32_t> numbers;        // the place in Lowered::numbers of each parameter
+    bool is_settled = false;             // a fork may leave a build unfinished
   };
 
   Specialization(Lowered lowered, c10::Device device) : lowered_(std::move(lowered)), device_(device) {}
@@ -31,7 +33,7 @@ class Specialization {
  private:
   Lowered lowered_;
   c10::Device device_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::vector<int64_t>, Built> kernels_;  // by variant
 };
 

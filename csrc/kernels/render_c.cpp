@@ -47,7 +47,7 @@ constexpr std::string_view kBlockedLoop = R"(    while ({0} + {1} <= {2}) {
 constexpr std::string_view kReductionHelpers = R"(
 #define NUMBERED(type) ({ type r; _Pragma("GCC unroll 16") EACH_LANE r[lane] = lane; r; })
 #ifdef __clang__
-#define SWAPPED(x, bits, step) ({ __typeof__(x) r; EACH_LANE r[lane] = x[lane ^ step]; r; })
+#define SWAPPED(x, bits, step) ({ __typeof__(+x) r; EACH_LANE r[lane] = x[lane ^ step]; r; })
 #else
 #define SWAPPED(x, bits, step) __builtin_shuffle(x, NUMBERED(bits) ^ step)
 #endif

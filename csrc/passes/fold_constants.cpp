@@ -1,5 +1,7 @@
 // Replaces nodes, parameters and branches that constants decide. One sweep in block order follows a whole chain of
 // them, because edges that cannot be taken do not count at a join. No surviving node changes order.
+#include <algorithm>
+
 #include "ir/cfg.h"
 #include "passes/evaluate.h"
 #include "passes/passes.h"
@@ -8,6 +10,10 @@ namespace torchscribe {
 namespace {
 
 std::optional<std::vector<Value>> constant_results(const Node& node, const PassContext& context) {
+  if (node.op->intrinsic == Intrinsic::Setting && node.inputs[0].constant().is_str()) {
+    const auto known = std::ranges::find(context.settings, node.inputs[0].constant().as_str(), &Setting::name);
+    if (known != context.settings.end()) return std::vector{known->value};
+  }
   if (node.op->intrinsic != Intrinsic::StateGet) return evaluate(*node.op, node.inputs, node.outputs.size());
   const Slot& slot = context.slots[node.inputs[0].constant().as_int()];
   if (slot.constant && is_constant(slot.value)) return std::vector{slot.value};

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "ir/program.h"
+#include "system/forking.h"
 
 namespace torchscribe {
 
@@ -28,15 +29,20 @@ class DerivedObjects {
   }
 
  private:
-  std::recursive_mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, std::shared_ptr<const void>> objects_;
+};
+
+struct Setting {
+  std::string name;
+  Value value;
 };
 
 // What a pass may assume about the calls of the function that it rewrites.
 struct PassContext {
   std::span<const Slot> slots;                          // the values of constant slots may be folded in
   std::optional<bool> grad_enabled;                     // the grad mode on entry, if it is known
-  bool guarded = false;                                 // a caller inside the program could catch an error
+  std::span<const Setting> settings;                    // those of PyTorch's that hold throughout
   const std::vector<bool>* constant_tensors = nullptr;  // by slot: nothing writes the tensor that it holds
   std::shared_ptr<DerivedObjects> derived = std::make_shared<DerivedObjects>();
   const Signature* signature = nullptr;  // null for code that takes any arguments

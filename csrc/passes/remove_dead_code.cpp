@@ -8,10 +8,8 @@
 
 namespace torchscribe {
 
-bool remove_dead_code(Function& function, const PassContext& context) {
-  auto must_run = [&](const Block& block, const Node& node) {
-    return !can_drop(effects_of(function, node), context.guarded || block.unwind);
-  };
+bool remove_dead_code(Function& function, const PassContext&) {
+  auto must_run = [&](const Node& node) { return !can_drop(effects_of(function, node)); };
   std::vector<bool> dead(function.variables.size(), true);
   std::vector<VarId> pending;
   auto need = [&](const Operand& operand) {
@@ -33,7 +31,7 @@ bool remove_dead_code(Function& function, const PassContext& context) {
     }
     for (const Node& node : block.nodes) {
       for (VarId output : node.outputs) origins[output].node = &node;
-      if (must_run(block, node)) std::ranges::for_each(node.inputs, need);
+      if (must_run(node)) std::ranges::for_each(node.inputs, need);
     }
     std::ranges::for_each(block.terminator.operands, need);
   }
@@ -51,7 +49,7 @@ bool remove_dead_code(Function& function, const PassContext& context) {
   size_t dropped = 0;
   for (Block& block : function.blocks) {
     dropped += std::erase_if(block.nodes, [&](const Node& node) {
-      return std::ranges::all_of(node.outputs, [&](VarId output) { return dead[output]; }) && !must_run(block, node);
+      return std::ranges::all_of(node.outputs, [&](VarId output) { return dead[output]; }) && !must_run(node);
     });
   }
   return remove_parameters(function, dead) || dropped > 0;

@@ -3,6 +3,7 @@
 
 #include "archive/names.h"
 #include "ir/builder.h"
+#include "ir/link.h"
 #include "python/composition.h"
 
 namespace torchscribe::python {
@@ -95,6 +96,7 @@ Method read_method(py::handle object, Mirror& mirror) {
     method.parameters.push_back({parameter.text(0), choose<Parameter::Passing>(parameter.text(1), kPassingNames)});
     if (parameter[2].cast<bool>()) method.parameters.back().default_value = mirror.to_value(parameter[3]);
   }
+  if (py::len(object) > 3) method.key_orders = fields[3].cast<std::vector<std::vector<std::string>>>();
   return method;
 }
 
@@ -103,6 +105,7 @@ ModuleInfo read_module(py::handle object) {
   ModuleInfo module{.class_name = fields.text(0)};
   for (py::handle name : fields[3]) module.baked.push_back(printable(name));
   if (py::len(object) > 4) module.state_version = fields.number(4);
+  if (py::len(object) > 5) module.customs = fields[5].cast<std::map<std::string, std::string>>();
   for (py::handle item : fields[1]) {
     const Fields child(item, 2);
     module.children.push_back({child.text(0), child.number(1)});
@@ -117,7 +120,8 @@ ModuleInfo read_module(py::handle object) {
 
 std::shared_ptr<BoundProgram> build_program(py::iterable functions, py::iterable locations, py::iterable slots,
                                             py::iterable methods, py::iterable modules, py::handle types,
-                                            py::iterable links) {
+                                            py::iterable links, py::iterable snapshot,
+                                            py::iterable missing_attributes) {
   Program program;
   Mirror mirror;
   for (py::handle function : functions) program.functions.push_back(read_function(function));
@@ -126,10 +130,16 @@ std::shared_ptr<BoundProgram> build_program(py::iterable functions, py::iterable
   for (py::handle method : methods) program.methods.push_back(read_method(method, mirror));
   for (py::handle module : modules) program.modules.push_back(read_module(module));
   program.types = mirror.to_value(types);
+  for (py::handle item : snapshot) program.snapshot.insert(printable(item));
+  for (py::handle name : missing_attributes) program.missing_attributes.insert(printable(name));
   for (py::handle link : links) {
     const Fields fields(link, 3);
     link_with_state(program, fields[0].cast<BoundProgram&>(), fields.text(1),
                     fields[2].cast<std::map<int64_t, int64_t>>());
+  }
+  if (py::len(links) > 0) {
+    const std::vector<bool> stored = find_stored_slots(program);
+    for (size_t slot = 0; slot < stored.size(); ++slot) program.slots[slot].constant &= !stored[slot];
   }
   return std::make_shared<BoundProgram>(Executable::create(std::move(program)));
 }
@@ -143,7 +153,8 @@ bool has_primitive(const std::string& name) {
 
 void bind_builder(py::module_& module) {
   module.def("build_program", &build_program, py::arg("functions"), py::arg("locations"), py::arg("slots"),
-             py::arg("methods"), py::arg("modules"), py::arg("types") = py::none(), py::arg("links") = py::tuple());
+             py::arg("methods"), py::arg("modules"), py::arg("types") = py::none(), py::arg("links") = py::tuple(),
+             py::arg("snapshot") = py::tuple(), py::arg("missing_attributes") = py::tuple());
   module.def("has_primitive", &has_primitive, py::arg("name"));
 }
 

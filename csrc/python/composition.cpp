@@ -74,12 +74,10 @@ std::pair<std::set<int64_t>, std::set<int64_t>> slots_used(const BoundProgram& b
 void link_with_state(Program& outer, BoundProgram& inner, const std::string& prefix,
                      const std::map<int64_t, int64_t>& slots) {
   link_program(outer, inner.executable().program(), prefix, slots);
-  std::set<int64_t> stored;
-  for (const Function& function : outer.functions) add_slots(function, Intrinsic::StateSet, stored);
   ValueCopier copier([](const Value& leaf) { return leaf; });
   const std::vector<Slot> state = copy_state(inner, copier);
   for (const auto& [from, to] : slots) {
-    outer.slots.at(to) = {state.at(from).value, state.at(from).constant && !stored.contains(to)};
+    outer.slots.at(to) = {state.at(from).value, state.at(from).constant};
   }
 }
 

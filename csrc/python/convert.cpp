@@ -10,6 +10,7 @@
 #include <unordered_set>
 
 #include "archive/containers.h"
+#include "values/cycles.h"
 #include "values/error.h"
 #include "values/ivalue_conversion.h"
 
@@ -153,15 +154,28 @@ std::vector<PyObject*> Mirror::linked_objects() const {
   return objects;
 }
 
+Value Mirror::tensor_to_value(py::handle tensor) const {
+  if (!refused_) return THPVariable_Unpack(tensor.ptr());
+  for (const std::string& name : *refused_) {
+    if (!py::hasattr(tensor, name.c_str())) continue;
+    throw py::type_error("this tensor has the Python attribute `" + name +
+                         "`, which the program looks for but cannot " + "read. Pass its value as an argument");
+  }
+  return THPVariable_Unpack(tensor.ptr());
+}
+
 Value Mirror::to_value(py::handle object) {
   PyObject* raw = object.ptr();
-  if (THPVariable_CheckExact(raw)) return Value(THPVariable_Unpack(raw));
+  if (THPVariable_CheckExact(raw)) return tensor_to_value(object);
   if (object.is_none()) return Value();
   if (PyBool_Check(raw)) return Value(raw == Py_True);
   if (PyLong_CheckExact(raw)) return Value(to_int(raw));
   if (PyFloat_CheckExact(raw)) return Value(PyFloat_AS_DOUBLE(raw));
   if (PyUnicode_CheckExact(raw)) return Value(to_utf8(object));
-  if (const Link* known = find_link(raw)) return known->value;
+  if (const Link* known = find_link(raw)) {
+    CycleCollector::note_shared(known->value);
+    return known->value;
+  }
 
   const RecursionGuard guard;
   if (PyTuple_CheckExact(raw)) return instance_to_value(object, Kind::Tuple, nullptr);
@@ -187,7 +201,7 @@ Value Mirror::other_to_value(py::handle object) {
 
   const py::handle type = py::type::handle_of(object);
   const auto form = reflect("form_of")(type).cast<std::string>();
-  if (form == "tensor") return Value(THPVariable_Unpack(raw));
+  if (form == "tensor") return tensor_to_value(object);
   if (form == "generator") return wrap_generator(reinterpret_cast<THPGenerator*>(raw)->cdata);
   if (form == "torch constant") {
     const std::string name = py::str(object);

@@ -1,6 +1,7 @@
 // Conversion between Python objects and Values. Everything here needs the GIL.
 #pragma once
 
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -29,6 +30,8 @@ class Mirror {
   void push();  // shows Python what the program has done to them
   // Forgets containers that `roots` do not reach.
   void keep_reachable(std::vector<Value> roots);
+  // From now on a tensor that has a Python attribute of one of these names raises TypeError. The set must last.
+  void refuse_tensor_attributes(const std::set<std::string>& names) { refused_ = names.empty() ? nullptr : &names; }
   bool empty() const { return links_.empty(); }
 
  private:
@@ -44,6 +47,7 @@ class Mirror {
   void unlink(PyObject* object);
   std::vector<PyObject*> linked_objects() const;  // a copy, since converting and releasing change the links
 
+  Value tensor_to_value(py::handle tensor) const;
   Value other_to_value(py::handle object);
   Value instance_to_value(py::handle object, Kind kind, ClassRef cls);
   py::object instance_to_python(const Value& value);
@@ -54,6 +58,7 @@ class Mirror {
 
   std::unordered_map<PyObject*, Link> links_;
   std::unordered_map<const void*, PyObject*> objects_;  // by Value::identity()
+  const std::set<std::string>* refused_ = nullptr;
 };
 
 }  // namespace torchscribe::python

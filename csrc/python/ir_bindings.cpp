@@ -26,11 +26,11 @@ Program read_program(const std::string& text, const py::list& slots, const std::
 }
 
 std::string transform(const std::string& text, const std::vector<std::string>& passes, const py::list& slots,
-                      const std::vector<size_t>& constants, std::optional<bool> grad_enabled, bool guarded) {
+                      const std::vector<size_t>& constants, std::optional<bool> grad_enabled) {
   Program program = read_program(text, slots, constants);
   for (const std::string& pass : passes) {
     for (Function& function : program.functions) {
-      if (!run_pass(pass, function, {program.slots, grad_enabled, guarded})) throw py::value_error("no pass " + pass);
+      if (!run_pass(pass, function, {program.slots, grad_enabled})) throw py::value_error("no pass " + pass);
     }
     verify(program);
   }
@@ -63,7 +63,7 @@ void bind_ir(py::module_& module) {
   py::module_ ir = module.def_submodule("ir");
   ir.def("effects", &describe_effects);
   ir.def("transform", &transform, "text"_a, "passes"_a = py::tuple(), "slots"_a = py::list(),
-         "constants"_a = py::tuple(), "grad_enabled"_a = py::none(), "guarded"_a = false);
+         "constants"_a = py::tuple(), "grad_enabled"_a = py::none());
   ir.def(
       "load",
       [](const std::string& text, const py::list& slots, const std::vector<size_t>& constants) {

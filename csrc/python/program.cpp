@@ -1,34 +1,32 @@
 #include "python/program.h"
 
-#include <c10/util/Exception.h>
+#include <ATen/PythonTorchFunctionTLS.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/Exceptions.h>
 
 #include <optional>
+
+#include "python/host.h"
+#include "runtime/settings.h"
 
 namespace torchscribe::python {
 namespace {
 
-// The mirror of the innermost call on this thread.
-thread_local Mirror* active_mirror = nullptr;
+// PyTorch keeps it in a TorchFunctionMode. Raises for any other such mode, which would not see the program's calls.
+Value default_device() {
+  using at::impl::PythonTorchFunctionTLS;
+  const bool has_mode = PythonTorchFunctionTLS::stack_len() > 0 && at::impl::torch_function_mode_enabled();
+  return has_mode ? Mirror().to_value(service("default_device")()) : Value();
+}
 
-// Holds back the warnings of a call until the GIL is held again.
-class WarningBuffer : public c10::WarningHandler {
- public:
-  void process(const c10::Warning& warning) override { warnings_.push_back(warning); }
-
-  void replay() const {
-    for (const c10::Warning& warning : warnings_) {
-      const bool deprecation = std::holds_alternative<c10::DeprecationWarning>(warning.type());
-      if (PyErr_WarnEx(deprecation ? PyExc_DeprecationWarning : PyExc_UserWarning, warning.msg().c_str(), 1) < 0) {
-        throw py::error_already_set();
-      }
+std::vector<std::string> settings_of_python(const Program& program) {
+  std::set<std::string> names;
+  for (const Function& function : program.functions) {
+    for (const Setting& setting : settings::find_steady(function)) {
+      if (settings::needs_python(setting.name)) names.insert(setting.name);
     }
   }
-
- private:
-  std::vector<c10::Warning> warnings_;
-};
+  return {names.begin(), names.end()};
+}
 
 py::object call_through(Mirror& mirror, Executable& executable, const std::string& method, const py::args& args,
                         const py::kwargs& kwargs) {
@@ -40,11 +38,8 @@ py::object call_through(Mirror& mirror, Executable& executable, const std::strin
 
   Value result;
   std::optional<ProgramError> error;
-  WarningBuffer warnings;
   {
-    const auto restore =
-        c10::make_scope_exit([outer = std::exchange(active_mirror, &mirror)] { active_mirror = outer; });
-    const c10::WarningUtils::WarningHandlerGuard handler(&warnings);
+    const ActiveMirror active(mirror);
     const py::gil_scoped_release no_gil;
     try {
       result = executable.call(method, std::move(arguments), std::move(keywords));
@@ -53,91 +48,55 @@ py::object call_through(Mirror& mirror, Executable& executable, const std::strin
     }
   }
   mirror.push();
-  warnings.replay();
   if (!error) return mirror.to_python(result);
   set_python_error(*error, mirror);
   throw py::error_already_set();
 }
 
-// Clears Python's current exception, and gives it in the form that a program can catch.
-ProgramError take_python_error(Mirror& mirror) {
-  const py::error_already_set error;
-  if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
-  return ProgramError(mirror.exception_to_value(error.value()));
-}
-
-// Runs Python code for a program, and turns its exception into one that the program can catch.
-template <typename Body>
-Value run_in_python(Body&& body) {
-  const py::gil_scoped_acquire gil;
-  Mirror own;  // a hook may run when no call is active
-  Mirror& mirror = active_mirror ? *active_mirror : own;
-  try {
-    return body(mirror);
-  } catch (py::error_already_set& error) {
-    error.restore();
-  } catch (const py::builtin_exception& error) {
-    error.set_error();
-  }
-  throw take_python_error(mirror);
-}
-
-Value host_call(const Value& symbol, const Value& args, const Value& kwargs) {
-  return run_in_python([&](Mirror& mirror) {
-    mirror.push();
-    py::object result;
-    try {
-      result = mirror.to_python(symbol)(*mirror.to_python(args), **mirror.to_python(kwargs));
-    } catch (const py::error_already_set&) {
-      mirror.pull();
-      throw;
-    }
-    mirror.pull();
-    return mirror.to_value(result);
-  });
-}
-
-void print(const std::string& text) {
-  run_in_python([&](Mirror&) {
-    py::print(text, py::arg("end") = "");
-    return Value();
-  });
-}
-
-// An exception of Python code that PyTorch ran for an operator: a hook, or a kernel registered from Python.
-std::optional<ProgramError> translate_python_error() {
-  const auto convert = [](auto& error) -> std::optional<ProgramError> {
-    const py::gil_scoped_acquire gil;
-    error.restore();
-    if (!PyErr_Occurred()) return std::nullopt;
-    Mirror own;
-    return take_python_error(active_mirror ? *active_mirror : own);
-  };
-  try {
-    throw;
-  } catch (py::error_already_set& error) {
-    return convert(error);
-  } catch (python_error& error) {
-    return convert(error);
-  } catch (...) {
-    return std::nullopt;
-  }
-}
-
 }  // namespace
 
 BoundProgram::BoundProgram(std::shared_ptr<Executable> executable)
-    : executable_(std::move(executable)), lock_(*executable_) {}
+    : lock_(*executable), executable_(std::move(executable)), settings_(settings_of_python(executable_->program())) {
+  state_.refuse_tensor_attributes(executable_->program().missing_attributes);
+}
+
+void BoundProgram::with_settings(const std::function<void()>& body) const {
+  for (const std::string& name : settings_) {
+    const py::object value = service("read_setting")(name);
+    if (!value.is_none()) settings::publish(name, Mirror().to_value(value));
+  }
+  const Value outer = settings::swap_default_device(default_device());
+  const auto restore = c10::make_scope_exit([&] { settings::swap_default_device(outer); });
+  body();
+}
+
+void BoundProgram::watch(const py::list& entries, const py::object& on_change) {
+  watched_.clear();
+  for (py::handle entry : entries) watched_.push_back(entry.cast<py::tuple>());
+  on_change_ = on_change;
+}
+
+void BoundProgram::catch_up() {
+  const auto holds = [](const py::tuple& entry) {
+    const auto part = [&](int index) { return PyTuple_GET_ITEM(entry.ptr(), index); };
+    return PyDict_GetItem(part(0), part(1)) == part(2);
+  };
+  if (std::ranges::all_of(watched_, holds)) return;
+  watched_.clear();
+  const py::object react = on_change_;  // which may set another
+  react(py::cast(this));
+}
 
 void BoundProgram::with_state(const std::function<void(Mirror&)>& body) {
-  if (!lock_.needed()) {
-    Mirror mirror;
-    return body(mirror);
-  }
-  std::unique_lock lock(lock_.mutex(), std::try_to_lock);
-  if (!lock) {
+  catch_up();
+  const StateLock::Turn turn(lock_, [](const std::function<void()>& until_locked) {
     const py::gil_scoped_release no_gil;  // the holder needs it to finish
-    lock = lock_.wait_for_turn();
+    until_locked();
+  });
+  if (!turn.is_exclusive()) {
+    Mirror mirror;
+    mirror.refuse_tensor_attributes(executable_->program().missing_attributes);
+    return body(mirror);
   }
   state_.pull();
   ++depth_;
@@ -151,9 +110,11 @@ void BoundProgram::with_state(const std::function<void(Mirror&)>& body) {
 }
 
 py::object BoundProgram::call(const std::string& method, const py::args& args, const py::kwargs& kwargs) {
+  if (!obstacle_.empty() && !method.starts_with('#')) raise_error(ErrorKind::RuntimeError, obstacle_);
   py::object result;
   const auto body = [&](Mirror& mirror) { result = call_through(mirror, *executable_, method, args, kwargs); };
-  with_state(std::cref(body));
+  const auto with_mirror = [&] { with_state(std::cref(body)); };
+  with_settings(std::cref(with_mirror));
   return result;
 }
 
@@ -163,6 +124,7 @@ void BoundProgram::check_slot(size_t index) const {
 
 py::object BoundProgram::slot(size_t index) {
   check_slot(index);
+  catch_up();
   const Value value = executable_->slot(index);
   if (!value.is_instance()) return Mirror().to_python(value);
   lock_.admit(value);  // the code may never read it, but Python's edits must last
@@ -173,26 +135,12 @@ py::object BoundProgram::slot(size_t index) {
 
 void BoundProgram::set_slot(size_t index, py::handle object) {
   check_slot(index);
-  const Value value = Mirror().to_value(object);
+  Mirror checking;
+  checking.refuse_tensor_attributes(executable_->program().missing_attributes);
+  const Value value = checking.to_value(object);
   if (!value.is_instance()) return executable_->set_slot(index, value);
   lock_.admit(value);
   with_state([&](Mirror& mirror) { executable_->set_slot(index, mirror.to_value(object)); });
-}
-
-void set_python_error(const ProgramError& error, Mirror& mirror) {
-  const py::object exception = mirror.to_python(error.exception());
-  if (!PyExceptionInstance_Check(exception.ptr())) {
-    throw py::type_error(error.cls().full_name() + " is not an exception class, but the program raised it");
-  }
-  if (const std::string traceback = error.format_traceback(); !traceback.empty()) {
-    py::module_::import("torchscribe._objects").attr("add_traceback")(exception, traceback);
-  }
-  PyErr_SetObject(py::type::handle_of(exception).ptr(), exception.ptr());
-}
-
-void install_host() {
-  set_host({print, host_call});
-  set_error_translator(translate_python_error);
 }
 
 }  // namespace torchscribe::python

@@ -24,18 +24,27 @@ class BoundProgram {
 
   // Runs `body` while the state is up to date with Python's edits and no other thread can change its containers.
   void with_state(const std::function<void(Mirror&)>& body);
+  // Runs `body` while the runtime knows the settings of PyTorch's that only Python can read.
+  void with_settings(const std::function<void()>& body) const;
+
+  // Each entry is (dict, key, value). Once a dict has another value, `on_change(program)` runs before the state is
+  // used.
+  void watch(const py::list& entries, const py::object& on_change);
+  // Unless it is empty, calls raise a RuntimeError with this message.
+  void set_obstacle(std::string message) { obstacle_ = std::move(message); }
+  const std::string& obstacle() const { return obstacle_; }
 
  private:
-  std::shared_ptr<Executable> executable_;
+  void catch_up();
+
   StateLock lock_;
+  std::shared_ptr<Executable> executable_;
+  std::vector<std::string> settings_;
+  std::vector<py::tuple> watched_;
+  py::object on_change_;
+  std::string obstacle_;
   Mirror state_;   // the state's containers that Python refers to
   int depth_ = 0;  // of with_state(), which a host call may enter again
 };
-
-// Makes `error` Python's current exception.
-void set_python_error(const ProgramError& error, Mirror& mirror);
-
-// Points print, host calls and exceptions from Python kernels at this interpreter.
-void install_host();
 
 }  // namespace torchscribe::python

@@ -3,9 +3,13 @@
 
 #include "archive/archive.h"
 #include "archive/names.h"
+#include "ir/link.h"
 #include "ir/module_tree.h"
+#include "ir/portable_path.h"
 #include "ir/text.h"
 #include "python/composition.h"
+#include "python/host.h"
+#include "runtime/frozen_weights.h"
 #include "runtime/profiler.h"
 
 namespace torchscribe::python {
@@ -21,7 +25,8 @@ py::list describe_modules(const BoundProgram& program) {
     for (const ModuleInfo::Attribute& attribute : module.attributes) {
       attributes.append(py::make_tuple(attribute.name, kRoleNames[static_cast<int>(attribute.role)], attribute.slot));
     }
-    modules.append(py::make_tuple(module.class_name, children, attributes, module.baked, module.state_version));
+    modules.append(
+        py::make_tuple(module.class_name, children, attributes, module.baked, module.state_version, module.customs));
   }
   return modules;
 }
@@ -68,14 +73,24 @@ bool is_absent(const BoundProgram& program, size_t index) {
   return torchscribe::is_absent(program.executable().slot(index));
 }
 
+std::string print_everyday(Program program) {
+  const std::vector<bool> everyday = find_everyday_functions(program);
+  std::vector<Function> functions = std::exchange(program.functions, {});
+  for (size_t index = 0; index < functions.size(); ++index) {
+    if (everyday[index]) program.functions.push_back(std::move(functions[index]));
+  }
+  return print_program(program, Locations::Omit);
+}
+
 std::string graph_for(BoundProgram& program, const py::args& args, const py::kwargs& kwargs) {
   Mirror mirror;
   std::vector<Value> arguments;
   for (py::handle argument : args) arguments.push_back(mirror.to_value(argument));
   Keywords keywords;
   for (auto [name, argument] : kwargs) keywords.emplace_back(name.cast<std::string>(), mirror.to_value(argument));
-  return print_program(program.executable().optimized_for("forward", std::move(arguments), std::move(keywords)),
-                       Locations::Omit);
+  Program optimized;
+  program.with_settings([&] { optimized = program.executable().optimized_for("forward", arguments, keywords); });
+  return print_everyday(std::move(optimized));
 }
 
 py::list profile(const py::function& call) {
@@ -122,8 +137,8 @@ py::tuple load(Load&& read) {
   return py::make_tuple(std::make_shared<BoundProgram>(std::move(archive.executable)), extra_files);
 }
 
-LoadOptions load_options(py::handle device, bool verify) {
-  LoadOptions options{.verify = verify};
+LoadOptions load_options(py::handle device, bool verify, bool map) {
+  LoadOptions options{.verify = verify, .map = map};
   if (!device.is_none()) options.device = Mirror().to_value(device).as_device();
   return options;
 }
@@ -170,12 +185,19 @@ void bind_program(py::module_& module) {
       .def("slot", &BoundProgram::slot)
       .def("set_slot", &BoundProgram::set_slot)
       .def("is_absent", &is_absent)
-      .def("graph", [](BoundProgram& self) { return print_program(self.executable().program(), Locations::Omit); })
-      .def("optimized_graph",
-           [](BoundProgram& self) { return print_program(self.executable().optimized(), Locations::Omit); })
+      .def("graph", [](BoundProgram& self) { return print_everyday(self.executable().program()); })
+      .def("optimized_graph", [](BoundProgram& self) { return print_everyday(self.executable().optimized()); })
       .def("graph_for", &graph_for)
       .def("is_constant",
            [](BoundProgram& self, size_t index) { return self.executable().program().slots.at(index).constant; })
+      .def("snapshot", [](BoundProgram& self) { return self.executable().program().snapshot; })
+      .def("sealed",
+           [](const ProgramRef& self) {
+             seal_constants(self->executable().slots());
+             return self;
+           })
+      .def("watch", &BoundProgram::watch)
+      .def_property("obstacle", &BoundProgram::obstacle, &BoundProgram::set_obstacle)
       .def("slots_used", &slots_used)
       .def("calls_python", &calls_python)
       .def("copy", &copy_program, py::arg("tensors"), py::arg("objects") = py::none())
@@ -184,12 +206,19 @@ void bind_program(py::module_& module) {
       .def("save_to_stream", &save_to_stream);
 
   module.def("profile", &profile);
-  module.def("load_path", [](const std::string& path, py::handle device, bool verify) {
-    return load([&, options = load_options(device, verify)] { return load_archive(path, options); });
+  module.def("draws", [](const std::string& name) {
+    const Operator* op = find_operator(name);
+    return op && op->is_dispatched() && op->name_space() == "aten" && (op->effects.writes & Effects::kRandom);
+  });
+  module.def("portable_path", &portable_path);
+  module.def("is_sealed", [](py::handle tensor) { return is_sealed(Mirror().to_value(tensor).as_tensor()); });
+  module.def("seal", [](py::handle tensor) { seal(Mirror().to_value(tensor).as_tensor()); });
+  module.def("load_path", [](const std::string& path, py::handle device, bool verify, bool map) {
+    return load([&, options = load_options(device, verify, map)] { return load_archive(path, options); });
   });
   module.def("load_bytes", [](const py::bytes& bytes, py::handle device, bool verify) {
     const std::string_view view = bytes;
-    return load([&, options = load_options(device, verify)] { return read_archive(view, options); });
+    return load([&, options = load_options(device, verify, false)] { return read_archive(view, options); });
   });
 }
 

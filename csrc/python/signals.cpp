@@ -4,6 +4,7 @@
 
 #include "python/bindings.h"
 #include "runtime/interruption.h"
+#include "system/forking.h"
 
 namespace torchscribe::python {
 
@@ -11,6 +12,7 @@ void install_signal_check() {
   set_signal_check([] {
     // Python runs handlers only on the main thread, so no other need wait for the GIL.
     if (syscall(SYS_gettid) != getpid() || !Py_IsInitialized()) return;
+    const Activity waiting(false);
     const py::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() < 0) throw py::error_already_set();
   });

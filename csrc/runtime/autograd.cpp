@@ -6,6 +6,7 @@
 
 #include "runtime/interpreter.h"
 #include "values/error.h"
+#include "values/host.h"
 
 namespace torchscribe::autograd {
 namespace {
@@ -80,7 +81,8 @@ struct Derivative : torch::CustomClassHolder {
       : name(std::move(name)), inputs(inputs), outputs(outputs), closure(std::move(closure)) {}
 
   Tensors operator()(const Tensors& saved, const Tensors& gradients) const {
-    Value result = closure.as_opaque<Closure>()({tuple_of(saved), outputs.scatter(gradients, {})});
+    Value result =
+        run_for_engine([&] { return closure.as_opaque<Closure>()({tuple_of(saved), outputs.scatter(gradients, {})}); });
     Values results = result.is(Kind::Tuple) ? result.as_tuple().items : Values{result};
     while (results.size() > inputs.size() && results.back().is_none()) results.pop_back();
     TORCH_CHECK(results.size() == inputs.size(), name, ".backward returned ", results.size(), " gradients for ",
@@ -140,8 +142,9 @@ void backward(Args in) {
 
 void register_hook(Args in) {
   in[1].as_opaque<Closure>();  // a wrong operand fails here, not in some later backward pass
-  in[0].as_tensor().register_hook(
-      [hook = in[1]](const at::Tensor& gradient) { return optional_tensor(hook.as_opaque<Closure>()({gradient})); });
+  in[0].as_tensor().register_hook([hook = in[1]](const at::Tensor& gradient) {
+    return run_for_engine([&] { return optional_tensor(hook.as_opaque<Closure>()({gradient})); });
+  });
 }
 
 Value attach(Args in) {

@@ -9,6 +9,7 @@
 #include "passes/fuse.h"
 #include "runtime/dispatcher_call.h"
 #include "runtime/fused_group.h"
+#include "runtime/intrinsics.h"
 #include "runtime/liveness.h"
 #include "runtime/native_loop.h"
 #include "runtime/profiler.h"
@@ -100,8 +101,7 @@ class Assembler {
     for (const Block& block : function_.blocks) {
       for (const Node& node : block.nodes) {
         if (!is_constant_node(node)) continue;
-        places_[node.outputs[0]] = add_constant(node.inputs.empty() ? function_.variables[node.outputs[0]].constant
-                                                                    : slots_[node.inputs[0].constant().as_int()].value);
+        places_[node.outputs[0]] = add_constant(constant_of(node));
         tracked_[node.outputs[0]] = false;
       }
     }
@@ -119,7 +119,16 @@ class Assembler {
 
   bool is_constant_node(const Node& node) const {
     if (node.op->intrinsic == Intrinsic::Constant) return true;
+    if (node.op->intrinsic == Intrinsic::Table) return std::ranges::all_of(node.inputs, &Operand::is_constant);
     return node.op->intrinsic == Intrinsic::StateGet && slots_[node.inputs[0].constant().as_int()].constant;
+  }
+
+  Value constant_of(const Node& node) const {
+    switch (node.op->intrinsic) {
+      case Intrinsic::Table: return make_table(node.inputs[0].constant(), node.inputs[1].constant());
+      case Intrinsic::StateGet: return slots_[node.inputs[0].constant().as_int()].value;
+      default: return function_.variables[node.outputs[0]].constant;
+    }
   }
 
   Place add_register(bool counted) {
@@ -189,9 +198,12 @@ class Assembler {
     block_addresses_[id].begin = here();
     LoopMember member = loop_members_[id];
     if (member.is_entry) code_.loops.emplace_back(std::make_shared<NativeLoop>())->entry = here();
-    if (member.loop >= 0 && member.heads_a_loop) {
-      emit({Opcode::Loop, member.loop, member.is_entry, member.is_counted},
-           block.nodes.empty() ? block.terminator.location : block.nodes[0].location);
+    if (member.heads_a_loop) {
+      const auto poll = std::ranges::find_if(block.nodes, is_poll);
+      const auto first = poll == block.nodes.end() ? block.nodes.begin() : poll;
+      emit({member.loop >= 0 ? Opcode::Loop : Opcode::Turn, member.loop, member.is_entry, member.is_counted},
+           block.nodes.empty() ? block.terminator.location : first->location);
+      code_.origins.back().aborts = poll == block.nodes.end();
     }
     std::vector<VarId> held = held_to_the_end(block);
     for (VarId var : held) ++uses_left_[var];
@@ -205,7 +217,7 @@ class Assembler {
       if (uses_left_[parameter] == 0) release(parameter);
     }
     for (const Node& node : block.nodes) {
-      if (!is_constant_node(node)) emit_node(node);
+      if (!is_constant_node(node) && !is_poll(node)) emit_node(node);
     }
     emit_terminator(id, held);
     for (VarId var : held) {

@@ -51,7 +51,8 @@ enum class Opcode : uint8_t {
   Release,  // a = None
   Sweep,    // release every register of Code::counted that is not in Code::survivors[a]
 
-  Loop,    // a turn of Code::loops[a] begins; its machine code may take over if b is set; c if it is counted
+  Turn,    // a turn of a loop begins, so look for a reason to stop
+  Loop,    // the same for Code::loops[a]; its machine code may take over if b is set; c if it is counted
   Jump,    // go to b
   Branch,  // go to b if a is True, to c if it is False
   Return,  // return the site's inputs
@@ -89,6 +90,7 @@ struct Site {
 struct Origin {
   LocationId location = kNoLocation;
   Address handler = kNoHandler;
+  bool aborts = false;  // a loop with no ts::poll, whose handlers expect no error here
 };
 
 struct Code {

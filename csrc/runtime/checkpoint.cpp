@@ -16,6 +16,7 @@
 #include "runtime/interpreter.h"
 #include "runtime/modes.h"
 #include "values/error.h"
+#include "values/host.h"
 
 namespace torchscribe::autograd {
 namespace {
@@ -207,7 +208,9 @@ class Ticket final : public SavedVariableHooks {
   }
 
   void call_pack_hook(const at::Tensor& tensor) override { number_ = region_->issue_ticket(tensor); }
-  at::Tensor call_unpack_hook() override { return region_->redeem(*number_); }
+  at::Tensor call_unpack_hook() override {
+    return run_for_engine([&] { return region_->redeem(*number_); });
+  }
 
  private:
   std::shared_ptr<Region> region_;

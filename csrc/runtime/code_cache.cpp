@@ -7,10 +7,12 @@
 
 #include <algorithm>
 
+#include "ir/link.h"
 #include "passes/constant_tensors.h"
 #include "passes/pipeline.h"
 #include "passes/signature.h"
 #include "runtime/bytecode.h"
+#include "runtime/settings.h"
 
 namespace torchscribe {
 namespace {
@@ -32,63 +34,54 @@ struct Modes {
   bool operator==(const Modes&) const = default;
 };
 
+bool still_holds(const Setting& setting) {
+  return same_constant(settings::read(setting.name, setting.value), setting.value);
+}
+
+std::vector<size_t> slots_read(const Function& function, const std::vector<bool>& except) {
+  std::set<size_t> slots;
+  for (const Block& block : function.blocks) {
+    for (const Node& node : block.nodes) {
+      if (node.op->intrinsic == Intrinsic::StateGet) slots.insert(node.inputs[0].constant().as_int());
+    }
+  }
+  std::erase_if(slots, [&](size_t slot) { return except[slot]; });
+  return {slots.begin(), slots.end()};
+}
+
 }  // namespace
 
 struct CodeCache::Specialization {
   Modes modes;
+  std::vector<Setting> settings;
   std::optional<Signature> signature;
   bytecode::Code code;
   const Specialization* older = nullptr;
 };
 
 struct CodeCache::Entry {
-  bool called_from_program = false;
   std::vector<size_t> watched_slots;  // the function reads them, and only the program's user can change them
+  std::vector<Setting> settings;      // likewise, each with the value that it was compiled under
   std::atomic<const Specialization*> newest = nullptr;
   size_t count = 0;
 };
 
-// What changes when a tensor is written or given other data.
-struct CodeCache::Stamp {
-  const c10::TensorImpl* tensor;
-  const c10::StorageImpl* storage;
-  int64_t version;
-
-  static Stamp of(const c10::TensorImpl* tensor) {
-    const c10::VariableVersion& counter = tensor->version_counter();
-    return {tensor, tensor->unsafe_storage().unsafeGetStorageImpl(), counter.enabled() ? counter.current_version() : 0};
-  }
-  bool operator==(const Stamp&) const = default;
-};
-
-CodeCache::CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<ModuleState> state)
+CodeCache::CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<ModuleState> state, Use use)
     : program_(std::move(program)),
       state_(std::move(state)),
       constant_slots_(state_->snapshot()),
+      constant_tensors_(constant_slots_.size()),
       derived_(std::make_shared<DerivedObjects>()),
       entries_(program_->functions.size()) {
-  for (const Function& function : program_->functions) indices_.emplace(function.name, indices_.size());
-  std::vector<bool> stored(constant_slots_.size());
-  for (size_t index = 0; index < entries_.size(); ++index) {
-    for (const Block& block : program_->functions[index].blocks) {
-      for (const Node& node : block.nodes) {
-        Intrinsic intrinsic = node.op->intrinsic;
-        if (intrinsic == Intrinsic::StateSet) stored[node.inputs[0].constant().as_int()] = true;
-        if (intrinsic == Intrinsic::StateGet)
-          entries_[index].watched_slots.push_back(node.inputs[0].constant().as_int());
-        if (intrinsic == Intrinsic::Call || intrinsic == Intrinsic::Closure) {
-          entries_[index_of(node.inputs[0].constant().as_str())].called_from_program = true;
-        }
-      }
-    }
+  const std::vector<bool> stored = find_stored_slots(*program_);
+  for (const Function& function : program_->functions) {
+    Entry& entry = entries_[indices_.size()];
+    indices_.emplace(function.name, indices_.size());
+    entry.settings = settings::find_steady(function);
+    if (use == Use::Everyday) entry.watched_slots = slots_read(function, stored);
   }
-  for (Entry& entry : entries_) {
-    std::vector<size_t>& slots = entry.watched_slots;
-    std::erase_if(slots, [&](size_t slot) { return stored[slot]; });
-    std::ranges::sort(slots);
-    slots.erase(std::unique(slots.begin(), slots.end()), slots.end());
-  }
-  find_constants();
+  for (Slot& slot : constant_slots_) slot.constant &= use == Use::Everyday;
+  if (std::ranges::any_of(constant_slots_, &Slot::constant)) find_constants();
   for (Slot& slot : constant_slots_) {
     if (!slot.constant) slot.value = Value();
   }
@@ -97,26 +90,26 @@ CodeCache::CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<Mod
 CodeCache::~CodeCache() = default;
 
 void CodeCache::find_constants() {
-  constant_tensors_.resize(constant_slots_.size());
-  if (std::ranges::none_of(constant_slots_, &Slot::constant)) return;
-  // A write that only training makes must fold away first.
-  std::vector<Function> functions = program_->functions;
-  for (Function& function : functions) simplify(function, {.slots = constant_slots_, .guarded = true});
+  const std::vector<bool> everyday = find_everyday_functions(*program_);
+  std::vector<Function> functions;
+  for (size_t index = 0; index < everyday.size(); ++index) {
+    // A write that only training makes must fold away first.
+    if (everyday[index]) simplify(functions.emplace_back(program_->functions[index]), {.slots = constant_slots_});
+  }
   constant_tensors_ = find_constant_tensors(functions, constant_slots_);
   for (size_t slot = 0; slot < constant_slots_.size(); ++slot) {
-    if (constant_tensors_[slot])
-      stamps_.push_back(Stamp::of(constant_slots_[slot].value.as_tensor().unsafeGetTensorImpl()));
+    const Value& value = constant_slots_[slot].value;
+    if (value.is_tensor() && !constant_tensors_[slot]) unseal(value.as_tensor());
   }
-}
-
-bool CodeCache::is_current() const {
-  return std::ranges::all_of(
-      stamps_, [](const Stamp& stamp) { return stamp == Stamp::of(stamp.tensor) && !stamp.tensor->requires_grad(); });
+  weights_.emplace(constant_slots_, constant_tensors_);
 }
 
 auto CodeCache::describe_call(size_t function, std::optional<std::span<const Value>> arguments) const
     -> std::unique_ptr<Specialization> {
   auto call = std::make_unique<Specialization>(Modes::present());
+  for (const auto& [name, compiled] : entries_[function].settings) {
+    call->settings.push_back({name, settings::read(name, compiled)});
+  }
   if (!arguments || call->modes.intercepted) return call;
   Signature& signature = call->signature.emplace(Signature{.inference_mode = call->modes.inference,
                                                            .autocast = call->modes.autocast,
@@ -134,7 +127,7 @@ Function CodeCache::optimized_for(size_t function, const Specialization& call) c
   c10::impl::ForceDispatchKeyGuard plain_dispatch(c10::impl::LocalDispatchKeySet(c10::impl::PODLocalDispatchKeySet{}));
   optimize(copy, {.slots = constant_slots_,
                   .grad_enabled = call.modes.grad_enabled,
-                  .guarded = entries_[function].called_from_program,
+                  .settings = call.settings,
                   .constant_tensors = &constant_tensors_,
                   .derived = derived_,
                   .signature = call.signature ? &*call.signature : nullptr});
@@ -149,7 +142,7 @@ auto CodeCache::find(const Entry& entry, std::span<const Value> arguments) const
   Modes modes = Modes::present();
   const Specialization* generic = nullptr;
   for (const Specialization* known = entry.newest.load(std::memory_order_acquire); known; known = known->older) {
-    if (known->modes != modes) continue;
+    if (known->modes != modes || !std::ranges::all_of(known->settings, still_holds)) continue;
     if (!known->signature) {
       generic = known;
       continue;

@@ -8,7 +8,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "runtime/frozen_weights.h"
 #include "runtime/module_state.h"
+#include "system/forking.h"
 
 namespace torchscribe {
 
@@ -21,14 +23,17 @@ struct Code;
 // first entered with each signature. Calls and closures share ownership, so a cache outlives its replacement.
 class CodeCache : public std::enable_shared_from_this<CodeCache> {
  public:
-  CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<ModuleState> state);
+  // Code for upkeep may write any slot, and so takes none for a constant.
+  enum class Use : bool { Everyday, Upkeep };
+
+  CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<ModuleState> state, Use use);
   ~CodeCache();
 
   const Program& program() const { return *program_; }
   ModuleState& state() const { return *state_; }
   size_t index_of(std::string_view function) const { return indices_.at(function); }
   // False once someone has written to a tensor that the passes take for a constant.
-  bool is_current() const;
+  bool is_current() const { return !weights_ || weights_->is_current(); }
 
   // These are for this thread's present modes. With no arguments, the graph is for any.
   const bytecode::Code& code(size_t function, std::span<const Value> arguments);
@@ -37,7 +42,6 @@ class CodeCache : public std::enable_shared_from_this<CodeCache> {
  private:
   struct Specialization;
   struct Entry;
-  struct Stamp;
 
   void find_constants();
   std::unique_ptr<Specialization> describe_call(size_t function, std::optional<std::span<const Value>> arguments) const;
@@ -48,11 +52,11 @@ class CodeCache : public std::enable_shared_from_this<CodeCache> {
   std::shared_ptr<ModuleState> state_;
   std::vector<Slot> constant_slots_;  // the others hold None
   std::vector<bool> constant_tensors_;
-  std::vector<Stamp> stamps_;
+  std::optional<WeightWatch> weights_;
   std::shared_ptr<DerivedObjects> derived_;
   std::unordered_map<std::string_view, size_t> indices_;
   std::vector<Entry> entries_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<const Specialization>> owned_;
 };
 

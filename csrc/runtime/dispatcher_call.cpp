@@ -12,7 +12,7 @@ namespace {
 c10::OperatorHandle look_up(const Operator& op) {
   if (is_missing(op)) {
     // No handler may see this, or the program would silently take another path than where it was compiled.
-    throw Interruption(ProgramError(
+    throw Abort(ProgramError(
         ErrorKind::RuntimeError,
         "unknown operator " + op.name + "; load a version of its library that defines it, then load the program"));
   }

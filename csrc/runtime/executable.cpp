@@ -1,8 +1,11 @@
 #include "runtime/executable.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include "ir/verifier.h"
 #include "runtime/arguments.h"
 #include "runtime/interpreter.h"
+#include "system/forking.h"
 
 namespace torchscribe {
 namespace {
@@ -19,7 +22,11 @@ class InterpretedProgram final : public Executable {
   Value call(std::string_view name, std::vector<Value> arguments, Keywords keywords) override {
     const Method& method = get_method(*program_, name);
     arguments = bind_arguments(method, std::move(arguments), std::move(keywords));
-    std::shared_ptr<CodeCache> cache = code_cache();
+    const std::shared_ptr<CodeCache> cache =
+        method.is_upkeep() ? std::make_shared<CodeCache>(program_, state_, CodeCache::Use::Upkeep) : code_cache();
+    const auto notice_stores = c10::make_scope_exit([&] {
+      if (method.is_upkeep()) discard_stale_code();
+    });
     return interpret(*cache, cache->index_of(method.function), std::move(arguments));
   }
 
@@ -28,10 +35,7 @@ class InterpretedProgram final : public Executable {
 
   void set_slot(size_t index, Value value) override {
     state_->set(index, std::move(value));
-    if (!program_->slots[index].constant) return;
-    std::shared_ptr<CodeCache> stale;  // dies after the lock is released, as freeing a tensor may wait for the GIL
-    std::lock_guard lock(mutex_);
-    stale.swap(cache_);
+    if (program_->slots[index].constant) discard_stale_code();
   }
 
   Program optimized() const override { return optimized_with(nullptr, {}); }
@@ -52,17 +56,27 @@ class InterpretedProgram final : public Executable {
     return result;
   }
 
-  std::shared_ptr<CodeCache> code_cache() const {
-    std::shared_ptr<CodeCache> stale;  // as in set_slot()
+  // For when a constant slot may have been stored to. The code dies after the lock is released, as freeing a tensor
+  // may wait for the GIL.
+  void discard_stale_code() {
+    std::shared_ptr<CodeCache> stale;
     std::lock_guard lock(mutex_);
-    if (cache_ && !cache_->is_current()) stale.swap(cache_);
-    if (!cache_) cache_ = std::make_shared<CodeCache>(program_, state_);
+    stale.swap(cache_);
+  }
+
+  std::shared_ptr<CodeCache> code_cache() const {
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<CodeCache> seen = cache_;
+    lock.unlock();  // the check may have to read all the weights
+    if (seen && seen->is_current()) return seen;
+    const std::lock_guard again(mutex_);
+    if (!cache_ || cache_ == seen) cache_ = std::make_shared<CodeCache>(program_, state_, CodeCache::Use::Everyday);
     return cache_;
   }
 
   std::shared_ptr<const Program> program_;
   std::shared_ptr<ModuleState> state_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::shared_ptr<CodeCache> cache_;
 };
 

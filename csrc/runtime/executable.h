@@ -1,7 +1,6 @@
 // The runtime's entry: a program together with its module state.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -38,17 +37,13 @@ class Executable {
   virtual Program optimized_for(std::string_view method, std::vector<Value> arguments, Keywords keywords) const = 0;
 };
 
+// As nn.Module.train or, with no `mode`, nn.Module.eval of the root, with the modules' own versions of both.
+void set_training(Executable& executable, std::optional<bool> mode);
+
 // A copy in eval mode whose weights do not require grad. It shares no tensor or container with the original.
 std::shared_ptr<Executable> freeze(const Executable& original);
 
 // A deep copy of module state that keeps shared containers, tensors and storages shared.
 std::vector<Slot> copy_slots(const std::vector<Slot>& slots);
-
-// How a program reaches the language that embeds it. Install these once, before any program runs.
-struct Host {
-  std::function<void(const std::string& text)> print;  // writes to stdout when empty
-  std::function<Value(const Value& symbol, const Value& args, const Value& kwargs)> call;  // raises when empty
-};
-void set_host(Host host);
 
 }  // namespace torchscribe

@@ -6,20 +6,18 @@
 
 #include <unordered_map>
 
+#include "ir/link.h"
 #include "runtime/executable.h"
+#include "runtime/frozen_weights.h"
 #include "runtime/value_copier.h"
 #include "values/ivalue_conversion.h"
 
 namespace torchscribe {
 namespace {
 
-enum class Gradients : bool { Drop, Keep };
-
 // Copies tensors and generators. Storages that are shared among them are shared among the copies.
 class LeafCopier {
  public:
-  explicit LeafCopier(Gradients gradients) : gradients_(gradients) {}
-
   Value operator()(const Value& leaf) { return leaf.is_tensor() ? copy_tensor(leaf.as_tensor()) : copy_opaque(leaf); }
 
  private:
@@ -35,7 +33,7 @@ class LeafCopier {
                     !tensor.is_quantized() && !tensor.key_set().has(c10::DispatchKey::Python) &&
                     !tensor._is_zerotensor();
     at::Tensor result = is_dense ? copy_dense(tensor) : tensor.clone();
-    if (gradients_ == Gradients::Keep && tensor.requires_grad()) {
+    if (tensor.requires_grad()) {
       result.set_requires_grad(true);
       if (tensor.is_leaf() && tensor.grad_dtype() != tensor.scalar_type()) result.set_grad_dtype(tensor.grad_dtype());
     }
@@ -57,26 +55,15 @@ class LeafCopier {
   // The copies are ordinary tensors with no history, whatever modes the caller is in.
   c10::InferenceMode outside_inference_{false};
   c10::NoGradGuard no_grad_;
-  Gradients gradients_;
   std::unordered_map<const c10::StorageImpl*, c10::Storage> storages_;
 };
 
-void mark_unstored_slots_constant(Program& program) {
-  for (Slot& slot : program.slots) slot.constant = true;
-  for (const Function& function : program.functions) {
-    for (const Block& block : function.blocks) {
-      for (const Node& node : block.nodes) {
-        if (node.op->intrinsic == Intrinsic::StateSet)
-          program.slots[node.inputs[0].constant().as_int()].constant = false;
-      }
-    }
-  }
-}
+at::Tensor without_grad(const at::Tensor& tensor) { return tensor.requires_grad() ? tensor.variable_data() : tensor; }
 
 }  // namespace
 
 std::vector<Slot> copy_slots(const std::vector<Slot>& slots) {
-  LeafCopier leaves(Gradients::Keep);
+  LeafCopier leaves;
   ValueCopier copier(std::ref(leaves));
   std::vector<Slot> copies;
   for (const Slot& slot : slots) copies.push_back({copier.copy(slot.value), slot.constant});
@@ -85,16 +72,19 @@ std::vector<Slot> copy_slots(const std::vector<Slot>& slots) {
 
 std::shared_ptr<Executable> freeze(const Executable& original) {
   Program program = original.program();
-  LeafCopier leaves(Gradients::Drop);
-  ValueCopier copier(std::ref(leaves));
-  const std::vector<Slot> slots = original.slots();
-  for (size_t index = 0; index < slots.size(); ++index) program.slots[index].value = copier.copy(slots[index].value);
-  for (const ModuleInfo& module : program.modules) {
-    for (const ModuleInfo::Attribute& attribute : module.attributes) {
-      if (attribute.role == ModuleInfo::Role::Training) program.slots[attribute.slot].value = false;
-    }
+  program.slots = copy_slots(original.slots());
+  const std::shared_ptr<Executable> copy = Executable::create(program);
+  {
+    const c10::InferenceMode outside_inference(false);
+    set_training(*copy, std::nullopt);
   }
-  mark_unstored_slots_constant(program);
+  // A module's own `train` may have made tensors that require grad, or have a history.
+  ValueCopier copier([](const Value& leaf) { return leaf.is_tensor() ? Value(without_grad(leaf.as_tensor())) : leaf; });
+  const std::vector<bool> stored = find_stored_slots(program);
+  for (size_t index = 0; index < stored.size(); ++index) {
+    program.slots[index] = {copier.copy(copy->slot(index)), !stored[index]};
+  }
+  seal_constants(program.slots);
   // A constant slot is what shows that a program is frozen, and a function may have had none.
   if (std::ranges::none_of(program.slots, &Slot::constant)) program.slots.push_back({Value(), true});
   return Executable::create(std::move(program));

@@ -13,6 +13,7 @@
 #include "kernels/plan.h"
 #include "kernels/render.h"
 #include "passes/fuse.h"
+#include "system/forking.h"
 
 namespace torchscribe {
 namespace {
@@ -230,7 +231,7 @@ class FusedGroup::Cache {
   std::array<std::pair<std::vector<int64_t>, PlanRef>, kLastingPlans> lasting_;
   std::atomic<size_t> lasting_count_ = 0;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unordered_map<Key, std::shared_ptr<kernels::Specialization>, KeyHash> specializations_;
   std::unordered_map<Key, PlanRef, KeyHash> plans_;
 };

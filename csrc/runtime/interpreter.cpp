@@ -12,9 +12,13 @@
 #include "runtime/inline_primitives.h"
 #include "runtime/interruption.h"
 #include "runtime/intrinsics.h"
+#include "runtime/locks.h"
+#include "runtime/messages.h"
 #include "runtime/modes.h"
 #include "runtime/native_loop.h"
 #include "runtime/profiler.h"
+#include "system/crowding.h"
+#include "values/cycles.h"
 #include "values/error.h"
 #include "values/primitive.h"
 
@@ -73,10 +77,8 @@ class Frame {
     for (Address address = 0;;) {
       try {
         return execute(address, results);
-      } catch (const Interruption& interruption) {
-        // A jump has no line of its own.
-        while (address > 0 && code_.origins[address].location == kNoLocation) --address;
-        add_to_traceback(interruption, address);
+      } catch (const Abort& abort) {
+        add_to_traceback(abort, address);
         throw;
       } catch (const std::exception&) {
         address = unwind(address);
@@ -101,12 +103,10 @@ class Frame {
       auto try_inline = [&](auto operation) {
         if (!operation(at(in.b), at(in.c), registers[in.a])) call_primitive(code_.sites[in.site]);
       };
-      auto go_to = [&](Address target) {
-        if (target < next) watch_.turn();
-        next = target;
-      };
       switch (in.opcode) {
-        case Opcode::Add: try_inline(inlined::Add()); break;
+        case Opcode::Add:
+          if (!inlined::Add()(at(in.b), at(in.c), registers[in.a])) add(code_.sites[in.site]);
+          break;
         case Opcode::Subtract: try_inline(inlined::Subtract()); break;
         case Opcode::Multiply: try_inline(inlined::Multiply()); break;
         case Opcode::Divide: try_inline(inlined::Divide()); break;
@@ -121,11 +121,11 @@ class Frame {
         case Opcode::GetItem: try_inline(inlined::GetItem()); break;
         case Opcode::Not: try_inline(inlined::Not()); break;
 
-        case Opcode::Primitive: call_primitive(code_.sites[in.site]); break;
-        case Opcode::Dispatch: call_dispatcher(code_.sites[in.site]); break;
-        case Opcode::Intrinsic: call_intrinsic(code_.sites[in.site]); break;
+        case Opcode::Primitive: call_primitive(code_.sites[in.site]), pass_on_warnings(address); break;
+        case Opcode::Dispatch: call_dispatcher(code_.sites[in.site]), pass_on_warnings(address); break;
+        case Opcode::Intrinsic: call_intrinsic(code_.sites[in.site], address); break;
         case Opcode::Call: call_function(code_.sites[in.site]); break;
-        case Opcode::Fused: call_group(code_.sites[in.site]); break;
+        case Opcode::Fused: call_group(code_.sites[in.site]), pass_on_warnings(address); break;
         case Opcode::Caught: registers[in.a] = caught_; break;
 
         case Opcode::Copy: registers[in.a] = at(in.b); break;
@@ -133,17 +133,16 @@ class Frame {
         case Opcode::Release: registers[in.a] = Value(); break;
         case Opcode::Sweep: sweep(code_.survivors[in.a]); break;
 
+        case Opcode::Turn: watch_.turn(); break;
         case Opcode::Loop: {
           const NativeLoop& loop = *code_.loops[in.a];
-          loop.warm();
-          if (!in.b || !loop.is_hot()) break;
-          next = loop.run(code_, registers);
-          watch_.before_primitive();
           watch_.turn();
+          loop.warm();
+          if (in.b && loop.is_hot()) next = run_natively(loop, address);
           break;
         }
-        case Opcode::Jump: go_to(in.b); break;
-        case Opcode::Branch: go_to(at(in.a).as_bool() ? in.b : in.c); break;
+        case Opcode::Jump: next = in.b; break;
+        case Opcode::Branch: next = at(in.a).as_bool() ? in.b : in.c; break;
         case Opcode::Return:
           for (size_t index = 0; index < results.size(); ++index) {
             results[index] = at(code_.sites[in.site].inputs[index].place);
@@ -155,11 +154,27 @@ class Frame {
     }
   }
 
+  [[gnu::noinline]] Address run_natively(const NativeLoop& loop, Address& address) {
+    std::exception_ptr interruption;
+    address = loop.run(code_, registers_.data(), interruption);
+    if (interruption) std::rethrow_exception(interruption);
+    watch_.before_primitive();
+    return address;
+  }
+
+  messages::Caller caller_at(Address address) const { return {cache_.program(), code_.origins[address].location}; }
+
+  void pass_on_warnings(Address address) {
+    if (warnings_.any()) [[unlikely]]
+      warnings_.pass_on(caller_at(address));
+  }
+
   // Inside a catch block: gives the handler's address, or throws if there is none.
   [[gnu::noinline]] Address unwind(Address address) {
     ProgramError error = current_error();
     stack_.clear();
     add_to_traceback(error, address);
+    if (code_.origins[address].aborts) throw Abort(error);
     const Address handler = code_.origins[address].handler;
     if (handler == bytecode::kNoHandler) throw error;
     caught_ = error.exception();
@@ -218,12 +233,26 @@ class Frame {
 
   [[gnu::noinline]] void call_primitive(const Site& site) {
     watch_.before_primitive();
-    if (!try_fast_path(site)) call_with_borrowed(site, site.op->primitive->call);
+    if (try_fast_path(site)) return;
+    call_with_borrowed(site, [primitive = site.op->primitive](Args arguments) {
+      if (primitive->effects & effect::kCapturesInput) CycleCollector::note_store(arguments);
+      return primitive->call(arguments);
+    });
   }
 
-  [[gnu::noinline]] void call_intrinsic(const Site& site) {
+  // A string that is built piece by piece grows in place.
+  [[gnu::noinline]] void add(const Site& site) {
+    const Input left = site.inputs[0];
+    if (!left.last_use || !registers_[left.place].try_append(read(site.inputs[1].place))) return call_primitive(site);
     watch_.before_primitive();
-    call_with_borrowed(site, [&](Args arguments) { return run_intrinsic(site.op->intrinsic, arguments, cache_); });
+    registers_[site.outputs[0]] = take(left);
+  }
+
+  [[gnu::noinline]] void call_intrinsic(const Site& site, Address address) {
+    watch_.before_primitive();
+    call_with_borrowed(site, [&](Args arguments) {
+      return run_intrinsic(site.op->intrinsic, arguments, cache_, code_.origins[address].location);
+    });
   }
 
   [[gnu::noinline]] void call_dispatcher(const Site& site) {
@@ -276,6 +305,7 @@ class Frame {
   std::vector<c10::IValue> stack_;
   Value caught_;
   Profiler* profiler_ = Profiler::active();
+  messages::OperatorWarnings& warnings_ = messages::OperatorWarnings::innermost();
 };
 
 Value run_function(CodeCache& cache, Watch& watch, size_t function, std::span<Value> arguments) {
@@ -296,13 +326,27 @@ Value run_function(CodeCache& cache, Watch& watch, size_t function, std::span<Va
 }  // namespace
 
 Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments) {
+  std::optional<CycleCollector::Scope> cycles;
+  if (!CycleCollector::is_active()) cycles.emplace();
+  const Activity running(true);
+  adapt_to_crowding();
+  messages::OperatorWarnings warnings;
   modes::Savepoint modes;
+  const size_t locks_held = locks::count_held();
   try {
-    return run_function(cache, Watch::of_this_thread(), function, arguments);
-  } catch (const Interruption&) {
+    Value result = run_function(cache, Watch::of_this_thread(), function, arguments);
+    warnings.pass_on({cache.program(), kNoLocation});
+    return result;
+  } catch (const Abort&) {
     modes.restore();
+    locks::release_down_to(locks_held);
     throw;
   }
+}
+
+Value Closure::operator()(std::vector<Value> arguments) const {
+  arguments.insert(arguments.end(), captures_.begin(), captures_.end());
+  return interpret(*cache_, function_, std::move(arguments));
 }
 
 }  // namespace torchscribe

@@ -8,7 +8,7 @@
 namespace torchscribe {
 
 // Runs one function of a program on this thread. Errors of the program are thrown as ProgramError.
-// An Interruption skips the program's handlers, and leaves the thread in the modes that it had before.
+// An Abort skips the program's handlers, and leaves the thread in the modes that it had before.
 Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments);
 
 // A function of a program together with its last arguments. It keeps the program alive.
@@ -19,10 +19,7 @@ class Closure final : public Opaque {
 
   std::string_view type_name() const override { return "function"; }
 
-  Value operator()(std::vector<Value> arguments) const {
-    arguments.insert(arguments.end(), captures_.begin(), captures_.end());
-    return interpret(*cache_, function_, std::move(arguments));
-  }
+  Value operator()(std::vector<Value> arguments) const;
 
  private:
   std::shared_ptr<CodeCache> cache_;

@@ -1,20 +1,19 @@
 #include "runtime/interruption.h"
 
-#include <time.h>
+#include <utility>
+
+#include "system/clock.h"
+#include "system/crowding.h"
+#include "system/forking.h"
 
 namespace torchscribe {
 namespace {
 
 // Python's check takes the GIL, which a busy thread keeps for 5 ms.
 constexpr int64_t kMillisecondsBetweenSignalChecks = 100;
+constexpr int64_t kMillisecondsForCleanup = 1000;
 
 std::atomic<void (*)()> signal_check = nullptr;
-
-int64_t coarse_milliseconds() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-}
 
 }  // namespace
 
@@ -31,12 +30,29 @@ Watch& Watch::of_this_thread() {
   return watch;
 }
 
-void Watch::cancel() {
-  throw Interruption(ProgramError(make_exception(cancelled_class(), {"the call was cancelled"})));
+ProgramError cancellation() { return ProgramError(make_exception(cancelled_class(), {"the call was cancelled"})); }
+
+Watch::Scope::Scope(const std::stop_token& token)
+    : token_(token), outer_(std::exchange(of_this_thread().scope_, this)) {}
+
+Watch::Scope::~Scope() { of_this_thread().scope_ = outer_; }
+
+void Watch::Scope::cancel() {
+  if (!has_cancelled()) {
+    abort_at_ = coarse_milliseconds() + kMillisecondsForCleanup;
+    throw cancellation();
+  }
+  if (coarse_milliseconds() >= abort_at_) throw Abort(cancellation());
+}
+
+void Watch::rest() {
+  Activity::pause_if_forking();
+  adapt_to_crowding();
 }
 
 void Watch::check() {
   turns_left_ = kTurnsBetweenChecks;
+  Activity::pause_if_forking();
   check_token();
   const auto check_signals = signal_check.load(std::memory_order_relaxed);
   if (!check_signals) return;
@@ -46,7 +62,7 @@ void Watch::check() {
   try {
     check_signals();
   } catch (const std::exception&) {
-    throw Interruption(current_error());
+    throw current_error();
   }
 }
 

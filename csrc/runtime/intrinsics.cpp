@@ -6,28 +6,31 @@
 #include <cstdio>
 
 #include "runtime/autograd.h"
-#include "runtime/executable.h"
 #include "runtime/generators.h"
 #include "runtime/interpreter.h"
+#include "runtime/locks.h"
+#include "runtime/messages.h"
 #include "runtime/modes.h"
+#include "runtime/settings.h"
 #include "values/error.h"
+#include "values/host.h"
 
 namespace torchscribe {
 namespace {
 
-Host& host() {
-  static auto* host = new Host;  // never freed: its functions may belong to an interpreter that has shut down
-  return *host;
-}
-
-void print(const std::string& text) {
-  if (host().print) return host().print(text);
-  std::fwrite(text.data(), 1, text.size(), stdout);
+void print(const Value& text) {
+  if (const Host* host = Host::installed()) return void(host->serve("write", {text}));
+  std::fwrite(text.as_str().data(), 1, text.as_str().size(), stdout);
 }
 
 Value call_host(const Value& symbol, const Value& args, const Value& kwargs) {
-  if (!host().call) raise_error(ErrorKind::RuntimeError, symbol.as_symbol().name + " can run only in Python");
-  return host().call(symbol, args, kwargs);
+  if (!Host::installed()) raise_error(ErrorKind::RuntimeError, symbol.as_symbol().name + " can run only in Python");
+  return Host::installed()->call(symbol, args, kwargs);
+}
+
+// A saved program has left the thread-local object behind, and keeps what that held when it was compiled.
+Value thread_value(const Value& reader, const Value& compiled) {
+  return reader.as_symbol().host ? Host::installed()->serve("read_thread_value", {reader}) : compiled;
 }
 
 Value make_closure(Args arguments, CodeCache& cache) {
@@ -38,13 +41,32 @@ Value make_closure(Args arguments, CodeCache& cache) {
 
 }  // namespace
 
-void set_host(Host installed) { host() = std::move(installed); }
+Value make_table(const Value& keys, const Value& values) {
+  const std::vector<Value>& items = values.as_tuple().items;
+  if (items.size() != keys.as_tuple().items.size()) raise_error(ErrorKind::ValueError, "each key needs one value");
+  Value table = Value::dict();
+  for (size_t index = 0; index < items.size(); ++index) table.as_dict().set(keys.as_tuple().items[index], items[index]);
+  return table;
+}
 
-Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache) {
+Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache, LocationId location) {
+  const messages::Caller caller{cache.program(), location};
   switch (intrinsic) {
     case Intrinsic::StateGet: return cache.state().get(in[0].as_int());
     case Intrinsic::StateSet: cache.state().set(in[0].as_int(), in[1]); break;
-    case Intrinsic::Print: print(in[0].as_str()); break;
+    case Intrinsic::Print: print(in[0]); break;
+    case Intrinsic::Table: return make_table(in[0], in[1]);
+    case Intrinsic::ThreadValue: return thread_value(in[0], in[1]);
+    case Intrinsic::Warn: messages::warn(caller, in[0], in[1], in[2].as_int()); break;
+    case Intrinsic::FilterWarnings: messages::filter_warnings(in); break;
+    case Intrinsic::EnterWarningScope: return messages::enter_warning_scope();
+    case Intrinsic::IsLogged: return messages::is_logged(in);
+    case Intrinsic::Log: messages::log(caller, in); break;
+    case Intrinsic::AcquireLock: return locks::acquire(cache.state(), in[0], in[1].as_bool(), in[2].as_float());
+    case Intrinsic::ReleaseLock: locks::release(cache.state(), in[0]); break;
+    case Intrinsic::Setting: return settings::read(in[0].as_str(), in[1]);
+    case Intrinsic::EnterDevice: return settings::enter_default_device(in[0]);
+    case Intrinsic::Synchronize: modes::synchronize(in[0].as_device()); break;
     case Intrinsic::HostCall: return call_host(in[0], in[1], in[2]);
     case Intrinsic::Closure: return make_closure(in, cache);
     case Intrinsic::ManualSeed: modes::manual_seed(in[0].as_int()); break;
@@ -65,6 +87,8 @@ Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache) {
     case Intrinsic::IsAutocastCacheEnabled: return modes::is_autocast_cache_enabled();
     case Intrinsic::EnterAutocast: return modes::enter_autocast(in[0].as_str(), in[1], in[2].as_bool(), in[3]);
     case Intrinsic::EnterRecordFunction: return modes::enter_record_function(in[0].as_str());
+    case Intrinsic::ExitWarningScope:
+    case Intrinsic::ExitDevice:
     case Intrinsic::ExitInference:
     case Intrinsic::ExitAutocast:
     case Intrinsic::ExitRecordFunction: modes::leave(in[0]); break;
@@ -79,6 +103,7 @@ Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache) {
     case Intrinsic::Fused:
     case Intrinsic::Constant:
     case Intrinsic::Caught:
+    case Intrinsic::Poll:
     case Intrinsic::Call: throw std::logic_error("this operator has an opcode of its own");
   }
   return Value();

@@ -4,6 +4,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <utility>
@@ -68,6 +69,17 @@ class ProfilerScope final : public Scope {
   at::RecordFunction record_{at::RecordScope::USER_SCOPE};
 };
 
+class PlainScope final : public Scope {
+ public:
+  explicit PlainScope(std::function<void()> restore) : restore_(std::move(restore)) {}
+  std::string_view type_name() const override { return "scope"; }
+
+ private:
+  void restore() override { restore_(); }
+
+  std::function<void()> restore_;
+};
+
 thread_local Savepoint::Changes* changes = nullptr;  // of the innermost savepoint
 
 Value noted(Value scope) {
@@ -110,6 +122,8 @@ Value enter_autocast(const AutocastState& state) { return noted(Value::opaque<Au
 
 Value enter_record_function(const std::string& name) { return noted(Value::opaque<ProfilerScope>(name)); }
 
+Value enter_scope(std::function<void()> restore) { return noted(Value::opaque<PlainScope>(std::move(restore))); }
+
 void leave(const Value& scope) {
   scope.as_opaque<Scope>().leave();
   if (!changes) return;
@@ -150,6 +164,11 @@ void Savepoint::restore() {
   std::for_each(open.rbegin(), open.rend(), leave);
   if (changes_.attention_backends) swap_attention_backends(*changes_.attention_backends);
   c10::GradMode::set_enabled(grad_enabled_);
+}
+
+void synchronize(c10::Device device) {
+  const c10::impl::VirtualGuardImpl backend(device.type());
+  backend.synchronizeDevice(device.has_index() ? device.index() : backend.getDevice().index());
 }
 
 void manual_seed(int64_t seed) {

@@ -1,6 +1,7 @@
 // The inference, autocast and profiler scopes, on PyTorch's own thread-local state.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,7 @@ Value enter_inference(bool enabled);
 Value enter_autocast(const std::string& device_type, const Value& dtype, bool enabled, const Value& cache_enabled);
 Value enter_autocast(const AutocastState& state);
 Value enter_record_function(const std::string& name);
+Value enter_scope(std::function<void()> restore);
 // Does nothing the second time.
 void leave(const Value& scope);
 
@@ -24,6 +26,9 @@ bool is_autocast_cache_enabled();
 
 // Seeds the default generator of every device.
 void manual_seed(int64_t seed);
+
+// Waits for the work that is queued on a CUDA device.
+void synchronize(c10::Device device);
 
 // Allows the backends of scaled_dot_product_attention whose bits are set, by at::SDPBackend, and gives the old bits.
 int64_t swap_attention_backends(int64_t allowed);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/program.h"
+#include "runtime/locks.h"
 
 namespace torchscribe {
 
@@ -39,9 +40,16 @@ class ModuleState {
     return slots_;
   }
 
+  std::shared_ptr<Lock> lock_named(const std::string& name) {
+    std::lock_guard guard(mutex_);
+    std::shared_ptr<Lock>& lock = locks_[name];
+    return lock ? lock : lock = std::make_shared<Lock>();
+  }
+
  private:
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::vector<Slot> slots_;
+  std::map<std::string, std::shared_ptr<Lock>> locks_;
 };
 
 }  // namespace torchscribe

@@ -93,8 +93,13 @@ INLINE int exact(V v) { return v.kind == FLOAT || (is_real(v) && v.bits > -(1LL 
 
 #define NO_BOUND (-__LONG_LONG_MAX__ - 1)
 #define TURNS 16384
-#define TURN if (__builtin_expect_with_probability(--turns < 0, 0, 1.0)) { \
-  turns = TURNS; HAND_OVER if (pause(handover)) return 0; }
+#if __GNUC__ >= 9 || __clang_major__ >= 11
+#define NEVER(test) __builtin_expect_with_probability(test, 0, 1.0)
+#else
+#define NEVER(test) __builtin_expect(test, 0)
+#endif
+#define TURN(head) if (NEVER(--turns < 0)) { \
+  turns = TURNS; HAND_OVER if (pause(handover)) return head; }
 /* Pays in advance for the turns from `i` up to the bound that it gives, which is at most `n`. */
 INLINE I pay_ahead(V i, V n, int* turns) {
   if (!ints(i, n) || i.bits >= n.bits) return NO_BOUND;
@@ -256,6 +261,9 @@ class Renderer {
                          to_string(index) + ", operands); if (t.kind == FAILED) " + leave(address) + " } ";
     // Storing an item may free the old one.
     if (site.op->name == "py::setitem") slowly = leave(address);
+    // Storing a container may close a cycle, which the interpreter has to note.
+    if (site.op->name == "list::append")
+      slowly = "if (" + read(site.inputs[1].place) + ".kind >= TUPLE) " + leave(address) + slowly;
     std::string text = slowly;
     if (is_inline(site))
       text = "t = py_" + site.op->name.substr(4) + "(" + operands + "); if (!LIKELY(t.kind != FAILED)) " + slowly;
@@ -266,7 +274,7 @@ class Renderer {
   // `n`, and counts only when it gets there.
   std::string loop_head(Address address) {
     const Instruction& test = code_.instructions[address + 1];
-    const std::string counting = "TURN " + go_to(address + 1);
+    const std::string counting = "TURN(" + to_string(address) + ") " + go_to(address + 1);
     if (!code_.instructions[address].c || test.opcode != Opcode::Less) return counting;
     counted_.insert(address);
     const std::string i = read(test.b), bound = "bound" + to_string(address);
@@ -313,7 +321,7 @@ void NativeLoop::compile(const Code& code) const {
   }
 }
 
-Address NativeLoop::run(const Code& code, Value* registers) const {
+Address NativeLoop::run(const Code& code, Value* registers, std::exception_ptr& interruption) const {
   prepare(code);
   if (!machine_code_) return entry + 1;
   Handover handover;
@@ -321,7 +329,7 @@ Address NativeLoop::run(const Code& code, Value* registers) const {
   Address resume =
       reinterpret_cast<MachineCode>(machine_code_)(registers, code.constants.data(), handover.written.data(),
                                                    code.sites.data(), call_primitive, take_pause, &handover);
-  if (handover.interruption) std::rethrow_exception(handover.interruption);
+  interruption = handover.interruption;
   // All of them take a reference before any register lets go of its own.
   c10::SmallVector<Value, 32> values = handover.owned();
   for (size_t index = 0; index < values.size(); ++index) registers[written_[index]] = std::move(values[index]);

@@ -30,8 +30,9 @@ class NativeLoop {
     std::call_once(compiled_, [&] { compile(code); });
   }
 
-  // Runs from the entry, and gives the address at which the interpreter goes on. Throws Interruption.
-  bytecode::Address run(const bytecode::Code& code, Value* registers) const;
+  // Runs from the entry, and gives the address at which the interpreter goes on, or at which it has to raise
+  // `interruption`.
+  bytecode::Address run(const bytecode::Code& code, Value* registers, std::exception_ptr& interruption) const;
 
  private:
   static constexpr uint32_t kHotTurns = 20000;

@@ -13,7 +13,7 @@ constexpr size_t kMaxListedOperators = 6;
 const Location* users_line(const Program& program, LocationId id) {
   if (id == kNoLocation) return nullptr;
   auto is_library = [](const Location& at) {
-    return at.file.find("/torch/") != std::string::npos || at.file.find("/torchscribe/prelude/") != std::string::npos;
+    return at.file.starts_with("torch/") || at.file.find("/torch/") != std::string::npos;
   };
   for (LocationId at = id; at != kNoLocation; at = program.locations[at].caller) {
     if (!is_library(program.locations[at])) return &program.locations[at];

@@ -37,6 +37,13 @@ std::string format_frame(const TraceFrame& frame) {
   return concat(text, "    ", source, "\n", underline(frame, first, source.size()));
 }
 
+std::string report(const ProgramError& error) {
+  const Class& cls = error.cls();
+  const std::string detail = error.message();
+  return concat(error.format_traceback(), cls.module == "builtins" ? cls.qualname : cls.full_name(),
+                detail.empty() ? "" : ": ", detail);
+}
+
 }  // namespace
 
 const ClassRef& error_class(ErrorKind kind) {
@@ -80,6 +87,13 @@ ProgramError::ProgramError(ErrorKind kind, std::string_view message)
 
 std::string ProgramError::message() const { return str(exception_); }
 
+std::optional<ProgramError> ProgramError::earlier() const {
+  const Object& error = exception_.as_object();
+  const Value* is_suppressed = error.find_attribute("__suppress_context__");
+  const Value* found = error.find_attribute(is_suppressed && truth(*is_suppressed) ? "__cause__" : "__context__");
+  return found && is_exception(*found) ? std::optional(ProgramError(*found)) : std::nullopt;
+}
+
 std::string ProgramError::format_traceback() const {
   constexpr int64_t kRepeatsShown = 3;
   if (traceback().empty()) return "";
@@ -99,9 +113,12 @@ std::string ProgramError::format_traceback() const {
 
 const char* ProgramError::what() const noexcept {
   try {
-    std::string detail = message();
-    std::string text = concat(format_traceback(), cls().module == "builtins" ? cls().qualname : cls().full_name(),
-                              detail.empty() ? "" : ": ", detail);
+    constexpr int kLongestChain = 10;
+    std::string text = report(*this);
+    std::optional<ProgramError> link = earlier();
+    for (int length = 1; link && length < kLongestChain; ++length, link = link->earlier()) {
+      text = concat(report(*link), "\n\nThat led to the following exception:\n\n", text);
+    }
     // Earlier callers may still hold the pointer.
     if (text != what_) what_ = std::move(text);
     return what_.c_str();

@@ -44,11 +44,13 @@ class ProgramError : public std::exception {
   const Class& cls() const { return *exception_.as_object().cls; }
   std::string message() const;  // str(exception)
 
+  std::optional<ProgramError> earlier() const;  // its cause, or else its context unless that is suppressed
+
   // Outermost call first. The interpreter fills it in, and it stays with the exception object.
   std::vector<TraceFrame>& traceback() const { return exception_.as_object().traceback; }
   std::string format_traceback() const;  // as Python prints it, less the last line; may be empty
 
-  // The traceback, then "ValueError: message".
+  // The errors that led to it, then its traceback, then "ValueError: message".
   const char* what() const noexcept override;
 
  private:

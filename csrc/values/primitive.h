@@ -42,8 +42,8 @@ enum : uint32_t {
   kAliasesInput = 1 << 8,   // the result may be, view or hold an operand or something within one
   kCapturesInput = 1 << 9,  // the first operand may afterwards hold or view the others
   // The TypeError for an operand of a kind that the frontend never passes counts as neither of these.
-  kRaises = 1 << 10,            // a Python-level error or a check of tensor contents: never drop it
-  kRaisesShapeError = 1 << 11,  // may be dropped when unused, unless the error could be caught
+  kRaises = 1 << 10,            // a Python-level error or a check of tensor contents
+  kRaisesShapeError = 1 << 11,  // only for a tensor of the wrong shape or layout
 };
 }  // namespace effect
 

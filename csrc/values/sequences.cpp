@@ -77,12 +77,18 @@ std::vector<Value>& items_to_write(const Value& list) {
 
 Value string_item(const Value& string, const Value& key) {
   const Str& text = string.as_text();
-  if (key.is(Kind::Slice)) {
-    if (text.is_ascii()) return pick(text.utf8, key.as_slice());
-    return unicode::encode(pick(unicode::decode(text.utf8), key.as_slice()));
+  const auto between = [&](int64_t first, int64_t end) {
+    const size_t offset = text.offset_of(first);
+    return text.utf8.substr(offset, text.offset_of(end) - offset);
+  };
+  if (!key.is(Kind::Slice)) {
+    const int64_t index = position(string, key, text.length, "string");
+    return between(index, index + 1);
   }
-  int64_t index = position(string, key, text.length, "string");
-  return text.is_ascii() ? text.utf8.substr(index, 1) : unicode::encode(unicode::decode(text.utf8).substr(index, 1));
+  if (text.is_ascii()) return pick(text.utf8, key.as_slice());
+  const Positions span = resolve(key.as_slice(), text.length);
+  if (span.step == 1) return between(span.start, span.start + span.count);
+  return unicode::encode(pick(unicode::decode(text.utf8), key.as_slice()));
 }
 
 Value get_item(Args args) {

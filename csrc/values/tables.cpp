@@ -33,6 +33,7 @@ void Table::rebuild() {
   }
   buckets_ = std::move(buckets);
   used_buckets_ = size_;
+  first_ = 0;
 }
 
 const Value* Table::find(const Value& key) const {
@@ -68,6 +69,8 @@ std::optional<Value> Table::erase(const Value& key) {
   --size_;
   ++version;
   while (!entries_.empty() && !entries_.back().live) entries_.pop_back();
+  if (entries_.empty()) first_ = 0;
+  while (first_ < entries_.size() && !entries_[first_].live) ++first_;
   if (entries_.size() > 2 * size_ + kFewestBuckets) rebuild();
   return std::move(erased.value);
 }
@@ -75,7 +78,7 @@ std::optional<Value> Table::erase(const Value& key) {
 void Table::clear() {
   entries_.clear();
   buckets_.clear();
-  size_ = used_buckets_ = 0;
+  size_ = used_buckets_ = first_ = 0;
   ++version;
 }
 
@@ -132,6 +135,12 @@ Value dict_popitem(Args args) {
   Value item = Value::tuple({dict.back().key, dict.back().value});
   dict.erase(item.as_tuple().items[0]);
   return item;
+}
+
+Value dict_end_key(Args args) {
+  const Table& dict = args[0].as_dict();
+  if (dict.empty()) fail(KeyError, "dictionary is empty");
+  return args[1].as_bool() ? dict.back().key : dict.begin()->key;
 }
 
 template <bool kWithKeys>
@@ -199,6 +208,7 @@ constexpr Primitive kRows[] = {
     {"dict::pop", 2, 3, 1, kRemoves | kAliasesInput, dict_pop},
     {"dict::setdefault", 2, 3, 1, kStores | kAliasesInput, dict_setdefault},
     {"dict::popitem", 1, 1, 1, kRemoves | kAliasesInput, dict_popitem},
+    {"dict::end_key", 2, 2, 1, kReadsContainers | kAliasesInput | kRaises, dict_end_key},
     {"dict::values", 1, 1, 1, kBuilds, dict_snapshot<false>},
     {"dict::items", 1, 1, 1, kBuilds, dict_snapshot<true>},
     {"dict::update", 2, 2, 0, kStores, dict_update},

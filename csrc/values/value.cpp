@@ -191,9 +191,48 @@ void Value::retain() noexcept {
 void Value::release() noexcept {
   if (is_tensor()) {
     tensor_in(payload_.tensor).~Tensor();
-  } else if (payload_.heap->references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-    destroy_nested(payload_.heap);
+    return;
   }
+  const bool is_watched = is_instance() && static_cast<Instance*>(payload_.heap)->is_watched;
+  const uint32_t left = payload_.heap->references_.fetch_sub(1, std::memory_order_acq_rel) - 1;
+  if (left == 0) destroy_nested(payload_.heap);
+  // What it holds must not wait for the next collection.
+  if (left == 1 && is_watched) take_contents(*static_cast<Instance*>(payload_.heap));
+}
+
+bool Value::try_append(const Value& suffix) {
+  if (!is_str() || !suffix.is_str() || payload_.heap->references_.load(std::memory_order_acquire) != 1) return false;
+  Str& text = *static_cast<Str*>(payload_.heap);
+  text.utf8 += suffix.as_str();
+  text.length += suffix.as_text().length;
+  return true;
+}
+
+size_t Str::offset_of(int64_t index) const {
+  if (is_ascii()) return index;
+  const uint64_t bookmark = bookmark_.load(std::memory_order_relaxed);
+  int64_t at = bookmark >> 32;
+  size_t offset = bookmark & UINT32_MAX;
+  if (index < at / 2) at = offset = 0;
+  if (length - index < index - at) at = length, offset = utf8.size();
+  for (const int step = index < at ? -1 : 1; at != index; at += step) {
+    do offset += step;
+    while ((utf8[offset] & 0xC0) == 0x80);
+  }
+  if (offset <= UINT32_MAX) bookmark_.store(static_cast<uint64_t>(index) << 32 | offset, std::memory_order_relaxed);
+  return offset;
+}
+
+Value take_contents(Instance& instance) {
+  std::vector<Value> held;
+  if (auto* sequence = dynamic_cast<Sequence*>(&instance)) {
+    held.swap(sequence->items);
+  } else if (auto* table = dynamic_cast<Table*>(&instance)) {
+    for (const Table::Entry& entry : *table) held.insert(held.end(), {entry.key, entry.value});
+    table->clear();
+  }
+  for (auto& [name, attribute] : std::exchange(instance.attributes, {})) held.push_back(std::move(attribute));
+  return Value::tuple(std::move(held));
 }
 
 const Value* Instance::find_attribute(std::string_view name) const {

@@ -84,6 +84,7 @@ class Heap {
 
  private:
   friend class Value;
+  friend class CycleCollector;
   mutable std::atomic<uint32_t> references_{1};
 };
 
@@ -179,6 +180,8 @@ class Value {
     return *static_cast<const at::Tensor*>(storage);
   }
   at::Tensor take_tensor() &&;  // leaves None
+  // Of two strings: appends in place, unless something else refers to this one. Says whether it has.
+  bool try_append(const Value& suffix);
   c10::ScalarType as_dtype() const { return static_cast<c10::ScalarType>(checked(Kind::Dtype).integer); }
   c10::Layout as_layout() const { return static_cast<c10::Layout>(checked(Kind::Layout).integer); }
   c10::MemoryFormat as_memory_format() const {
@@ -239,6 +242,11 @@ struct Str final : Heap {
   int64_t length = 0;  // in code points
 
   bool is_ascii() const { return length == static_cast<int64_t>(utf8.size()); }
+  // Where a code point starts. It takes time in proportion to the distance from the one that was asked for last.
+  size_t offset_of(int64_t index) const;
+
+ private:
+  mutable std::atomic<uint64_t> bookmark_ = 0;  // an index in the high half, and its offset in the low
 };
 
 struct Slice final : Heap {
@@ -257,7 +265,8 @@ struct Symbol final : Heap {
 struct Instance : Heap {
   ClassRef cls;  // null for a plain container
   std::vector<std::pair<std::string, Value>> attributes;
-  uint64_t version = 0;  // counts writes; code that writes to members directly adds one itself
+  uint64_t version = 0;     // counts writes; code that writes to members directly adds one itself
+  bool is_watched = false;  // one of its references is a CycleCollector's
 
   const Value* find_attribute(std::string_view name) const;
   void set_attribute(std::string_view name, Value value);
@@ -299,7 +308,7 @@ class Table final : public Instance {
     const Entry* end_;
   };
 
-  Iterator begin() const { return {entries_.data(), entries_.data() + entries_.size()}; }
+  Iterator begin() const { return {entries_.data() + first_, entries_.data() + entries_.size()}; }
   Iterator end() const {
     const Entry* last = entries_.data() + entries_.size();
     return {last, last};
@@ -321,6 +330,7 @@ class Table final : public Instance {
   std::vector<int32_t> buckets_;  // indices into entries_
   size_t size_ = 0;
   size_t used_buckets_ = 0;
+  size_t first_ = 0;  // no entry before it is live
 };
 
 // One line of a Python traceback.
@@ -359,6 +369,9 @@ inline Table& Value::as_table() const {
 inline Table& Value::as_dict() const { return *static_cast<Table*>(checked(Kind::Dict).heap); }
 inline Table& Value::as_set() const { return *static_cast<Table*>(checked(Kind::Set).heap); }
 inline Object& Value::as_object() const { return *static_cast<Object*>(checked(Kind::Object).heap); }
+
+// Empties a list, dict, set or object, and gives a tuple of what it held.
+Value take_contents(Instance& instance);
 
 // Python's protocols. Each raises what Python raises, RecursionError for cycles included.
 bool truth(const Value& value);

@@ -12,14 +12,19 @@ from typing import IO, Any
 import torch
 
 from torchscribe import _C, legacy
-from torchscribe._compiled import Compiled, wrap
+from torchscribe._compiled import Compiled, CompiledModule, keep_in_touch, take_over, wrap
+from torchscribe._copying import whole
 from torchscribe.frontend import compile_program
+
+_CALL_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 @contextlib.contextmanager
 def _neutral_modes() -> Iterator[None]:
-    """Keeps the caller's grad, inference and autocast modes from leaving a mark on a program."""
-    with torch.inference_mode(False), torch.enable_grad(), torch._C._DisableAutocast():
+    """Keeps the caller's modes, and so its default device, from leaving a mark on a program."""
+    with torch.inference_mode(False), torch.enable_grad(), torch._C._DisableAutocast(), contextlib.ExitStack() as stack:
+        while torch._C._len_torch_function_stack():
+            stack.enter_context(torch.overrides._pop_mode_temporarily())
         yield
 
 
@@ -28,7 +33,7 @@ def _program_of(compiled: Any, function: str) -> _C.Program:
         raise TypeError(f"{function}() takes a result of script(), freeze() or load(), not a {type(compiled).__name__}")
     if path := vars(compiled).get("_path"):
         raise TypeError(f"{function}() takes a whole program, and `{path}` is a part of one. Compile it by itself.")
-    return compiled._program
+    return whole(compiled._program)
 
 
 def _arguments(inputs: Any, name: str) -> tuple[Any, ...]:
@@ -63,13 +68,19 @@ def script(
             raise TypeError("this is already compiled; pass the original to compile it with other options")
         return model_or_function
     with _neutral_modes():
-        return wrap(compile_program(model_or_function, example_inputs, example_kwargs, mutable), model_or_function)
+        compiled = wrap(compile_program(model_or_function, example_inputs, example_kwargs, mutable), model_or_function)
+    if isinstance(compiled, CompiledModule):
+        keep_in_touch(compiled, model_or_function)
+    return compiled
 
 
 def freeze(program: Any) -> Any:
     """A new program that behaves as a copy of `program.eval()` whose weights do not require grad."""
     with _neutral_modes():
-        return _carrying(wrap(_program_of(program, "freeze").freeze()), vars(program).get("_extra_files"))
+        frozen = wrap(_program_of(program, "freeze").freeze())
+    if isinstance(frozen, CompiledModule):
+        take_over(frozen, program)
+    return _carrying(frozen, vars(program).get("_extra_files"))
 
 
 def _write_all(file: IO[bytes], data: bytes) -> None:
@@ -83,19 +94,23 @@ def _write_all(file: IO[bytes], data: bytes) -> None:
 
 
 def save(
-    program: Any, file: str | os.PathLike[str] | IO[bytes], extra_files: Mapping[str, str | bytes] | None = None
+    program: Any, file: str | os.PathLike[str] | IO[bytes], extra_files: Mapping[str, str | bytes | None] | None = None
 ) -> None:
     """Writes the program and its present state to a path or a binary file object.
 
-    `extra_files` maps names to contents that travel with it. Raises ArchiveError if the program cannot be saved; a
-    file that was at the path is then left as it was.
+    `extra_files` maps names to contents that travel with it, beside those that it was loaded with; None removes one.
+    Raises ArchiveError if the program cannot be saved; a file that was at the path is then left as it was.
     """
     source = _program_of(program, "save")
-    if extra_files is None:
-        extra_files = vars(program).get("_extra_files")
+    if any(vars(program).get(name) for name in _CALL_HOOKS):
+        raise _C.ArchiveError(
+            "cannot save the program: a hook was registered on it after it was compiled, and runs only in Python. "
+            "Remove the hook, or register it on the original module and compile that."
+        )
     extras = {
         name: content.encode() if isinstance(content, str) else bytes(memoryview(content))
-        for name, content in (extra_files or {}).items()
+        for name, content in {**vars(program).get("_extra_files", {}), **(extra_files or {})}.items()
+        if content is not None
     }
     if not all(isinstance(name, str) for name in extras):
         raise TypeError("the names in extra_files must be strings")
@@ -103,6 +118,8 @@ def save(
         source.save_to_path(os.fsencode(file), extras)
     elif hasattr(file, "write") and not isinstance(file, io.TextIOBase):
         source.save_to_stream(functools.partial(_write_all, file), extras)
+        if hasattr(file, "flush"):
+            file.flush()
     else:
         raise TypeError(f"save() writes to a path or a binary file object, not a {type(file).__name__}")
 
@@ -112,22 +129,26 @@ def load(
     map_location: str | torch.device | None = None,
     extra_files: MutableMapping[str, Any] | None = None,
     verify: bool = True,
+    mmap: bool = False,
 ) -> Any:
     """Reads a program from a path or a binary file object.
 
     `map_location` is the device for every tensor. `extra_files` receives the bytes of the files that its keys name, or
-    of all of them if it is empty. `verify=False` skips the checksum of the weights. Raises ArchiveError, with the
-    cause, for a missing, foreign, cut or damaged file.
+    of all of them if it is empty. `verify=False` skips the checksum of the weights. `mmap=True` leaves the weights in
+    the file at a path, which must then not change while the program lives. Raises ArchiveError, with the cause, for a
+    missing, foreign, cut or damaged file.
     """
     device = None if map_location is None else torch.device(map_location)
     if isinstance(file, (str, bytes, os.PathLike)):
-        program, extras = _C.load_path(os.fsencode(file), device, verify)
+        program, extras = _C.load_path(os.fsencode(file), device, verify, mmap)
+    elif mmap:
+        raise ValueError("mmap=True needs the path of a file")
     elif hasattr(file, "read") and not isinstance(file, io.TextIOBase):
         program, extras = _C.load_bytes(file.read(), device, verify)
     else:
         raise TypeError(f"load() reads from a path or a binary file object, not a {type(file).__name__}")
     _hand_over(extras, extra_files)
-    return wrap(program)
+    return _carrying(wrap(program), extras)
 
 
 def _hand_over(extras: dict[str, bytes], extra_files: MutableMapping[str, Any] | None) -> None:
@@ -144,9 +165,8 @@ def from_torchscript(
 ) -> Any:
     """Compiles an archive of `torch.jit.save`, from a path or a binary file object. Its code is never run.
 
-    `map_location` and `extra_files` are as in `load`. The extra files also stay with the program, and `save` writes
-    them unless it is given others. Raises ArchiveError, with the cause, for a missing, foreign or damaged file, and
-    for one that holds something that is not supported.
+    `map_location` and `extra_files` are as in `load`. Raises ArchiveError, with the cause, for a missing, foreign or
+    damaged file, and for one that holds something that is not supported.
     """
     device = None if map_location is None else torch.device(map_location)
     stream: IO[bytes]

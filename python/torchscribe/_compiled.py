@@ -5,18 +5,21 @@ When compiled code uses one of these objects, the frontend compiles their method
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import torch
 from torch.nn.modules import module as nn_module
 
-from torchscribe import _C, _copying
+from torchscribe import _C, _copying, _customs
+from torchscribe._customs import Blueprint, StandIns
 from torchscribe._objects import symbol_name
 from torchscribe._profile import Profile
+from torchscribe._weights import Slots, follow, note_shared_slots, refuse_new_structure, sealed_again
 
 
 class Graph(str):
@@ -110,60 +113,6 @@ class CompiledFunction(Compiled):
         return CompiledFunction, (self._program, None), state
 
 
-class _Slots(MutableMapping[str, Any]):
-    """A module's parameters or buffers, in the place of the dict that nn.Module keeps them in."""
-
-    def __init__(self, program: _C.Program, slots: dict[str, int]) -> None:
-        self._program, self.slots = program, slots
-        self.ties: dict[str, list[tuple[_Slots, str]]] = {}  # the other names of each slot that has several
-        self._left_behind: dict[str, Any] = {}
-
-    def __getitem__(self, name: str) -> Any:
-        if name in self._left_behind:
-            return self._left_behind[name]
-        if self._program.is_absent(self.slots[name]):
-            raise KeyError(name)
-        return self._program.slot(self.slots[name])
-
-    def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name in self.slots and not self._program.is_absent(self.slots[name])
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        """`functional_call` swaps tied names one by one, and puts back what each held. So the others keep theirs."""
-        if name not in self.slots:
-            _refuse_new_structure(name)
-        if name in self.ties and (old := self._program.slot(self.slots[name])) is not value:
-            for table, other in self.ties[name]:
-                table._left_behind.setdefault(other, old)
-        self._left_behind.pop(name, None)
-        self._program.set_slot(self.slots[name], value)
-
-    def assign(self, name: str, value: Any) -> None:
-        """Rebinds the name and all that are tied to it."""
-        for table, each in ((self, name), *self.ties.get(name, ())):
-            table._left_behind.pop(each, None)
-        self._program.set_slot(self.slots[name], value)
-
-    def __delitem__(self, name: str) -> None:
-        _refuse_new_structure(name)
-
-    def __iter__(self) -> Iterator[str]:
-        return (name for name, slot in self.slots.items() if not self._program.is_absent(slot))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def copy(self) -> dict[str, Any]:
-        return dict(self)
-
-
-def _refuse_new_structure(name: str) -> NoReturn:
-    raise AttributeError(
-        f"cannot add, replace or remove `{name}`: a compiled module's submodules and the names of its state are fixed. "
-        "Change the original module and compile it again."
-    )
-
-
 def _only_on_the_root(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def guarded(self: CompiledModule, *args: Any, **kwargs: Any) -> Any:
@@ -188,9 +137,12 @@ class CompiledModule(Compiled, torch.nn.Module):
     _members: tuple[tuple[str, str, int], ...]
     _attributes: dict[str, int]
     _baked: frozenset[str]
+    _customs: dict[str, str]  # see `_customs.describe`
+    _blueprint: Blueprint | None
+    _upkeep: dict[str, CompiledMethod]  # its own versions of nn.Module's methods, compiled
 
     def __init__(self, program: _C.Program, description: _C._Module, original: Any) -> None:
-        class_name, _, attributes, baked, version = description
+        class_name, _, attributes, baked, version, customs = description
 
         def slots(*roles: str) -> dict[str, int]:
             return {name: slot for name, role, slot in attributes if role in roles}
@@ -205,12 +157,17 @@ class CompiledModule(Compiled, torch.nn.Module):
             _members=tuple(attributes),
             _attributes=slots("attribute", "training"),
             _baked=frozenset(baked),
-            _parameters=_Slots(program, slots("parameter")),
-            _buffers=_Slots(program, slots("buffer", "transient_buffer")),
+            _customs=customs,
+            _blueprint=None,
+            _upkeep={},
+            _parameters=Slots(program, slots("parameter")),
+            _buffers=Slots(program, slots("buffer", "transient_buffer")),
             _non_persistent_buffers_set=set(slots("transient_buffer")),
         )
         if "training" in state["_attributes"]:
             del state["training"]
+        if "loading" in customs:
+            state["_load_state_dict_post_hooks"][-1] = _customs.after_loading
         self.__dict__.update(state)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -254,19 +211,19 @@ class CompiledModule(Compiled, torch.nn.Module):
         elif name in self._parameters.slots:
             if value is not None and not isinstance(value, torch.nn.Parameter):
                 raise TypeError(f"the parameter `{name}` takes an nn.Parameter or None, not a {type(value).__name__}")
-            self._parameters.assign(name, value)
+            self._parameters[name] = value
         elif name in self._buffers.slots:
             if value is not None and not isinstance(value, torch.Tensor):
                 raise TypeError(f"the buffer `{name}` takes a tensor or None, not a {type(value).__name__}")
-            self._buffers.assign(name, value)
+            self._buffers[name] = value
         elif name in self._modules or isinstance(value, (torch.nn.Module, torch.nn.Parameter)):
-            _refuse_new_structure(name)
+            refuse_new_structure(name)
         else:
             object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
         if name not in vars(self):
-            _refuse_new_structure(name)
+            refuse_new_structure(name)
         object.__delattr__(self, name)
 
     def __dir__(self) -> list[str]:
@@ -278,9 +235,9 @@ class CompiledModule(Compiled, torch.nn.Module):
     def __copy__(self) -> CompiledModule:
         root = wrap(_copying.share_tensors(self._program), self if self._original is None else self._original)
         twin = root.get_submodule(self._path)
-        for old, new in zip(self.modules(), twin.modules(), strict=True):
-            own = {name: value for name, value in vars(new).items() if _belongs_to_program(name, value)}
-            vars(new).update(old.__getstate__() | own)  # hooks, and attributes that were added in Python
+        take_over(twin, self)
+        if self._original is not None and not isinstance(self._original, CompiledModule) and not self._path:
+            follow(root._program, zip(root.modules(), self._original.modules(), strict=False))
         return twin
 
     def __getitem__(self, key: int | str) -> Any:
@@ -288,7 +245,7 @@ class CompiledModule(Compiled, torch.nn.Module):
         return self._modules[key] if isinstance(key, str) else list(self._modules.values())[key]
 
     def add_module(self, name: str, module: Any) -> None:
-        _refuse_new_structure(name)
+        refuse_new_structure(name)
 
     register_forward_hook = _only_on_the_root(torch.nn.Module.register_forward_hook)
     register_forward_pre_hook = _only_on_the_root(torch.nn.Module.register_forward_pre_hook)
@@ -309,52 +266,111 @@ class CompiledModule(Compiled, torch.nn.Module):
     def _get_name(self) -> str:
         return self._class_name
 
-    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
-        # nn.Module converts a parameter in place, which would also convert the original module that shares it.
-        if self._original is not None:
-            modules = self.modules() if recurse else [self]
-            _convert_into_new_parameters([module._parameters for module in modules], fn)
-        super()._apply(fn, recurse)
-        self._store_weights_again()
+    def train(self, mode: bool = True) -> Any:
+        if "train" not in self._upkeep or not isinstance(mode, bool):
+            return super().train(mode)
+        self._upkeep["train"](mode)
         return self
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        self._store_weights_again()
+    def eval(self) -> Any:
+        if "eval" not in self._upkeep:
+            return self.train(False)
+        self._upkeep["eval"]()
+        return self
 
-    def _store_weights_again(self) -> None:
-        """Discards whatever a frozen program has computed from the old contents of weights that changed in place."""
-        for tensors in (self._parameters, self._buffers):
-            for name in tensors:
-                tensors.assign(name, self._program.slot(tensors.slots[name]))
+    def state_dict(self, *args: Any, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
+        if "saving" not in self._customs:
+            return super().state_dict(*args, destination=destination, prefix=prefix, keep_vars=keep_vars)
+        if self._blueprint:
+            with StandIns(self, "saving", True) as twin:
+                return twin.state_dict(*args, destination=destination, prefix=prefix, keep_vars=keep_vars)
+        own = self._upkeep["state_dict"]()
+        destination = torch.nn.Module().state_dict(destination=destination, prefix=prefix)
+        for name, value in own.items():
+            destination[prefix + name] = value.detach() if isinstance(value, torch.Tensor) and not keep_vars else value
+        if hasattr(destination, "_metadata"):
+            destination._metadata.update({(prefix + name).rstrip("."): one for name, one in own._metadata.items()})
+        return destination
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        twin = StandIns(self, "loading", False).root if "loading" in self._customs else None
+        if twin is None or not _customs.overrides(twin, "load_state_dict"):
+            return super().load_state_dict(*args, **kwargs)
+        with StandIns(self, "loading", True) as twin:
+            return twin.load_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *args: Any, **kwargs: Any) -> None:
+        is_assigned = metadata.get("assign_to_params_buffers", False)  # the caller keeps those tensors
+        with sealed_again(lambda: () if is_assigned else self._weights(recurse=False)):
+            if "loading" not in self._customs:
+                return super()._load_from_state_dict(state, prefix, metadata, *args, **kwargs)
+            with StandIns(self, "loading", False) as twin:
+                twin._load_from_state_dict(state, prefix, metadata, *args, **kwargs)
+
+    def _weights(self, recurse: bool) -> Iterator[tuple[int, Any]]:
+        for module in self.modules() if recurse else [self]:
+            for table in (module._parameters, module._buffers):
+                yield from ((table.slots[name], tensor) for name, tensor in table.items())
+
+    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
+        # nn.Module converts a parameter in place, which would also convert the original module that shares it.
+        shared = {slot: one for slot, one in self._weights(recurse) if self._original is not None and one is not None}
+        twins = {id(one): _twin_of(one) for one in shared.values() if isinstance(one, torch.nn.Parameter)}
+        self._replace_parameters(twins, recurse)
+        converted: dict[int, Any] = {}  # which keeps tied buffers tied
+
+        def convert(tensor: Any) -> Any:
+            is_buffer = not isinstance(tensor, torch.nn.Parameter)
+            if is_buffer and id(tensor) not in converted:
+                converted[id(tensor)] = tensor, fn(tensor)
+            return converted[id(tensor)][1] if is_buffer else fn(tensor)
+
+        try:
+            with sealed_again(lambda: self._weights(recurse)):
+                self._convert(convert, recurse)
+        finally:
+            untouched = [one for one in shared.values() if id(one) in twins and _is_alias(one, twins[id(one)])]
+            self._replace_parameters({id(twins[id(one)]): one for one in untouched}, recurse)
+        if len(untouched) < len(twins) and not self._path:
+            self._program.watch([], None)
+        return self
+
+    def _convert(self, fn: Callable[[Any], Any], recurse: bool) -> None:
+        if "converting" in self._customs:
+            with StandIns(self, "converting", True) as twin:
+                twin._apply(fn) if recurse else twin._apply(fn, recurse=False)
+            return
+        for child in self.children() if recurse else ():
+            child._convert(fn, True)
+        super()._apply(fn, recurse=False)
+
+    def _replace_parameters(self, replacements: dict[int, Any], recurse: bool) -> None:
+        for module in self.modules() if recurse else [self]:
+            for name, tensor in module._parameters.items():
+                if id(tensor) in replacements:
+                    module._parameters[name] = replacements[id(tensor)]
+
+
+def _twin_of(parameter: torch.nn.Parameter) -> torch.nn.Parameter:
+    twin = torch.nn.Parameter(parameter.detach(), parameter.requires_grad)
+    twin.grad = None if parameter.grad is None else parameter.grad.detach()
+    return twin
+
+
+def _is_alias(first: torch.Tensor, second: torch.Tensor) -> bool:
+    is_alike = (first.dtype, first.device, first.layout) == (second.dtype, second.device, second.layout)
+    return is_alike and (first.layout != torch.strided or first.is_meta or first.is_set_to(second))
 
 
 def _belongs_to_program(name: str, value: Any) -> bool:
-    return name in ("_modules", "_original") or isinstance(value, (_C.Program, _Slots, CompiledMethod))
+    return name in ("_modules", "_original", "_upkeep") or isinstance(value, (_C.Program, Slots, CompiledMethod))
 
 
-def _convert_into_new_parameters(tables: list[_Slots], convert: Callable[[Any], Any]) -> None:
-    places = [(table, name, old) for table in tables for name, old in table.items() if old is not None]
-    converted: dict[int, Any] = {}
-    with torch.no_grad():
-        for table, name, old in places:
-            if id(old) not in converted:
-                new = convert(old)
-                if new is not old:
-                    new = torch.nn.Parameter(new, old.requires_grad)
-                    new.grad = None if old.grad is None else convert(old.grad)
-                converted[id(old)] = new
-            table.assign(name, converted[id(old)])
-
-
-def _note_ties(tables: Iterable[_Slots]) -> None:
-    names: dict[int, list[tuple[_Slots, str]]] = {}
-    for table in tables:
-        for name, slot in table.slots.items():
-            names.setdefault(slot, []).append((table, name))
-    for group in (group for group in names.values() if len(group) > 1):
-        for index, (table, name) in enumerate(group):
-            table.ties[name] = group[:index] + group[index + 1 :]
+def take_over(new: CompiledModule, old: CompiledModule) -> None:
+    """Gives a copy what was added to each of the modules in Python: hooks and attributes."""
+    for ours, theirs in zip(new.modules(), old.modules(), strict=True):
+        added = {name: value for name, value in theirs.__getstate__().items() if not _belongs_to_program(name, value)}
+        vars(ours).update({name: copy.copy(value) if "hooks" in name else value for name, value in added.items()})
 
 
 def wrap(program: _C.Program, original: Any = None) -> Any:
@@ -373,11 +389,17 @@ def wrap(program: _C.Program, original: Any = None) -> Any:
                 pending.append(child)
             parent._modules[name] = modules[child]
     fields: dict[str, Any] = modules[0].__dict__
+    owners = {f"#{index}": module for index, module in modules.items()}
     for name in program.methods():
-        if name in fields or name == "training":
+        owner, _, upkeep = name.partition(".")
+        if owner in owners:
+            owners[owner]._upkeep[upkeep] = CompiledMethod(program, name)
+        elif name in fields or name == "training":
             raise _C.ArchiveError(f"the program has a method `{name}`, which is a name that a module needs for itself")
-        fields[name] = CompiledMethod(program, name)
-    _note_ties(table for module in modules.values() for table in (module._parameters, module._buffers))
+        else:
+            fields[name] = CompiledMethod(program, name)
+    tables = [(module._path, table) for module in modules.values() for table in (module._parameters, module._buffers)]
+    note_shared_slots(program, tables)
 
     if original is None:
         # C++ made these tensors. Changing the class keeps each one the same object wherever the state refers to it.
@@ -385,3 +407,21 @@ def wrap(program: _C.Program, original: Any = None) -> Any:
             if type(tensor) is torch.Tensor:
                 tensor.__class__ = torch.nn.Parameter
     return modules[0]
+
+
+def keep_in_touch(root: CompiledModule, original: torch.nn.Module) -> None:
+    """Lets a module that has just been compiled run its original's Python code, and follow its conversions."""
+    pairs = list(zip(root.modules(), torch.nn.Module.modules(original), strict=True))
+    follow(root._program, pairs)
+    if not any(module._customs for module, _ in pairs):
+        return
+    read: dict[str, set[str]] = {}
+    for entry in root._program.snapshot():
+        if entry.startswith("attribute "):
+            path, _, name = entry.removeprefix("attribute ").rpartition(".")
+            read.setdefault(path, set()).add(name)
+    for (module, source), (path, _) in zip(pairs, root.named_modules(), strict=True):
+        is_compiled = isinstance(source, CompiledModule)
+        vars(module)["_blueprint"] = (
+            source._blueprint if is_compiled else Blueprint.of(source, frozenset(read.get(path, ())))
+        )

@@ -18,7 +18,14 @@ from torchscribe import _C
 
 def share_tensors(program: _C.Program) -> _C.Program:
     """A program that starts with the same tensors, and has the rest of its state to itself."""
-    return program.copy(lambda tensor: tensor)
+    return whole(program).copy(lambda tensor: tensor)
+
+
+def whole(program: _C.Program) -> _C.Program:
+    """Refuses a program whose slots do not hold all that its module shows."""
+    if program.obstacle:
+        raise RuntimeError(program.obstacle)
+    return program
 
 
 def _deep_copy(program: _C.Program, memo: dict[int, Any]) -> _C.Program:
@@ -27,7 +34,8 @@ def _deep_copy(program: _C.Program, memo: dict[int, Any]) -> _C.Program:
         is_module = isinstance(getattr(held, "__self__", held), torch.nn.Module)
         return copy.deepcopy(held, memo) if is_module else memo.get(id(held), held)
 
-    return program.copy(lambda tensor: copy.deepcopy(tensor, memo), counterpart if program.calls_python() else None)
+    objects = counterpart if program.calls_python() else None
+    return whole(program).copy(lambda tensor: copy.deepcopy(tensor, memo), objects).sealed()
 
 
 def take_apart(program: _C.Program) -> tuple[_C.Program, list[torch.Tensor]]:
@@ -38,7 +46,7 @@ def take_apart(program: _C.Program) -> tuple[_C.Program, list[torch.Tensor]]:
         tensors.append(tensor)
         return torch.empty(0, device="cpu")
 
-    return program.copy(take), tensors
+    return whole(program).copy(take), tensors
 
 
 def _reduce(program: _C.Program) -> tuple[Any, ...]:
@@ -51,7 +59,7 @@ def _reduce(program: _C.Program) -> tuple[Any, ...]:
 def restore(file: bytes, tensors: list[torch.Tensor]) -> _C.Program:
     """Pickles name this function."""
     remaining = iter(tensors)
-    return _C.load_bytes(file, None, True)[0].copy(lambda _: next(remaining))
+    return _C.load_bytes(file, None, True)[0].copy(lambda _: next(remaining)).sealed()
 
 
 copyreg.pickle(_C.Program, _reduce)

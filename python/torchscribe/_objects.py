@@ -96,7 +96,7 @@ def _look_up(module: str, qualname: str) -> Any:
     return found.__func__ if isinstance(found, staticmethod) else found
 
 
-def _imported_class(module: str, qualname: str) -> type | None:
+def imported_class(module: str, qualname: str) -> type | None:
     found = _look_up(module, qualname)
     if found is None and module == "builtins":
         found = _UNLISTED_BUILTINS.get(qualname)
@@ -105,7 +105,7 @@ def _imported_class(module: str, qualname: str) -> type | None:
 
 def find_class(module: str, qualname: str, mro: list[str], fields: list[str]) -> type:
     """The class that a saved program names, or else a stand-in."""
-    found = _imported_class(module, qualname)
+    found = imported_class(module, qualname)
     if found is not None and (not fields or describe_class(found)[3] == tuple(fields)):
         return found
     return _stand_in((module, qualname, tuple(mro), tuple(fields)))
@@ -126,7 +126,7 @@ class _Record(collections.OrderedDict):
 
 
 def _exception_bases(mro: tuple[str, ...]) -> tuple[type, ...]:
-    known = (_imported_class(*name.rpartition(".")[::2]) for name in mro[1:])
+    known = (imported_class(*name.rpartition(".")[::2]) for name in mro[1:])
     return tuple(base for base in known if base is not None and issubclass(base, BaseException))
 
 

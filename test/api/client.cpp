@@ -3,6 +3,7 @@
 #include <ATen/ops/ones.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
+#include <torchscribe/messages.h>
 #include <torchscribe/module.h>
 
 #include <fstream>
@@ -46,6 +47,7 @@ void loading(const Module& module, const std::string& path) {
   const std::string bytes(std::istreambuf_iterator<char>(file), {});
   show("from bytes", sum(torchscribe::load_bytes(bytes, at::kCPU).forward({at::ones({2})})));
   show("device", torchscribe::load(path, at::kMeta).parameters()[0].device());
+  show("mapped", sum(torchscribe::load_mapped(path).forward({at::ones({2})})));
   show("extra", module.extra_files().at("labels.txt"));
   show_error("cut", [&] { torchscribe::load_bytes(bytes.substr(0, 100)); });
   show_error("unwritable", [&] { module.save(path + "/inside"); });
@@ -119,8 +121,15 @@ void cancelling(const Module& module) {
     show_error(method, [&] { module.call(method, {started, -1}, {}, stop.get_token()); });
     show(c10::str("modes after ", method), c10::GradMode::is_enabled(), c10::InferenceMode::is_enabled(),
          module.forward({at::ones({2})}).toTensor().dtype());
+    show(c10::str("cleaned up after ", method), sum(started));
     show_error("stopped before", [&] { module.forward({at::ones({2})}, {}, stop.get_token()); });
   }
+}
+
+void messages(const Module& module) {
+  torchscribe::set_message_handler(
+      [](const torchscribe::Message& message) { show(message.source, message.level, " ", message.text); }, 20);
+  module.call("complain", {3});
 }
 
 }  // namespace
@@ -132,5 +141,6 @@ int main(int, char** words) {
   if (scenario == "calls") calls(module);
   if (scenario == "state") state(module);
   if (scenario == "gradients") gradients(module);
+  if (scenario == "messages") messages(module);
   if (scenario == "cancelling") cancelling(module);
 }

@@ -324,3 +324,10 @@ def test_stop_ends_a_running_call_and_one_that_waits_for_its_turn(module):
         LIBRARY.torchscribe_free_stop(stop)
     assert statuses == [("echo", CANCELLED), ("spin", CANCELLED)]
     assert from_c(get("get", module, b"history"))[0] > 0
+
+
+def test_mapped_file(saved):
+    handle, x = get("load_mapped", bytes(saved[1]), None), torch.ones(4, 3)
+    assert str(saved[1]) in Path("/proc/self/maps").read_text()
+    torch.testing.assert_close(from_c(call(handle, "forward", x))["y"], saved[0](x)["y"])
+    LIBRARY.torchscribe_free_module(handle)

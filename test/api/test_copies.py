@@ -196,9 +196,11 @@ def test_module_built_on_the_meta_device_takes_its_weights_later(x):
     torch.testing.assert_close(program(x), eager(x))
 
 
-def test_tie_survives_a_conversion_that_makes_new_parameters():
-    program = reloaded(ts.script(Net())).to("meta").to_empty(device="cpu")
-    assert program.body[0].weight is program.body[2].weight and program.body[0].weight.is_cpu
+@pytest.mark.parametrize("convert", [nn.Module.double, lambda model: model.to("meta").to_empty(device="cpu")])
+def test_conversion_keeps_a_tie_if_it_does_in_eager(convert):
+    program, eager = convert(reloaded(ts.script(Net()))), convert(Net())
+    assert (program.body[0].weight is program.body[2].weight) == (eager.body[0].weight is eager.body[2].weight)
+    assert program.body[0].weight.is_cpu and program.body[2].weight.is_cpu
 
 
 def test_weight_averaging_and_functional_call(x):

@@ -2,11 +2,13 @@
 
 import dataclasses
 import enum
+import logging
 import os
 import runpy
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -170,12 +172,21 @@ class Service(nn.Module):
         return f"{int(end.sum()) * options.repeats} {options.note} {dtype} {size.numel()}"
 
     @ts.export
+    def complain(self, count: int):
+        warnings.warn(f"{count} items", FutureWarning, stacklevel=1)
+        logging.getLogger("service").info("got %d", count)
+        logging.getLogger("detail").debug("unseen")
+
+    @ts.export
     def spin_on_numbers(self, started, turns: int):
         started.zero_()
         with torch.no_grad():
             turn = 0
-            while turn != turns:
-                turn += 1
+            try:
+                while turn != turns:
+                    turn += 1
+            finally:
+                started.fill_(7)
         return turn
 
     @ts.export
@@ -206,6 +217,7 @@ def client(programs):
 def test_loading(client):
     seen = client("loading")
     assert (seen["from bytes"], seen["device"], seen["extra"]) == ("2", "meta", "cat dog")
+    assert seen["mapped"] == "2"
     assert seen["cut"].startswith("archive") and "cut short" in seen["cut"]
     assert seen["unwritable"].startswith("archive cannot save")
 
@@ -220,7 +232,7 @@ def test_methods_keywords_and_defaults(client):
     assert seen["wrong class"].startswith("builtins.TypeError") and "argument 'span' must be" in seen["wrong class"]
     assert seen["wrong shape"].startswith("builtins.RuntimeError") and "y = (self.head(x)" in seen["wrong shape"]
     assert "unexpected keyword argument 'offset'" in seen["wrong keyword"]
-    assert "no method 'missing'; it has 'forward', 'describe'" in seen["wrong method"]
+    assert "no method 'missing'; it has 'forward', 'complain'" in seen["wrong method"]
 
 
 def test_parameters_state_and_training(client):
@@ -249,4 +261,9 @@ def test_cancelling_ends_an_endless_call_and_restores_the_modes(client):
     for method in ("spin_on_numbers", "spin_on_tensors"):
         assert seen[method].startswith("cancelled") and f"in Service.{method}" in seen[method]
         assert seen[f"modes after {method}"] == "10float"
+    assert seen["cleaned up after spin_on_numbers"] == "7"
     assert seen["stopped before"].startswith("cancelled")
+
+
+def test_messages_reach_a_handler(client):
+    assert client("messages") == {"FutureWarning": "30 3 items", "service": "20 got 3"}

@@ -18,7 +18,7 @@ FILES = sorted(FOLDER.glob("*.scribe"))
 FIELDS = """methods name function parameters passing default modules class children attributes role slot baked slots
     value constant classes module qualname mro fields storages entry device tensors storage dtype sizes strides offset
     conj neg shares_version_with layout indices values coalesced compressed_indices requires_grad grad_dtype kind real
-    imag start stop step index items same_as types version"""
+    imag start stop step index items same_as types version key_orders customs snapshot missing_attributes"""
 WORDS = {
     "kind": "float complex dtype layout memory_format device ellipsis slice Tensor class symbol tuple list dict set"
     " object",
@@ -29,7 +29,9 @@ WORDS = {
 IR = """jump branch return raise unreachable unwind from class( symbol( slice( complex( device( Ellipsis state::get
     state::set aten::set_grad_enabled mode::enter_inference mode::enter_autocast mode::enter_record_function
     mode::swap_attention_backends random::make_generator ts::manual_seed py::caught py::print ts::call ts::closure
-    autograd::grad autograd::backward autograd::register_hook autograd::attach autograd::checkpoint"""
+    autograd::grad autograd::backward autograd::register_hook autograd::attach autograd::checkpoint ts::poll
+    mode::setting mode::enter_device mode::exit_device lock::acquire lock::release warnings::warn warnings::filter
+    warnings::enter_scope warnings::exit_scope logging::is_enabled logging::log"""
 
 
 def metadata(key):

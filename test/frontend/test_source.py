@@ -125,9 +125,13 @@ def test_source_as_editors_save_it(tmp_path, load, form):
 @pytest.mark.parametrize("folder", ["a b", "模型", "\"'\\$(x)`;*", "new\nline", os.fsdecode(b"caf\xe9")])
 def test_source_in_any_folder(tmp_path, folder):
     module = import_file(tmp_path / folder / "model.py", CLEAN.encode())
+    program = ts.script(module.pick)
     with pytest.raises(IndexError) as caught:
-        reloaded(ts.script(module.pick))(ONE)
+        program(ONE)
     assert folder.encode(errors="replace").decode() in caught.value.__notes__[0]
+    with pytest.raises(IndexError) as caught:
+        reloaded(program)(ONE)
+    assert 'File "model.py"' in caught.value.__notes__[0]
 
 
 def test_function_without_source():

@@ -380,8 +380,8 @@ def test_unused_values_go_even_around_a_loop():
         func @f(%x: Tensor, %c: bool) {
           %on: bool = aten::is_grad_enabled()
           jump ^1(%x)
-        ^1(%unused: Tensor):
-          %next: Tensor = aten::sin(self=%unused)
+        ^1(%unused: Any):
+          %next: tuple = py::make_tuple(%unused)
           branch %c, ^1(%next), ^2
         ^2:
           return %x
@@ -428,18 +428,10 @@ def test_unused_node_with_an_effect_stays(node):
     check_unchanged("remove_dead_code", f"func @f(%x: Tensor) {{\n  {node}\n  return None\n}}\n", slots=[None])
 
 
-def test_dropout_outside_training_is_dead_code():
-    check(
-        "remove_dead_code",
-        "func @f(%x: Tensor) { %y: Tensor = aten::dropout(input=%x, p=0.5, train=False) return None }",
-        "func @f(%x: Tensor) {\n  return None\n}\n",
+def test_operator_that_may_raise_is_kept_though_unused():
+    check_unchanged(
+        "remove_dead_code", "func @f(%x: Tensor) {\n  %0: Tensor = aten::mm(self=%x, mat2=%x)\n  return 0\n}\n"
     )
-
-
-def test_shape_error_that_could_be_caught_is_kept():
-    product = "  %0: Tensor = aten::mm(self=%x, mat2=%x)\n  return 0\n"
-    check_unchanged("remove_dead_code", f"func @f(%x: Tensor) unwind ^1 {{\n{product}^1:\n  return 1\n}}\n")
-    check_unchanged("remove_dead_code", f"func @f(%x: Tensor) {{\n{product}}}\n", guarded=True)
 
 
 # merge_common_subexpressions

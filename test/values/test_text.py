@@ -50,7 +50,7 @@ def test_a_container_that_holds_itself_prints(run):
 def test_tensors_print_readably(run):
     for tensor in [torch.tensor([1, 2]), torch.tensor([1.0, 2.0]).double(), torch.tensor(0.5), torch.zeros(0, 2)]:
         assert run("py::str", tensor) == str(tensor)
-    assert run("py::str", torch.arange(2000)) == "tensor([0, 1, 2, ..., 1997, 1998, 1999])"
+    assert run("py::str", torch.arange(2000)) == str(torch.arange(2000))
     assert run("py::format", torch.tensor(0.256), ".2f") == "0.26"
 
 

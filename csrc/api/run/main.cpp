@@ -1,8 +1,9 @@
 // torchscribe-run: calls a saved program on the tensors of one safetensors file, and writes its result to another.
 #include <ATen/Parallel.h>
 #include <c10/core/GradMode.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <dlfcn.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -14,6 +15,7 @@
 #include "api/run/options.h"
 #include "archive/archive.h"
 #include "runtime/arguments.h"
+#include "runtime/modes.h"
 #include "values/error.h"
 
 namespace torchscribe {
@@ -66,9 +68,27 @@ safetensors::Tensors prepare_inputs(safetensors::Tensors inputs, c10::Device dev
 }
 
 void wait_for(c10::Device device) {
-  if (!device.is_cuda()) return;
-  const c10::impl::VirtualGuardImpl backend(device.type());
-  backend.synchronizeDevice(device.has_index() ? device.index() : backend.getDevice().index());
+  if (device.is_cuda()) modes::synchronize(device);
+}
+
+// Where to write the result. If that is the standard output, whatever else is printed goes to stderr.
+std::string claim_output(const Options& options) {
+  std::vector<std::string> inputs = options.libraries;
+  inputs.insert(inputs.end(), {options.model, options.inputs});
+  std::error_code error;
+  for (const std::string& input : inputs) {
+    if (std::filesystem::is_regular_file(input, error) && std::filesystem::equivalent(input, options.outputs, error)) {
+      throw std::runtime_error("the output would replace the input " + input);
+    }
+  }
+  struct stat named, standard;
+  if (stat(options.outputs.c_str(), &named) < 0 || fstat(STDOUT_FILENO, &standard) < 0 || S_ISCHR(named.st_mode) ||
+      named.st_dev != standard.st_dev || named.st_ino != standard.st_ino) {
+    return options.outputs;
+  }
+  const int result = dup(STDOUT_FILENO);
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  return "/proc/self/fd/" + std::to_string(result);
 }
 
 template <typename TimeOneCall>
@@ -86,7 +106,8 @@ void bench(const Options& options, Milliseconds first, TimeOneCall&& time_one_ca
 }
 
 void run(const Options& options) {
-  LoadOptions load;
+  const std::string output = claim_output(options);
+  LoadOptions load{.map = options.map};
   if (!options.device.empty()) load.device = explain("--device", [&] { return c10::Device(options.device); });
   if (options.threads) at::set_num_threads(*options.threads);
   for (const std::string& library : options.libraries) explain("--library", [&] { open_library(library); });
@@ -106,8 +127,9 @@ void run(const Options& options) {
     wait_for(device);
     return Clock::now() - start;
   };
+  warn_of_unknown_orders(executable->program(), method, gather_arguments(executable->program(), method, inputs));
   const Milliseconds first = time_one_call();
-  if (!options.outputs.empty()) safetensors::save_tensors(flatten_result(result), options.outputs);
+  if (!options.outputs.empty()) safetensors::save_tensors(flatten_result(result), output);
   if (options.bench) bench(options, first, time_one_call);
 }
 

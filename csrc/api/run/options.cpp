@@ -37,6 +37,7 @@ Runs a saved program without Python.
   --library FILE        first opens a shared library of custom operators; may be repeated
   --device DEVICE       puts the weights and the inputs on `cpu`, `cuda`, `cuda:1`, ...
   --threads N           how many threads an operator may use
+  --mmap                maps the model instead of reading it; the file must then not change
   --bench [N]           times N more calls, or as many as fit in a second; --outputs may then be left out
   -h, --help            shows this text
 )";
@@ -68,6 +69,8 @@ Options parse_options(std::span<char*> words) {
       options.device = operand();
     } else if (name == "--threads") {
       options.threads = parse_count(name, operand(), kMostThreads);
+    } else if (word == "--mmap") {
+      options.map = true;
     } else if (name == "--bench") {
       options.bench = true;
       const bool has_count = equals != word.npos || (i + 1 < words.size() && is_number(words[i + 1]));

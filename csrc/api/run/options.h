@@ -16,6 +16,7 @@ struct Options {
   std::string method = "forward";
   std::vector<std::string> requires_grad, libraries;
   std::optional<int> threads;
+  bool map = false;
   bool bench = false;
   std::optional<int> bench_calls;
   bool help = false;

@@ -137,6 +137,7 @@ void combine(const Elementwise& e) {
     case Combination::Add: return combine_with(e, [](Vector a, Vector b, Vector) { return a + b; });
     case Combination::Subtract: return combine_with(e, [](Vector a, Vector b, Vector) { return a - b; });
     case Combination::Multiply: return combine_with(e, [](Vector a, Vector b, Vector) { return a * b; });
+    case Combination::Divide: return combine_with(e, [](Vector a, Vector b, Vector) { return a / b; });
     case Combination::Affine: return combine_with(e, [](Vector a, Vector b, Vector c) { return a * b + c; });
     case Combination::Leaky: return combine_with(e, [](Vector a, Vector b, Vector) { return a > 0 ? a : a * b; });
   }

@@ -1,7 +1,7 @@
 // The transforms of Winograd's minimal filtering. F(2, 3) evaluates at 0, 1, -1 and infinity. F(4, 3) evaluates at 0,
 // kA, -kA, kB, -kB and infinity: points on both sides of 1 lose fewer digits than the usual 1 and 2.
 #include "dense/image.h"
-#include "dense/simd/vector.h"
+#include "dense/simd/math.h"
 
 #define EVERY _Pragma("GCC unroll 8")
 
@@ -9,6 +9,11 @@ namespace torchscribe::dense::TORCHSCRIBE_ISA {
 namespace {
 
 constexpr float kA = 0.625f, kB = 1.5f, kA2 = kA * kA, kB2 = kB * kB;
+
+// A window of ordinary data holds a quarter of a large tile's mass, and many times its largest element.
+constexpr float kLeastShare = 1.0f / 24, kFewestTerms = 6;
+// Of the largest sum before the last transform. Errors stay several times smaller.
+constexpr float kLeastResult = 0x1p-17f;
 
 TORCHSCRIBE_INLINE void filter_line(const Vector (&g)[3], Vector (&u)[4]) {
   u[0] = -g[0];
@@ -109,28 +114,67 @@ void input_tile(const WinogradTile t, const float* image, float* positions) {
   }
 }
 
-template <int Tile>
-void input_tile(const WinogradTile& t, const float* image, float* positions) {
-  const bool inside = t.top >= 0 && t.left >= 0 && t.top + Tile + 2 <= t.height && t.left + Tile + 2 <= t.width;
-  inside ? input_tile<Tile, true>(t, image, positions) : input_tile<Tile, false>(t, image, positions);
+template <int Tile, bool Inside>
+TilePixels light_windows(const WinogradTile t, const float* image) {
+  constexpr int kSide = Tile + 2;
+  Vector lines[kSide][Tile], total = {}, largest[2] = {};
+  for (int y = 0; y < kSide; ++y) {
+    Vector masses[kSide] = {};
+    const int64_t start = ((t.top + y) * t.width + t.left) * t.pixel_step;
+    const bool has_line = Inside || (t.top + y >= 0 && t.top + y < t.height);
+    for (int64_t next = 0; has_line && next < t.channels; next += kVectorLanes) {
+      const int64_t channel = smaller(next, t.channels - kVectorLanes);
+      EVERY for (int x = 0; x < kSide; ++x) {
+        if (!Inside && (t.left + x < 0 || t.left + x >= t.width)) continue;
+        const Vector size = abs(load(image + (start + x * t.pixel_step + channel)));
+        masses[x] += size;
+        largest[x % 2] = at_least(largest[x % 2], size);
+      }
+    }
+    EVERY for (int x = 0; x < kSide; ++x) total += masses[x];
+    EVERY for (int x = 0; x < Tile; ++x) lines[y][x] = masses[x] + masses[x + 1] + masses[x + 2];
+  }
+  const float by_share = sum_of(total) * kLeastShare;
+  const float by_terms = reduce(at_least(largest[0], largest[1]), at_least) * kFewestTerms;
+  TilePixels light = 0;
+  EVERY for (int y = 0; y < Tile; ++y) {
+    EVERY for (int x = 0; x < Tile; ++x) {
+      const float mass = sum_of(lines[y][x] + lines[y + 1][x] + lines[y + 2][x]);
+      light |= !(mass >= by_share && mass >= by_terms) << (y * Tile + x);
+    }
+  }
+  return light;
 }
 
 template <int Tile>
-bool output_tile(const WinogradTile t, const float* positions, const Epilogue& epilogue, float* image) {
+TilePixels input_tile(const WinogradTile& t, const float* image, float* positions) {
+  const bool inside = t.top >= 0 && t.left >= 0 && t.top + Tile + 2 <= t.height && t.left + Tile + 2 <= t.width;
+  inside ? input_tile<Tile, true>(t, image, positions) : input_tile<Tile, false>(t, image, positions);
+  return inside ? light_windows<Tile, true>(t, image) : light_windows<Tile, false>(t, image);
+}
+
+template <int Tile>
+TilePixels output_tile(const WinogradTile t, const float* positions, const Epilogue& epilogue, float* image) {
   constexpr int kSide = Tile + 2;
   const bool clamps = epilogue.activation == Activation::Clamp;
   const Vector low = splat(clamps ? epilogue.low : -kInfinity), high = splat(clamps ? epilogue.high : kInfinity);
   const float* addend = epilogue.addend;
   const int64_t height = smaller(Tile, t.height - t.top), width = t.width - t.left;
-  Vector total = {};
+  // How far each pixel's sums stay above their limits.
+  Vector total = {}, margins[Tile * Tile] = {};
   for (int64_t channel = 0; channel < t.channels; channel += kVectorLanes) {
     Vector columns[kSide][Tile];
     const float* from = positions + channel;
+    Vector limit = {};
     _Pragma("GCC unroll 1") for (int x = 0; x < kSide; ++x, from += t.position_step) {
       Vector m[kSide];
       EVERY for (int y = 0; y < kSide; ++y) m[y] = load(from + y * kSide * t.position_step);
       output_line(m, columns[x]);
+      Vector largest = abs(m[0]);
+      EVERY for (int y = 1; y < kSide; ++y) largest = at_least(largest, abs(m[y]));
+      limit = at_least(limit, largest);
     }
+    limit *= kLeastResult;
     const Vector bias = load(epilogue.bias + channel);
     const int64_t count = t.channels - channel;
     int64_t start = (t.top * t.width + t.left) * t.pixel_step + channel;
@@ -143,6 +187,7 @@ bool output_tile(const WinogradTile t, const float* positions, const Epilogue& e
         if (x >= width) break;
         const int64_t at = start + x * t.pixel_step;
         line += sums[x];
+        margins[y * Tile + x] = at_most(margins[y * Tile + x], abs(sums[x]) - limit);
         Vector value = sums[x] + bias;
         if (addend) value += load(addend + at, count);
         store(image + at, clamp(value, low, high), count);
@@ -150,10 +195,12 @@ bool output_tile(const WinogradTile t, const float* positions, const Epilogue& e
       total += line;
     }
   }
-  const IntVector finite = total - total == Vector{};
-  int32_t all = -1;
-  _Pragma("GCC unroll 16") for (int lane = 0; lane < kVectorLanes; ++lane) all &= finite[lane];
-  return all;
+  Vector all = total - total;  // NaN unless it is finite
+  _Pragma("GCC unroll 16") for (Vector margin : margins) all += margin;
+  if (sum_of(all) == 0) return 0;
+  TilePixels doubtful = 0;
+  for (int pixel = 0; pixel < Tile * Tile; ++pixel) doubtful |= (sum_of(total - total + margins[pixel]) != 0) << pixel;
+  return doubtful;
 }
 
 }  // namespace
@@ -162,11 +209,11 @@ void transform_filter(const float* panel, const float* scales, int64_t channels,
   tile == 4 ? filter_panel<4>(panel, scales, channels, out) : filter_panel<2>(panel, scales, channels, out);
 }
 
-void transform_input(const WinogradTile& t, const float* image, float* positions) {
-  t.tile == 4 ? input_tile<4>(t, image, positions) : input_tile<2>(t, image, positions);
+TilePixels transform_input(const WinogradTile& t, const float* image, float* positions) {
+  return t.tile == 4 ? input_tile<4>(t, image, positions) : input_tile<2>(t, image, positions);
 }
 
-bool transform_output(const WinogradTile& t, const float* positions, const Epilogue& epilogue, float* image) {
+TilePixels transform_output(const WinogradTile& t, const float* positions, const Epilogue& epilogue, float* image) {
   return t.tile == 4 ? output_tile<4>(t, positions, epilogue, image) : output_tile<2>(t, positions, epilogue, image);
 }
 

@@ -21,7 +21,7 @@ typedef struct torchscribe_value torchscribe_value; /* immutable, but for the el
 typedef struct torchscribe_stop torchscribe_stop;
 
 /* Rises when something is added. */
-#define TORCHSCRIBE_ABI_VERSION 1
+#define TORCHSCRIBE_ABI_VERSION 2
 uint32_t torchscribe_abi_version(void); /* of the library that was loaded */
 
 /* Errors */
@@ -93,6 +93,8 @@ torchscribe_status torchscribe_entries(const torchscribe_value* dict, torchscrib
 
 /* `device` is a name such as "cpu" or "cuda:0". With NULL, tensors go to where they were saved from. */
 torchscribe_status torchscribe_load(const char* path, const char* device, torchscribe_module** module);
+/* Leaves the weights in the file, whose memory all who map it share. It must not change while the module lives. */
+torchscribe_status torchscribe_load_mapped(const char* path, const char* device, torchscribe_module** module);
 torchscribe_status torchscribe_load_bytes(const void* bytes, size_t size, const char* device,
                                           torchscribe_module** module); /* copies them */
 void torchscribe_free_module(torchscribe_module* module);
@@ -116,6 +118,12 @@ torchscribe_status torchscribe_extra_file(const torchscribe_module* module, cons
 
 /* How many threads one operator may use. Set it before other threads make calls. */
 torchscribe_status torchscribe_set_num_threads(int32_t count);
+
+/* Receives warnings, and what is logged at `least_level` or above, on the thread of the call. A level is as in Python's
+ * logging, where WARNING is 30. `source` is a warning's class or a logger's name. With NULL, they go to stderr. */
+typedef void (*torchscribe_message_handler)(void* context, int32_t level, const char* source, const char* text);
+torchscribe_status torchscribe_set_message_handler(torchscribe_message_handler handler, void* context,
+                                                   int32_t least_level);
 
 /* Cancelling: after the request, every call that was or is given the handle ends with TORCHSCRIBE_CANCELLED. */
 

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 #include <torchscribe/error.h>
+#include <torchscribe/messages.h>
 
 #include <map>
 #include <memory>
@@ -54,7 +55,7 @@ class __attribute__((visibility("default"))) Module {
   void set(std::string_view name, const c10::IValue& value) const;
 
   void train(bool on = true) const;
-  void eval() const { train(false); }
+  void eval() const;
   bool is_training() const;
 
   const std::map<std::string, std::string>& extra_files() const;  // name to content
@@ -70,6 +71,8 @@ class __attribute__((visibility("default"))) Module {
 
 // Tensors go to `device`, or else to where they were saved from. These throw ArchiveError.
 Module load(const std::string& path, std::optional<c10::Device> device = std::nullopt);
+// Leaves the weights in the file, whose memory all who map it share. It must not change while the module lives.
+Module load_mapped(const std::string& path, std::optional<c10::Device> device = std::nullopt);
 Module load_bytes(std::string_view bytes, std::optional<c10::Device> device = std::nullopt);
 
 }  // namespace torchscribe

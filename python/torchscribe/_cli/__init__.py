@@ -28,6 +28,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--output": {"metavar": "FILE.scribe", "required": True, "help": "where to save the program"},
     "--freeze": {"action": "store_true", "help": "save it frozen: in eval mode, with constant weights"},
     "--method": {"metavar": "NAME", "default": "forward", "help": "the method to call (default: forward)"},
+    "--mmap": {"action": "store_true", "help": "map the file instead of reading it; it must then not change"},
     "--device": {"help": "put every tensor there, such as cpu or cuda:0"},
     "--library": {"metavar": "FILE.so", "action": "append", "default": [], "help": "load custom operators first"},
 }
@@ -66,20 +67,20 @@ def _parser() -> argparse.ArgumentParser:
     add = command("convert", commands.convert, "--output", "--freeze", "--device")
     add("archive", metavar="FILE.pt", help="what torch.jit.save wrote")
 
-    add = command("inspect", inspection.run, "file")
+    add = command("inspect", inspection.run, "file", "--mmap")
     add("--json", action="store_true", help="print JSON")
 
-    add = command("graph", commands.graph, "file", "--device")
+    add = command("graph", commands.graph, "file", "--mmap", "--device")
     add("--output", metavar="FILE", required=False, help="write it there; a name that ends in .svg gives a picture")
     add("--inputs", help=f"specialise forward for {_INPUTS}")
     add("--no-grad", action="store_true", help="optimise for a call under torch.no_grad()")
     add("--saved", action="store_true", help="show the graph as it is saved, before any optimisation")
 
-    add = command("check", checking.run, "file", "model", "--weights", "--method", "--device")
+    add = command("check", checking.run, "file", "model", "--mmap", "--weights", "--method", "--device")
     add("--inputs", action="append", required=True, help=f"{_INPUTS}. Repeat it for further calls")
     add("--tolerance", type=float, metavar="X", help="relative and absolute (default: by dtype, 1e-4 for float32)")
 
-    add = command("warm", warming.run, "file", "--method")
+    add = command("warm", warming.run, "file", "--mmap", "--method")
     add("--inputs", action="append", required=True, help=f"{_INPUTS}. Repeat it for other dtypes and layouts")
     add("--cache", metavar="FOLDER", help="the cache to fill (default: the one that this user's programs use)")
     return parser

@@ -105,7 +105,7 @@ def _run(function: Callable[..., Any], call: Call) -> dict[str, Any]:
 
 
 def run(options: Namespace) -> None:
-    program = torchscribe.load(options.file, options.device)
+    program = torchscribe.load(options.file, options.device, mmap=options.mmap)
     method, device = method_of(program, options.method), options.device or device_of(program)
     model = find_model(options.model, options.weights)
     if isinstance(program, CompiledModule) != isinstance(model, torch.nn.Module):

@@ -56,7 +56,7 @@ def graph(options: Namespace) -> None:
         raise Mistake(f"a picture is written as .svg, not as {suffix}")
     if options.output:
         _spare(options.output, options.file, options.inputs)
-    program = torchscribe.load(options.file, options.device)
+    program = torchscribe.load(options.file, options.device, mmap=options.mmap)
     with torch.set_grad_enabled(not options.no_grad):
         if options.inputs:
             call = find_call(options.inputs, method_of(program, "forward"), options.device or device_of(program))

@@ -48,16 +48,17 @@ def _state(program: Any) -> Iterator[tuple[str, str, Any, bool]]:
                 yield f"{path}.{name}".lstrip("."), _ROLES.get(role, role), value, is_constant
 
 
-def _report(path: str) -> dict[str, Any]:
+def _report(path: str, mmap: bool) -> dict[str, Any]:
     if os.path.exists(path) and not os.path.isfile(path):
         raise Mistake(f"{path} is not a regular file")
     extra_files: dict[str, bytes] = {}
-    program = torchscribe.load(path, "cpu", extra_files)
+    program = torchscribe.load(path, "cpu", extra_files, mmap=mmap)
     metadata = json.loads(read_header(path) or "")["__metadata__"]
     storages = json.loads(metadata["torchscribe.program"])["storages"]
     is_module, types = isinstance(program, CompiledModule), Interface(program._program).methods
     lines = (line for function in listing.parse(program.graph) for block in function for line in block.lines)
 
+    signatures, snapshot = program._program.signatures().items(), sorted(program._program.snapshot())
     weights: list[dict[str, Any]] = []
     attributes: dict[str, str] = {}
     first_names: dict[int, str] = {}
@@ -88,9 +89,13 @@ def _report(path: str) -> dict[str, Any]:
             "torchscribe": version(),
             "torch": str(torch.__version__),
         },
-        "methods": {name: _signature(name, one[0], types[name]) for name, one in program._program.signatures().items()},
+        "methods": {name: _signature(name, one[0], types[name]) for name, one in signatures if name[0] != "#"},
         "weights": weights,
         "attributes": attributes,
+        "snapshot": {
+            title: [entry.removeprefix(f"{kind} ") for entry in snapshot if entry.startswith(f"{kind} ")]
+            for title, kind in (("globals", "global"), ("environment", "environment"), ("attributes", "attribute"))
+        },
         "operators": dict(sorted(collections.Counter(line.operator for line in lines if line.operator).items())),
         "extra_files": {name: len(content) for name, content in extra_files.items()},
     }
@@ -111,7 +116,7 @@ def _weight_row(weight: dict[str, Any]) -> tuple[object, ...]:
 
 
 def run(options: Namespace) -> None:
-    report = _report(options.file)
+    report = _report(options.file, options.mmap)
     if options.json:
         print(json.dumps(report, indent=2))
         return
@@ -128,5 +133,7 @@ def run(options: Namespace) -> None:
     where = printable(", ".join(report["devices"]))
     _print_section(f"Weights ({total:,} bytes, saved from {where})", map(_weight_row, report["weights"]))
     _print_section("Other state", report["attributes"].items())
+    baked = ((kind, name) for kind, names in report["snapshot"].items() for name in names)
+    _print_section("Read when it was compiled", baked)
     _print_section("Operators", report["operators"].items())
     _print_section("Extra files", ((name, f"{size:,} bytes") for name, size in report["extra_files"].items()))

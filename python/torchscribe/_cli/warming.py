@@ -24,7 +24,7 @@ def _call_in_each_mode(options: Namespace, inputs: str, call: Call) -> None:
     """The code is specialised by mode. A program need not work in all of them: it may take gradients."""
     failures = []
     for mode in _MODES:
-        method = method_of(torchscribe.load(options.file, "cpu", verify=False), options.method)
+        method = method_of(torchscribe.load(options.file, "cpu", verify=False, mmap=options.mmap), options.method)
         try:
             with doing(f"for {inputs}, the program"), mode():
                 for each in (copy.deepcopy(call), copy.deepcopy(call)):  # state may send the second another way
@@ -36,7 +36,7 @@ def _call_in_each_mode(options: Namespace, inputs: str, call: Call) -> None:
 
 
 def run(options: Namespace) -> None:
-    method = method_of(torchscribe.load(options.file, "cpu"), options.method)
+    method = method_of(torchscribe.load(options.file, "cpu", mmap=options.mmap), options.method)
     calls = {inputs: find_call(inputs, method) for inputs in options.inputs}
     if options.cache:
         # The service may well run as another user.

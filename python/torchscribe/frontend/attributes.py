@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import collections
 import functools
+import threading
 import types
 from typing import TYPE_CHECKING, Any
 
-from . import calls, hints, native_attributes, objects, operators, registry, residual, unwinding
+import torch
+
+from . import calls, hints, native_attributes, objects, operators, registry, residual, snapshot, unwinding
 from . import types as t
 from .code import PRELUDE
 from .heap import ATTRIBUTES
@@ -91,6 +94,8 @@ def _is_data_descriptor(ev: Evaluator, found: Value) -> bool:
 
 def get(ev: Evaluator, subject: Value, name: str) -> Value:
     if type(subject) is types.ModuleType and id(subject.__dict__) not in ev.heap.records and name in subject.__dict__:
+        if not callable(subject.__dict__[name]):
+            snapshot.note_global(ev, subject.__dict__, name)
         return subject.__dict__[name]
     return ev.atomic(_get, subject, name, False)
 
@@ -143,7 +148,11 @@ def generic(ev: Evaluator, subject: Value, name: str) -> Value:
 def _of_module(ev: Evaluator, module: Any, name: str) -> Value:
     if (found := objects.entry(ev, vars(module), name)) is not ABSENT:
         return found
-    try:  # lazy imports and backend flags: the environment is frozen at compile time
+    if vars(module).get("__name__", "").startswith("torch.backends") and type(module) is not types.ModuleType:
+        found = class_attribute(ev, type(module), name)
+        if _is_data_descriptor(ev, found):  # a setting
+            return bind_attribute(ev, found, module)
+    try:  # lazy imports
         return getattr(module, name, ABSENT)
     except ImportError as error:
         ev.throw(type(error), str(error))
@@ -161,7 +170,15 @@ def _through_super(ev: Evaluator, proxy: Super, name: str) -> Value:
 
 def _of_instance(ev: Evaluator, subject: Value, name: str) -> Value:
     if type(subject) is not Dynamic:
-        return objects.entry(ev, subject, name, ATTRIBUTES)
+        found = objects.entry(ev, subject, name, ATTRIBUTES)
+        if issubclass(type(subject), torch.nn.Module):
+            snapshot.note_attribute(ev, subject, name, found)
+        elif issubclass(type(subject), threading.local) and not name.startswith("__"):
+            read = lambda: objects.real_attributes(subject).get(name, ...)  # noqa: E731
+            return snapshot.of_this_thread(ev, subject, f"the thread-local `{name}`", read, found)
+        return found
+    if subject.kind == "Tensor" and class_attribute(ev, torch.Tensor, name) is ABSENT:
+        ev.state.missing_attributes.setdefault(name, ev.position)
     return runtime_attribute(ev, subject, name) if _has_namespace(subject) else ABSENT
 
 
@@ -212,7 +229,7 @@ def assign_generic(ev: Evaluator, subject: Value, name: str, value: Value) -> No
         ev.throw(AttributeError, "can't set attribute")
     elif _is_data_descriptor(ev, found):
         calls.call_method(ev, found, "__delete__" if value is ABSENT else "__set__", subject, *arguments)
-    elif not class_of(subject).__dictoffset__:
+    elif not class_of(subject).__dictoffset__ and not issubclass(type(subject), threading.local):
         missing(ev, subject, name)
     else:
         store_own(ev, subject, name, value)

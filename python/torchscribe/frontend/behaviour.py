@@ -5,9 +5,11 @@ from __future__ import annotations
 import collections
 from typing import Any
 
+from .frames import call_chain
 from .graph import Captures, Function, Node, Var, with_callees
 
-_BOOKKEEPING = ("py::which", "state::get")
+_BOOKKEEPING = ("py::which", "state::get", "mode::setting", "lock::acquire", "lock::release", "ts::thread_value")
+_MESSAGES = ("warnings::warn", "logging::log", "py::print")
 _TESTS = ("py::eq", "py::contains")
 _TAGS = ("path", "form")
 
@@ -17,7 +19,7 @@ class _Behaviour:
 
     def __init__(self, method: Function, numbers: dict[Any, int], counts_repeats: bool) -> None:
         functions = with_callees(method)
-        self.blocks = [block for function in functions for block in function.blocks()]
+        self.blocks = [block for function in functions for block in function.blocks(_BOOKKEEPING)]
         self.origins: dict[Var, frozenset[Any]] = {
             var: frozenset([("parameter", function is method, index)])
             for function in functions
@@ -74,3 +76,13 @@ def are_alike(first: Function, later: Function, first_may_repeat: bool) -> bool:
     numbers: dict[Any, int] = {}
     ours, theirs = (_Behaviour(method, numbers, not first_may_repeat) for method in (first, later))
     return ours.in_any_order() == theirs.in_any_order() if first_may_repeat else ours.in_order() == theirs.in_order()
+
+
+def falls_silent(first: Function, later: Function) -> bool:
+    """Whether the first call may give a message that later ones do not."""
+
+    def messages(method: Function) -> set[Any]:
+        nodes = (node for function in with_callees(method) for node in function.nodes())
+        return {tuple(call_chain(node.position)) for node in nodes if node.op in _MESSAGES}
+
+    return messages(later) < messages(first)

@@ -21,7 +21,7 @@ from . import (
     statements,
 )
 from .code import Code, code_of
-from .errors import CompileError
+from .errors import CompileError, portable_text
 from .frames import Frame
 from .heap import Record
 from .markers import marker_of
@@ -105,7 +105,10 @@ def _call_function(ev: Evaluator, function: Any, arguments: Sequence[Value], key
     except CompileError as error:
         ev.roll_back(mark)
         if marker == "unused":
-            ev.throw(RuntimeError, f"`{function.__qualname__}` is marked unused, and could not be compiled:\n{error}")
+            ev.throw(
+                RuntimeError,
+                f"`{function.__qualname__}` is marked unused, and could not be compiled:\n{portable_text(error)}",
+            )
     return host.call(ev, function, arguments, keywords)
 
 
@@ -184,7 +187,9 @@ def run_frame(ev: Evaluator, frame: Frame) -> list[Any]:
     if frame.depth > DEEPEST_CALL:
         raise ev.error(f"calls nest more than {DEEPEST_CALL} deep here: this recursion does not seem to end")
     if ev.idle_calls > _MOST_IDLE_CALLS:
-        raise ev.error(f"{_MOST_IDLE_CALLS} calls in a row ran at compile time: this computation does not seem to end")
+        raise ev.past_limit(
+            f"{_MOST_IDLE_CALLS} calls in a row ran at compile time: this computation does not seem to end"
+        )
     caller, ev.frame = ev.frame, frame
     active = ev.active.setdefault(frame.code, [])
     active.append(frame)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _DATA = ("data",)
 _DEEPEST = 60
+_MOST_VISITS = 200_000
 _NOT_SEEN: Any = object()
 
 
@@ -45,6 +46,7 @@ class Carried:
         self.roots: dict[Slot, _Spot] = {}
         self.escaping: list[Any] = []  # older objects that must move to run time before the loop
         self.has_widened = self.is_irregular = False
+        self.visits = 0
 
     def restart(self) -> None:
         self.roots = {slot: _Spot() for slot in self.roots}
@@ -155,6 +157,9 @@ class _Walk:
         ev = self.ev
         if depth > _DEEPEST:
             raise ev.error("the objects that this loop makes nest ever deeper")
+        self.carried.visits += 1
+        if self.carried.visits > _MOST_VISITS:
+            raise ev.past_limit("this loop makes ever more objects that exist only in Python")
         value = value if type(value) is Unknown else ev.narrow(value)
         if type(value) is Choice and not residual.is_plain(ev, value) and not self._is_older(value):
             value = ev.need(value)

@@ -9,13 +9,13 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from .. import _compiled
+from .. import _compiled, _weights
 from . import generated, source
 from .desugar import Function, Suspend, desugar
 from .liveness import Liveness
 
 PRELUDE = tuple(__name__.split(".")[0] + folder for folder in (".prelude", ".legacy.prelude"))
-_HIDDEN_MODULES = (*PRELUDE, _compiled.__name__)
+_HIDDEN_MODULES = (*PRELUDE, _compiled.__name__, _weights.__name__)
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:

@@ -100,6 +100,9 @@ def _identical(ev: Evaluator, left: Value, right: Value) -> Value:
             return type(left) is type(right) and left == right
         if left is right is primitives.GRAD_FN:
             raise ev.error("a `grad_fn` can be compared with None only")
+        if is_tensor(left) and is_tensor(right):
+            ev.state.ties.note_identity(left)
+            ev.state.ties.note_identity(right)
         return left is right
     if left.kind == "error class":
         if not isinstance(right, type) or not issubclass(right, BaseException):

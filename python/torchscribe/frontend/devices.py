@@ -9,7 +9,7 @@ import torch
 
 from . import objects
 from . import types as t
-from .errors import CompileError
+from .errors import CompileError, portable_text
 from .values import Dynamic, Tag, Value
 
 if TYPE_CHECKING:
@@ -39,11 +39,18 @@ def note_test(ev: Evaluator, subject: Value, names: Iterable[Any], result: Value
         result.var.implies.setdefault(holds != bool(matching), {})[Tag(ev.elsewhere)] = _YES
 
 
+def note_setting(ev: Evaluator, flag: Dynamic, present: bool) -> None:
+    """Code for the other value of one of PyTorch's flags is treated like code for another device."""
+    ev.device_types.add(flag.var)
+    flag.var.implies = {not present: {Tag(ev.elsewhere): _YES}}
+
+
 def is_elsewhere(ev: Evaluator) -> bool:
     return ev.known(Tag(ev.elsewhere)) == _YES
 
 
 def defer(ev: Evaluator, error: CompileError) -> None:
-    failure = objects.new_exception(ev, RuntimeError, (f"the program could not be compiled for this device:\n{error}",))
+    message = f"the program could not be compiled for this device, or these settings:\n{portable_text(error)}"
+    failure = objects.new_exception(ev, RuntimeError, (message,))
     ev.uncatchable.add(id(failure))
     ev.leave("raise", failure)

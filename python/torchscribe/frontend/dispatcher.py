@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import binding, calls, objects, operators, registry, residual, schemas, sequences
+from . import binding, calls, objects, operators, registry, residual, schemas, sequences, settings
 from . import types as t
 from .graph import DEFAULT
 from .schemas import NO_FIT, Schema
@@ -23,6 +23,8 @@ _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input"
 _FUNCTION_MODULES = frozenset(f"torch._C.{name}" for name in ("_nn", "_linalg", "_fft", "_special", "_sparse"))
 # These round the number to the tensor's dtype first. The binding passes it as a tensor instead, which does not.
 _NOT_AS_BOUND = ("aten::mul_.Scalar", "aten::multiply_.Scalar")
+# PyTorch's decompositions call these to skip a check of the indices, which a file may not do.
+_CHECKED_FORMS = {"aten::_unsafe_index": "aten::index", "aten::_unsafe_index_put": "aten::index_put"}
 _INT_LISTS = ("List[int]", "List[SymInt]")
 
 
@@ -49,6 +51,7 @@ def _bound_operator(name: str, is_method: bool) -> registry.Intrinsic | None:
 
 def _direct_operator(name: str, overload: str | None) -> registry.Intrinsic:
     """`torch.ops.namespace.name`, which takes its schema as it is written, and gives lists for lists."""
+    name = _CHECKED_FORMS.get(name, name)
 
     def handler(ev: Evaluator, /, *arguments: Value, **keywords: Value) -> Value:
         wanted = [s for s in schemas.overloads(name) if overload is None or s.op.partition(".")[2] == overload]
@@ -77,6 +80,8 @@ def call(
     candidates = _candidates(name, out is not None)
     is_factory = any(p.name == "pin_memory" for schema in candidates for p in schema.parameters)
     requires_grad = keywords.pop("requires_grad", False) if is_factory else False
+    if is_factory and not is_method and name in settings.FACTORIES and ev.narrow(keywords.get("device")) is None:
+        keywords["device"] = settings.default_device(ev)
     is_unpacked = Spread in map(type, arguments) and not any(_takes_sizes(schema, is_method) for schema in candidates)
     if is_unpacked:
         arguments = binding.without_spreads(ev, arguments)

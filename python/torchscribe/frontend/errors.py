@@ -7,6 +7,8 @@ import os
 import sysconfig
 from collections.abc import Sequence
 
+from .. import _C
+
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
 _LONGEST_CHAIN = 24
 
@@ -41,6 +43,16 @@ class CompileError(Exception):
     """The program cannot be compiled. The message quotes the line at fault and the calls that led to it."""
 
     __module__ = "torchscribe"
+    files: Sequence[str] = ()  # that it names
+    is_past_limit = False  # then it took long, and so would another attempt
+
+
+def portable_text(error: CompileError) -> str:
+    """The message, for a program to carry: it shows no folders of this machine."""
+    text = str(error)
+    for file in error.files:
+        text = text.replace(file, _C.portable_path(file.encode(errors="replace")))
+    return text
 
 
 def compile_error(reason: str, chain: Sequence[Location] = (), advice: str = "") -> CompileError:
@@ -55,4 +67,6 @@ def compile_error(reason: str, chain: Sequence[Location] = (), advice: str = "")
             lines.append(f"note: {len(hidden)} more calls")
     if advice:
         lines.append(f"help: {advice}")
-    return CompileError("\n".join(lines))
+    error = CompileError("\n".join(lines))
+    error.files = sorted({place.file for place in chain}, key=len, reverse=True)
+    return error

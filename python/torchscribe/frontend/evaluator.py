@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from . import devices, merging, objects, residual
+from . import devices, merging, objects, residual, unwinding
 from . import types as t
 from .errors import CompileError, compile_error
 from .frames import Frame, Position, call_chain
@@ -62,6 +62,9 @@ class Evaluator:
         self.device_types: set[Var] = set()
         self.elsewhere = Var(t.BOOL, function)  # never emitted: known to be true in code for another device
         self.loaded: dict[int, Dynamic] = {}  # the module's tensors, by identity
+        self.settings: dict[str, Value] = {}  # PyTorch's, as they were read on entry
+        self.settings_assumed_because: str | None = None
+        self.observed: list[Node | Var] | None = None  # what is emitted and tested, while a cached function is tried
         self.class_attributes: dict[tuple[type, str], Value] = {}
         self.changed_class_attributes: set[str] = set()
         self.suspended: list[tuple[Any, Position | None]] = []  # generators that have yielded inside a guard
@@ -69,9 +72,11 @@ class Evaluator:
         self.open_closures: list[str] = []
         self.reads: set[Record] | None = None  # collected while a closure for autograd is evaluated
         self.sealed: dict[Record, str] = {}  # objects that must not change any more, and why
-        self.steps: list[tuple[Record, float]] = []  # each cursor that stepped, and the least index that it had
+        self.steps: list[tuple[Record, float, int]] = []  # each cursor that stepped, its least index and its length
+        self.most_operators = MOST_OPERATORS
         # Counters that tell a construct what happened inside it.
         self.forks = self.emitted = self.effects = self.selections = self.materialised = self.idle_calls = 0
+        self.iterations = 0
 
     @property
     def position(self) -> Position | None:
@@ -79,6 +84,11 @@ class Evaluator:
 
     def error(self, reason: str, advice: str = "") -> CompileError:
         return compile_error(reason, call_chain(self.position), advice)
+
+    def past_limit(self, reason: str, advice: str = "") -> CompileError:
+        error = self.error(reason, advice)
+        error.is_past_limit = True
+        return error
 
     # Emitting
 
@@ -90,15 +100,21 @@ class Evaluator:
     ) -> None:
         node = Node(op, operands, outputs, self.position)
         self.block.nodes.append(node)
+        if self.observed is not None:
+            self.observed.append(node)
         self.emitted += 1
-        if self.emitted > MOST_OPERATORS:
-            advice = "make the loop or the recursion depend on an argument, so that it is not unrolled"
-            raise self.error(f"the program grows past {MOST_OPERATORS:,} operators here", advice)
+        self.expect_operators(0)
         self.effects += not outputs or bool(errors)
         self.idle_calls = 0
         if errors:
             node.may_raise = True
             self.sites.append(Site(node, self.heap.version, errors))
+
+    def expect_operators(self, count: float) -> None:
+        if self.emitted + count > self.most_operators:
+            self.emitted = self.most_operators  # so that no other way through this evaluation is tried for long
+            advice = "make the loop or the recursion depend on an argument, so that it is not unrolled"
+            raise self.past_limit(f"the program grows past {self.most_operators:,} operators here", advice)
 
     def emit(
         self, op: str, *values: Value, gives: t.Type | None = None, errors: frozenset[type] | None = None
@@ -134,6 +150,7 @@ class Evaluator:
         """Raises in the evaluated program. Only for where Python certainly would: the program may catch it."""
         error = objects.new_exception(self, cls, arguments)
         self.origins[id(error)] = self.position
+        unwinding.in_context(self, error)
         self.leave("raise", error)
 
     def take_exits(self, start: int, *kinds: str) -> list[Exit]:
@@ -298,6 +315,8 @@ class Evaluator:
     def fork(self, tag: Tag, groups: Sequence[frozenset[Any]], with_rest: bool = False) -> list[Path]:
         """One path for each group of answers. Unless `with_rest` asks for one more, the groups cover all answers."""
         self.forks += 1
+        if self.observed is not None:
+            self.observed.append(tag.var)
         paths, start = [], self.heap.version
         for index, answers in enumerate(groups):
             rest = None

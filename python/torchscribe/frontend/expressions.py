@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import builtins
+import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import attributes, calls, comparisons, finalising, objects, operators, sequences, statements, text
+from . import attributes, calls, comparisons, finalising, objects, operators, sequences, snapshot, statements, text
 from .desugar import BUILTIN_PREFIX, Comprehension, Function
 from .errors import compile_error
 from .frames import call_chain
@@ -59,6 +60,8 @@ def load_name(ev: Evaluator, node: ast.Name) -> Value:
         value = objects.entry(ev, frame.globals, name) if is_written else frame.globals.get(name, ABSENT)
         if value is ABSENT:
             value = vars(builtins).get(name.removeprefix(BUILTIN_PREFIX), ABSENT)
+        elif not callable(value) and type(value) is not types.ModuleType:
+            snapshot.note_global(ev, frame.globals, name)
     if value is not ABSENT and type(value) not in (Choice, Unknown, LocalClass):
         return value
     for leaf in leaves(value, ev.narrow):

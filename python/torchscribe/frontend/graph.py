@@ -5,7 +5,7 @@ Variables are not in SSA form yet: merges assign them with `copy`, and the build
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .errors import Location
@@ -54,12 +54,16 @@ class Function:
         self.entry = Block()
         self.captures: list[Var] = []  # variables of other functions that it reads: further parameters
 
-    def blocks(self) -> list[Block]:
+    def blocks(self, infallible: Container[str] = ()) -> list[Block]:
+        """Those that can be reached, other than by an error of one of the `infallible` operators."""
         order, seen, waiting = [], {self.entry}, [self.entry]
         while waiting:
             block = waiting.pop()
             order.append(block)
-            for target in (*(node.handler for node in block.nodes), *reversed(block.terminator)):
+            for target in (
+                *(node.handler for node in block.nodes if node.op not in infallible),
+                *reversed(block.terminator),
+            ):
                 if isinstance(target, Block) and target not in seen:
                     seen.add(target)
                     waiting.append(target)
@@ -176,4 +180,4 @@ def _runs(block: Block) -> list[tuple[Block | None, list[Node]]]:
         runs[-1][1].append(node)
     if block.terminator[0] == "raise" and block.terminator[3] is not runs[-1][0]:
         runs.append((block.terminator[3], []))
-    return runs
+    return runs[1:] if block.nodes and block.nodes[0].op == "ts::poll" and not runs[0][1] else runs  # it heads a loop

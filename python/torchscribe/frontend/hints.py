@@ -32,6 +32,15 @@ class Unsupported(Exception):
     """An annotation that says too little to compile for."""
 
 
+def _annotations(owner: Any) -> dict[str, Any]:
+    """Its own, and not those of a base."""
+    if sys.version_info >= (3, 14):  # they are evaluated only now, and some names may be for type checkers alone
+        import annotationlib
+
+        return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
+    return inspect.get_annotations(owner) if callable(owner) else {}
+
+
 def _resolved(annotations: dict[str, Any], namespace: dict[str, Any]) -> dict[str, Any]:
     found = {}
     for name, annotation in annotations.items():
@@ -45,15 +54,13 @@ def _resolved(annotations: dict[str, Any], namespace: dict[str, Any]) -> dict[st
 
 def of_function(function: Any) -> dict[str, Any]:
     function = inspect.unwrap(getattr(function, "__func__", function))
-    return _resolved(getattr(function, "__annotations__", {}), getattr(function, "__globals__", {}))
+    return _resolved(_annotations(function), getattr(function, "__globals__", {}))
 
 
 def of_class(cls: type) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
-        found |= _resolved(
-            vars(base).get("__annotations__", {}), getattr(sys.modules.get(base.__module__), "__dict__", {})
-        )
+        found |= _resolved(_annotations(base), getattr(sys.modules.get(base.__module__), "__dict__", {}))
     return found
 
 

@@ -17,13 +17,19 @@ if TYPE_CHECKING:
 
 _SOURCE, _INDEX, _COUNT = "[source]", "[index]", "[count]"
 _LONGEST_UNROLLED_RANGE = 32
+_ITERATIONS_BEFORE_WEARY = 100_000
+
+
+def is_weary(ev: Evaluator) -> bool:
+    """Whether so much has been unrolled that any further loop over a range is best left to run time."""
+    return ev.iterations > _ITERATIONS_BEFORE_WEARY
 
 
 def cursor(ev: Evaluator, source: Value) -> Value:
     """An iterator over a tuple, list, string or range."""
     if type(source) is Range:
         count = source.stop if _is(source.start, 0) and _is(source.step, 1) else sequences.range_length(ev, source)
-    elif type(source) is range and source[_LONGEST_UNROLLED_RANGE:]:
+    elif type(source) is range and (source[_LONGEST_UNROLLED_RANGE:] or is_weary(ev)):
         count = len(source[: 2**62])
     else:
         is_unrolled = sequences.known_length(ev, source) is not None if type(source) is Dynamic else True
@@ -78,7 +84,7 @@ def _advance_cursor(ev: Evaluator, iterator: Value) -> Value:
         if known is not None:
             if index.index >= len(known):
                 ev.leave("stop")
-            ev.steps.append((record, _least_index(record)))
+            ev.steps.append((record, _least_index(record), len(known)))
             ev.heap.write(record, _INDEX, step(index.index + 1))
             return known[index.index]
         index = index.index
@@ -102,10 +108,11 @@ def _least_index(cursor: Record) -> float:
     return min((index.index for index in found if type(index) is Step), default=math.inf)
 
 
-def has_advanced(steps: list[tuple[Record, float]], began: int) -> bool:
-    """Whether `steps` took a cursor that is older than `began` further through its known sequence, on every path."""
-    first = dict(reversed(steps))
-    return any(cursor.serial < began and _least_index(cursor) > index for cursor, index in first.items())
+def advanced(steps: list[tuple[Record, float, int]], began: int) -> list[tuple[int, int]]:
+    """The cursors older than `began` that `steps` took further on every path: the steps left to each, of how many."""
+    first = {cursor: (index, length) for cursor, index, length in reversed(steps) if cursor.serial < began}
+    moved = [(_least_index(cursor), index, length) for cursor, (index, length) in first.items()]
+    return [(int(max(length - now, 0) / (now - index)), length) for now, index, length in moved if now > index]
 
 
 def extent(ev: Evaluator, iterator: Value) -> tuple[bool, bool]:

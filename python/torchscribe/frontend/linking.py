@@ -13,6 +13,7 @@ import torch
 
 from .. import _C
 from .._compiled import CompiledMethod
+from .._copying import whole
 from . import hints, residual
 from . import types as t
 from .errors import CompileError
@@ -29,7 +30,7 @@ _VALUE = "[value]"
 
 class Link:
     def __init__(self, state: ModuleState, program: _C.Program, is_opaque: Callable[[Any], bool]) -> None:
-        self.program, self.prefix = program, f"linked{len(state.links)}."
+        self.program, self.prefix = whole(program), f"linked{len(state.links)}."
         self.slots: dict[int, int] = {}  # the new program's index for each of its own
         self._state, self._is_opaque = state, is_opaque
         self._interface = Interface(program)

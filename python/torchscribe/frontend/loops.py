@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import finalising, iteration, residual, statements, unwinding
+from . import finalising, growth, iteration, residual, statements, unwinding
 from . import types as t
 from .carried import Carried, Moves
 from .errors import CompileError
@@ -84,7 +84,8 @@ class _Loop:
         if ev.frame.route:
             ev.join(self.iterate())
         is_bounded, is_long = iteration.extent(ev, self.iterator)
-        emitting = open_ended = patience = most_forks = steps = 0
+        emitting = open_ended = patience = most_forks = steps = first_length = 0
+        repetition = growth.Repetition()
         failure: CompileError | None = None
         for count in range(1, 1_000_000 if is_bounded else _MOST_STEPS):
             if not is_bounded and count - steps >= MOST_ITERATIONS:
@@ -96,16 +97,23 @@ class _Loop:
             may_end = len(ev.exits) > mark.exits
             emitting += ev.emitted > emitted
             open_ended += may_end
-            if is_bounded or (open_ended < _MOST_OPEN_ENDED and iteration.has_advanced(ev.steps[first_step:], began)):
+            ev.iterations += 1
+            cursors = iteration.advanced(ev.steps[first_step:], began)
+            if cursors:
+                remaining, length = min(cursors)
+                first_length = first_length or length
+                repetition.note(ev, ev.emitted - emitted, 0 if may_end else remaining)
+                if length > first_length + MOST_ITERATIONS:
+                    break
+            if is_bounded or (open_ended < _MOST_OPEN_ENDED and cursors):
                 steps += 1
                 continue
             if failure:
                 if open_ended > patience or forks > most_forks:
                     raise failure
                 continue
-            if not (
-                may_end or emitting >= (1 if is_long else _EMITTING_BEFORE_ROLLING) or count > _IDLE_BEFORE_ROLLING
-            ):
+            is_idle_too_long = count > _IDLE_BEFORE_ROLLING or (is_long and iteration.is_weary(ev))
+            if not (may_end or emitting >= (1 if is_long else _EMITTING_BEFORE_ROLLING) or is_idle_too_long):
                 continue
             has_dynamic_test = any(exit_.kind == "stop" for exit_ in ev.exits[mark.exits :])
             selections = ev.selections
@@ -123,7 +131,7 @@ class _Loop:
                     raise PathEnded
                 is_bounded = True  # it picks among modules by its index, which is far better done now
             ev.roll_back(mark)
-        raise failure or ev.error(f"this loop has been unrolled {count} times, and does not seem to end")
+        raise failure or ev.past_limit(f"this loop has been unrolled {count} times, and does not seem to end")
 
     def _plan(self, mark: Mark) -> Carried | None:
         """What the iteration since `mark` carries. None if it changed the form of things, and so is best kept."""
@@ -171,6 +179,8 @@ class _Loop:
             header, carried.has_widened = Block(), False
             ev.enter(Path(header, mark.version))
             carried.instantiate()
+            ev.frame.node = self.node
+            ev.emit("ts::poll", errors=residual.INTERRUPTIONS)
             edges = []
             for end in self.iterate():
                 ev.enter(end.path)

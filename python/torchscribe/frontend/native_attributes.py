@@ -23,12 +23,7 @@ _RUNTIME_FIELDS: dict[tuple[type, str], t.Type] = {
     (complex, "imag"): t.FLOAT,
 }
 _SLICE_FIELDS = ("start", "stop", "step")
-_UNTRACKED = {
-    "__traceback__": unwinding.TRACEBACK,
-    "__cause__": None,
-    "__context__": None,
-    "__suppress_context__": False,
-}
+_CHAIN = {"__cause__": None, "__context__": None, "__suppress_context__": False}
 
 
 def get(ev: Evaluator, field: Any, subject: Value) -> Value:
@@ -64,15 +59,15 @@ def _is_held_in_record(field: Any, subject: Value) -> bool:
 
 
 def _of_exception(ev: Evaluator, error: Value, name: str) -> Value:
-    if name in _UNTRACKED:
-        return _UNTRACKED[name]
+    if name == "__traceback__":
+        return unwinding.TRACEBACK
     if type(error) is Dynamic:
         own, arguments = (attributes.runtime_attribute(ev, error, key) for key in (name, "args"))
     else:
         own, arguments = (objects.entry(ev, error, key, ATTRIBUTES) for key in (name, "args"))
     if name in ("value", "code") and own is ABSENT:
         return calls.call(ev, next, (calls.call(ev, iter, (arguments,)), None))
-    return ev.or_else(own, lambda: None)
+    return ev.or_else(own, lambda: _CHAIN.get(name))
 
 
 def _of_runtime_value(ev: Evaluator, subject: Dynamic, name: str) -> Value:
@@ -113,7 +108,7 @@ def assign(ev: Evaluator, field: Any, subject: Value, value: Value) -> None:
     name, cls = field.__name__, class_of(subject)
     if is_tensor(subject) and name in registry.SETTERS:
         registry.SETTERS[name](ev, subject, None if value is ABSENT else value)
-    elif issubclass(cls, BaseException) and name in _UNTRACKED:
+    elif issubclass(cls, BaseException) and name == "__traceback__":
         return
     elif (
         issubclass(cls, BaseException)
@@ -121,6 +116,8 @@ def assign(ev: Evaluator, field: Any, subject: Value, value: Value) -> None:
         or (type(subject) is Dynamic and subject.shape.contents)
     ):
         attributes.store_own(ev, subject, name, value)
+        if name == "__cause__":
+            attributes.store_own(ev, subject, "__suppress_context__", True)
     elif type(subject) is not Dynamic and _is_held_in_record(field, subject):
         objects.store(ev, subject, value, field)
     else:

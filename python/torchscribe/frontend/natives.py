@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import importlib
+import os
 import re
 import sys
 import types
@@ -15,7 +16,8 @@ import torch
 
 from .._compiled import CompiledFunction
 from .._objects import native_base
-from . import attributes, binding, calls, dispatcher, objects, registry, residual, sequences, source
+from .._settings import BACKEND_FLAG
+from . import attributes, binding, caching, calls, dispatcher, objects, registry, residual, sequences, settings, source
 from .values import ATOMS, Choice, Dynamic, Value, bind, class_of, parts_of
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ _IMMUTABLE = (
 _NATIVE_MODULES = (
     *("math", "cmath", "re", "string", "textwrap", "keyword", "unicodedata", "fractions", "posixpath", "platform"),
     *("inspect", "typing", "typing_extensions", "abc", "_abc", "importlib", "packaging", "torch.torch_version"),
-    *("torch.backends", "torch.version"),
+    "torch.version",
 )
 _NATIVE_FUNCTIONS = {
     "builtins": "ord chr ascii bytes frozenset issubclass dir staticmethod classmethod",
@@ -38,21 +40,18 @@ _NATIVE_FUNCTIONS = {
     "collections": "namedtuple",
     "functools": "singledispatch.<locals>.dispatch",
     "torch._ops": "_Ops.__getattr__ _OpNamespace.__getattr__ OpOverloadPacket.__getattr__",
-    "torch": "finfo iinfo get_num_threads are_deterministic_algorithms_enabled get_float32_matmul_precision"
-    " get_default_device promote_types can_cast typename _is_deterministic_algorithms_warn_only_enabled",
-    "torch.cuda": "is_available device_count is_bf16_supported get_device_capability",
+    "logging": "getLogger getLevelName",
+    "torch": "finfo iinfo promote_types can_cast typename",
+    "torch._C": "_get_privateuse1_backend_name",
     "torch.accelerator": "current_accelerator is_available",
-    "torch.xpu": "is_available",
-    "torch.mps": "is_available",
     "torch.distributed": "is_available",
-    "torch.distributed.distributed_c10d": "is_initialized",
     "torch.amp.autocast_mode": "is_autocast_available",
     "numpy": "prod sum mean cumsum cumprod round around clip argmax argmin argsort max min all any array asarray arange"
     " linspace dot diff isscalar issubdtype finfo iinfo dtype float32 float64 int32 int64",
 }
 _NATIVE_NAMES = {(module, name) for module, names in _NATIVE_FUNCTIONS.items() for name in names.split()}
-_BACKEND_FLAG = re.compile(r"_get_(cudnn|mkldnn|cublas|deterministic|\w+_enabled|fp32|float32|privateuse1)\w*")
-_BACKEND_SETTER = re.compile(r"(^|\.|_)(set|enable|allow|preferred|flags|sdp_kernel)(_|$|attr)")
+# The rest of `torch.backends` reads or writes settings, and is compiled from its source.
+_BACKEND_FACT = re.compile(r"is_built|is_\w*available|version|get_cpu_capability|is_macos\w+")
 _ARRAY_READERS = frozenset(
     "__getitem__ __len__ __bool__ __int__ __float__ __index__ __neg__ __abs__ __contains__ tolist item sum prod max min"
     " mean all any astype reshape copy round".split()
@@ -74,8 +73,8 @@ def is_run_natively(function: Any) -> bool:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "")
     if module.startswith("numpy."):
         module = "numpy" if "random" not in module else module
-    if module.startswith("torch.backends") and _BACKEND_SETTER.search(name):
-        return False
+    if module.startswith("torch.backends"):
+        return bool(_BACKEND_FACT.fullmatch(name))
     return _is_native_module(module) or (module, name) in _NATIVE_NAMES
 
 
@@ -89,8 +88,6 @@ def _is_pure(callee: Any) -> bool:
     if isinstance(callee, type) and issubclass(callee, _IMMUTABLE) or (numpy and type(callee) is numpy.ufunc):
         return True
     if type(callee) is types.BuiltinFunctionType:
-        if callee.__self__ is torch._C and _BACKEND_FLAG.fullmatch(callee.__name__):
-            return True
         if isinstance(callee.__self__, type) and issubclass(callee.__self__, _IMMUTABLE):
             return True
     return is_run_natively(callee)
@@ -117,6 +114,9 @@ def call(ev: Evaluator, callee: Any, arguments: Sequence[Value], keywords: dict[
         raise ev.error(f"{name} can only run at compile time, but an argument depends on the inputs") from None
     if _holds_tensor([*real, *real_keywords.values()]):
         raise ev.error(f"{name} can only run at compile time, but a tensor may change after that")
+    if callee is os.getenv or (real and real[0] is os.environ):
+        named = [part for part in (*real, real_keywords.get("key")) if type(part) is str]
+        ev.state.snapshot.add(f"environment {named[0] if named else '(all)'}")
     return residual.adopt(ev, run(ev, callee, *real, **real_keywords))
 
 
@@ -149,6 +149,8 @@ def model_of(ev: Evaluator, callee: Value) -> Value:
         return source.python_twin(importlib.import_module(callee.__module__[1:]), callee.__name__)
     if cls is _LRU_CACHE:
         return bind(_CACHED_CALL, callee)
+    if cls is types.BuiltinFunctionType and callee.__module__ == "torch._C" and BACKEND_FLAG.fullmatch(callee.__name__):
+        return bind(_READ_FLAG, callee.__name__)
     if cls in _BOUND_NATIVES and (instance := callee.__self__) is not None:
         if callee.__name__ == "__new__":
             return _NEW
@@ -178,19 +180,6 @@ def _original_of(ev: Evaluator, compiled: Any) -> Value:
     return original
 
 
-def _cached_call(ev: Evaluator, cached: Any, /, *arguments: Value, **keywords: Value) -> Value:
-    """Python would run the function once for these arguments, and so does the compiler if it knows them."""
-    values = [ev.need(value) for value in (*arguments, *keywords.values())]
-    if all(is_inert(ev, value) for value in values):
-        real, state = residual.concrete(ev, tuple(values)), torch.get_rng_state()
-        result = run(ev, cached, *real[: len(arguments)], **dict(zip(keywords, real[len(arguments) :], strict=True)))
-        if not torch.equal(state, torch.get_rng_state()):
-            torch.set_rng_state(state)
-            raise ev.error("this cached function draws random numbers, but only on its first call")
-        return result
-    return calls.call(ev, cached.__wrapped__, arguments, keywords)
-
-
 def _new(ev: Evaluator, cls: Any, /, *arguments: Value, **keywords: Value) -> Value:
     if issubclass(cls, tuple):
         items = sequences.to_tuple(ev, arguments[0]) if arguments else ()
@@ -207,5 +196,10 @@ def _init_exception(ev: Evaluator, error: Value, /, *arguments: Value, **keyword
         attributes.store_own(ev, error, name, value)
 
 
-_CACHED_CALL, _NEW, _INIT_EXCEPTION = map(registry.Intrinsic, (_cached_call, _new, _init_exception))
+def _read_flag(ev: Evaluator, *words: Value) -> Value:
+    return settings.read(ev, call(ev, str.join, (" ", words), {}))
+
+
+_NEW, _INIT_EXCEPTION, _READ_FLAG = map(registry.Intrinsic, (_new, _init_exception, _read_flag))
+_CACHED_CALL = registry.Intrinsic(lambda ev, /, *arguments, **keywords: caching.call(ev, *arguments, **keywords))
 _CALL = registry.Intrinsic(lambda ev, callee, /, *arguments, **keywords: call(ev, callee, arguments, keywords))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextvars
 import functools
+import threading
 import types
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -78,6 +79,8 @@ def is_internal(value: Value) -> bool:
 
 
 def real_attributes(subject: Any) -> Any:
+    if issubclass(type(subject), threading.local):
+        return threading.local.__getattribute__(subject, "__dict__")
     try:
         return vars(subject) if isinstance(subject, type) else object.__getattribute__(subject, "__dict__")
     except AttributeError:
@@ -172,6 +175,8 @@ def set_entry(ev: Evaluator, subject: Any, name: Any, value: Value, key: Any = C
 
 def namespace(ev: Evaluator, subject: Any) -> Value:
     """`subject.__dict__`: a dict whose contents are the object's attributes."""
+    if issubclass(type(subject), threading.local):
+        raise ev.error("the `__dict__` of a thread-local object is not supported", "read its attributes by name")
     table = object.__getattribute__(subject, "__dict__")
     if not isinstance(subject, types.ModuleType):  # a module's attributes are the contents of its globals
         ev.heap.namespaces[id(table)] = subject

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import calls, finalising, objects, residual, unwinding
+from . import calls, finalising, growth, objects, residual, unwinding
 from . import types as t
 from .errors import CompileError
 from .graph import Block, Captures, Function, Var
@@ -85,6 +85,7 @@ class _Arguments:
     def __init__(self, function: Any, variables: Variables) -> None:
         self.function, self.variables = function, variables
         self.may_outline = True
+        self.largest_call = growth.Subtree()  # of the same function
 
 
 class _Outline:
@@ -149,9 +150,13 @@ def call(ev: Evaluator, function: Any, callee: calls.Callee, variables: Variable
             is_stuck = all(_alike(ev, value, variables[name]) for name, value in similar[-1].variables.items())
             if is_stuck or len(similar) > _DEEPEST_UNROLLED_RECURSION:
                 raise _Recursion(similar[0])
-    arguments, mark = _Arguments(function, variables), ev.mark()
+    arguments, mark, emitted = _Arguments(function, variables), ev.mark(), ev.emitted
     try:
-        return calls.run_body(ev, callee, variables, arguments)
+        result = calls.run_body(ev, callee, variables, arguments)
+        if active and (caller := active[-1].arguments) and caller.function is function:
+            subtree = arguments.largest_call.within(ev, ev.emitted - emitted, len(active))
+            caller.largest_call = max(caller.largest_call, subtree)
+        return result
     except _Recursion as recursion:
         if recursion.target is not arguments:
             raise

@@ -32,6 +32,7 @@ _HASHABLE = (
 _by_object: dict[Any, Any] = {}
 _by_name: dict[str, dict[str, Any]] = {}
 STAND_INS: dict[type, dict[str, Any]] = {}
+MANAGERS: dict[type, type] = {}  # for a class of values that `with` accepts, the prelude class that it makes of one
 GETTERS: dict[Any, Callable[..., Any]] = {}
 SETTERS: dict[Any, Callable[..., Any]] = {}
 

@@ -39,11 +39,20 @@ from .values import (
 if TYPE_CHECKING:
     from .evaluator import Evaluator
 
-OPERATOR_ERRORS: frozenset[type] = frozenset(
-    (RuntimeError, NotImplementedError, torch.linalg.LinAlgError, torch.OutOfMemoryError)
-    + (IndexError, ValueError, TypeError, OverflowError)
-)
-PYTHON_ERRORS = OPERATOR_ERRORS | {KeyError, ZeroDivisionError}
+
+class Cancellation(BaseException):
+    """Stands for the error of a call that is stopped through its token."""
+
+
+class FromSignal(BaseException):
+    """Stands for whatever a signal handler raises."""
+
+
+_FAILURES = (RuntimeError, NotImplementedError, torch.linalg.LinAlgError, torch.OutOfMemoryError)
+_MISUSES = (IndexError, ValueError, TypeError, OverflowError)
+OPERATOR_ERRORS: frozenset[type] = frozenset((*_FAILURES, *_MISUSES, UserWarning, DeprecationWarning, Cancellation))
+PYTHON_ERRORS: frozenset[type] = frozenset((*_FAILURES, *_MISUSES, KeyError, ZeroDivisionError))
+INTERRUPTIONS: frozenset[type] = frozenset((FromSignal, Cancellation))
 ANY_ERROR: frozenset[type] = frozenset([BaseException])
 _INT_RANGE = range(-(2**63), 2**63)
 _SURROGATE = re.compile("[\ud800-\udfff]")

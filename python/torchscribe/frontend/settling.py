@@ -111,9 +111,16 @@ def carry_over(ev: Evaluator, lasting: dict[Place, Lasting]) -> None:
         ev.heap.write(ev.heap.record(subject), RUNTIME, ABSENT)
 
 
-def promote(ev: Evaluator, unsettled: dict[Place, Lasting]) -> NoReturn:
-    """Makes state of the writes that make one call differ from the next."""
-    ours = [place for place in unsettled if ev.state.can_hold(place)]
+def promote(ev: Evaluator, unsettled: dict[Place, Lasting], is_said_once: bool = False) -> NoReturn:
+    """Makes state of the writes that make one call differ from the next.
+
+    A global that records whether a message has been given becomes the program's own.
+    """
+
+    def is_record(place: Place) -> bool:
+        return is_said_once and place.key in (ATTRIBUTES, CONTENTS) and _is_data(ev, unsettled[place].value)
+
+    ours = [place for place in unsettled if ev.state.can_hold(place) or is_record(place)]
     if not ours:
         position = next(iter(unsettled.values())).position
         raise _refuse(f"this write, {_OUTLIVES}, changes what the next call does", position)

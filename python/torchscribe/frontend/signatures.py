@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import hints, residual
+from . import hints, objects, residual
 from . import types as t
 from .code import code_of
 from .errors import CompileError, compile_error
@@ -38,6 +38,8 @@ class Parameter:
 
 
 class Signature:
+    key_orders: Sequence[list[str]] = ()  # of the dicts in the examples, for callers whose files lose the order
+
     def __init__(self, function: Any, example: tuple[Sequence[Any], Mapping[str, Any]] | None) -> None:
         self.function = function
         self.name = getattr(function, "__name__", "forward")
@@ -64,6 +66,7 @@ class Signature:
                 default = ABSENT if one.default is one.empty else one.default
                 kind = _KIND_NAMES.get(one.kind, "positional")
                 self.parameters.append(Parameter(one.name, kind, default, given.get(one.name, ABSENT), is_positional))
+        self.key_orders = _key_orders(list(given.values()))
         annotations = hints.of_function(function)
         for parameter in self.parameters:
             self._infer(parameter, annotations.get(parameter.name, ABSENT), example is not None)
@@ -138,6 +141,20 @@ class Signature:
             else:
                 keywords[parameter.name] = value
         return positional, keywords
+
+
+def _key_orders(pending: list[Any]) -> list[list[str]]:
+    orders: dict[tuple[str, ...], None] = {}
+    seen = set()
+    for value in pending:
+        if id(value) in seen or callable(value) or isinstance(value, torch.Tensor):
+            continue
+        seen.add(id(value))
+        if isinstance(value, dict) and len(value) > 1 and all(type(key) in (str, int) for key in value):
+            orders[tuple(str(key).encode(errors="replace").decode() for key in value)] = None
+        pending += dict.values(value) if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
+        pending += objects.real_attributes(value).values() if objects.is_modelled(type(value)) else ()
+    return [*map(list, orders)]
 
 
 def _is_literal(value: Any) -> bool:

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import enum
 import functools
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,10 +18,14 @@ from .._compiled import CompiledMethod, CompiledModule
 from .._objects import symbol_name
 from . import devices, hints, objects, residual
 from . import types as t
-from .frames import Position
+from .errors import compile_error
+from .frames import Position, call_chain
 from .graph import Node, Var
 from .heap import ATTRIBUTES, CONTENTS, RUNTIME, Record
 from .linking import Link
+from .signals import Restart
+from .snapshot import MODULE_FIELDS
+from .ties import Ties
 from .values import ABSENT, ATOMS, Dynamic, Entries, Value, same
 
 if TYPE_CHECKING:
@@ -28,6 +33,7 @@ if TYPE_CHECKING:
 
 WHOLE: Any = "[whole]"
 _VALUE = "[value]"
+_MOST_REBUILT = 64
 _Member = tuple[str, str, int]  # name, role and slot
 
 
@@ -66,6 +72,16 @@ class ModuleState:
         self.copies: list[tuple[Any, t.Contents, Position | None]] = []  # of such objects, made at run time
         self.functions = 0
         self.links: dict[int, Link] = {}  # by the identity of a program that is compiled already
+        self.snapshot: set[str] = set()  # describes what is baked in, apart from attributes
+        self.attributes_read: set[tuple[int, str]] = set()  # by the identity of a module
+        self.missing_attributes: dict[str, Position | None] = {}  # that run-time tensors are taken not to have
+        self.settings_read: set[str] = set()
+        self.thread_values: dict[Any, Any] = {}  # the reader of each, by its holder and name
+        self.written_locals: set[int] = set()  # by the identity of a `threading.local`
+        self.ties = Ties(self.modules)
+        self.customs: dict[int, dict[str, str]] = {}  # by the identity of a module
+        self.probed: torch.nn.Module | None = None  # whose inherited `train` is only noted
+        self._private: dict[Any, _Slot] = {}
         self._registries = {id(table) for m in self.modules for table in (m._parameters, m._buffers)}
         # The buffers that are not persistent, with those that a call registers.
         self._unlisted = {id(names): set(names) for names in (m._non_persistent_buffers_set for m in self.modules)}
@@ -140,6 +156,32 @@ class ModuleState:
             self.add(Place(t.Identity(inner), CONTENTS, WHOLE))
         return True
 
+    def keep_if_large(self, ev: Evaluator, container: Any) -> None:
+        """Makes state of a table from outside that would otherwise be built for each look-up with a run-time key."""
+        if type(container) not in (list, dict) or len(container) <= _MOST_REBUILT or ev.heap.is_virtual(container):
+            return
+        items = container.values() if type(container) is dict else container
+        is_constant = type(container) is list and all(type(item) in ATOMS for item in items)
+        if (
+            not is_constant
+            and residual.is_data(ev, container)
+            and self.add(Place(t.Identity(container), CONTENTS, WHOLE))
+        ):
+            raise Restart
+
+    def private(self, ev: Evaluator, key: Any, initial: Any, type_: t.Type) -> Value:
+        """Reads state that the program keeps for itself, and that no object shows."""
+        if key not in self._private:
+            for shape in t.reachable_shapes(type_):
+                if shape.contents:
+                    shape.contents.serial = 0  # as for all state: what widens it sends every method back
+            self._private[key] = _Slot(self.new_slot(initial), t.Contents({_VALUE: type_}))
+        number, types = self._private[key]
+        return ev.query("state::get", number, gives=types.parts[_VALUE])
+
+    def store_private(self, ev: Evaluator, key: Any, value: Value) -> None:
+        ev.query("state::set", self._private[key].number, value)
+
     def make_mutable(self, path: str) -> None:
         *owners, name = path.split(".")
         holder: Any = self.root
@@ -196,8 +238,9 @@ class ModuleState:
         return len(self.values) - 1
 
     def tensor_slot(self, tensor: torch.Tensor) -> int:
+        tensor = self.ties.slot_owner(tensor)
         if id(tensor) not in self._tensors:
-            self._tensors[id(tensor)] = self.new_slot(tensor)
+            self._tensors[id(tensor)] = self.new_slot(self.ties.original(tensor))
         return self._tensors[id(tensor)]
 
     def load_tensor(self, ev: Evaluator, tensor: torch.Tensor) -> Dynamic:
@@ -213,6 +256,8 @@ class ModuleState:
     def seed(self, ev: Evaluator) -> None:
         """Overlays each place with its run-time value."""
         self.writes, self.copies = {}, []
+        for table, name, twin in self.ties.twins():
+            self.overlay(ev, Place(t.Identity(table), CONTENTS, name), twin)
         for place, slot in self.places.items():
             holder, is_whole = place.holder.target, place.name is WHOLE
             var = self._load(ev, slot.number, slot.types.read(_VALUE), "" if is_whole else str(place.name))
@@ -222,6 +267,12 @@ class ModuleState:
             if place.name != "training":
                 hints.expect(ev, var, var.type, f"attribute '{place.name}' must be")
             self.overlay(ev, place, residual.from_runtime(var))
+
+    def reload(self, ev: Evaluator) -> None:
+        """Reads the state again, for code that has just waited for another thread."""
+        for place, slot in self.places.items():
+            if place.name is not WHOLE and place.name != "training":
+                self.overlay(ev, place, ev.query("state::get", slot.number, gives=slot.types.read(_VALUE)))
 
     def overlay(self, ev: Evaluator, place: Place, value: Value) -> None:
         """Says what a place holds, without that being a write by the program."""
@@ -233,6 +284,9 @@ class ModuleState:
         """Called before each write to an object from outside the program. What is state is written through."""
         holder, before = record.subject, ev.narrow(record.slots[key])
         changed = {WHOLE: value}
+        if isinstance(holder, threading.local) and id(holder) not in self.written_locals:
+            self.written_locals.add(id(holder))
+            raise Restart
         if id(holder) in self._unlisted and type(value) is Entries:
             self._unlisted[id(holder)].update(value.table)
         is_namespace = key == ATTRIBUTES or self.is_registry(holder) or _is_globals(holder)
@@ -258,6 +312,23 @@ class ModuleState:
         types = {slot.number: slot.types.parts[_VALUE] for place, slot in self.places.items() if place not in flags}
         return types | {index: type_ for link in self.links.values() for index, type_ in link.slot_types().items()}
 
+    def check_tensor_attributes(self) -> None:
+        """A tensor of the module's is a run-time one too, once it is rebound or chosen by the inputs."""
+        for tensor in (value for value in self.values if isinstance(value, torch.Tensor)):
+            for name in self.missing_attributes.keys() & vars(tensor).keys():
+                reason = f"a tensor of the module has the attribute `{name}`, which a run-time tensor cannot carry"
+                raise compile_error(reason, call_chain(self.missing_attributes[name]))
+
+    def describe_snapshot(self) -> set[str]:
+        paths = (
+            {id(module): path for path, module in torch.nn.Module.named_modules(self.root)}
+            if self.root is not None
+            else {}
+        )
+        kept = {(id(place.holder.target), place.name) for place in self.places}
+        baked = [(module, name) for module, name in self.attributes_read - kept if module in paths]
+        return self.snapshot | {"attribute " + f"{paths[module]}.{name}".lstrip(".") for module, name in baked}
+
     def module_table(self) -> list[tuple[Any, ...]]:
         index = {id(module): place for place, module in enumerate(self.modules)}
         rows = []
@@ -265,7 +336,8 @@ class ModuleState:
             children = [(name, index[id(child)]) for name, child in module._modules.items() if child is not None]
             describe = self._describe_compiled if isinstance(module, CompiledModule) else self._describe
             name, members, baked = describe(module)
-            rows.append((name, children, members, baked, module._version if type(module._version) is int else 1))
+            version = module._version if type(module._version) is int else 1
+            rows.append((name, children, members, baked, version, self.customs.get(id(module), {})))
         return rows
 
     def _describe(self, module: Any) -> tuple[str, list[_Member], list[str]]:
@@ -273,7 +345,7 @@ class ModuleState:
         named = {name for name, _, _ in members}
         shown = self._shown.get(id(module), {})
         every = dict.fromkeys((*vars(module), *module._parameters, *module._buffers, *shown))
-        baked = [name for name in every if name not in named and name not in _MODULE_FIELDS]
+        baked = [name for name in every if name not in named and name not in MODULE_FIELDS]
         members += [(name, "attribute", self.new_slot(copy.deepcopy(shown[name]))) for name in baked if name in shown]
         return type(module).__name__, members, baked
 
@@ -288,7 +360,7 @@ class ModuleState:
             table: Any = vars(module) if holder is module else holder
             added = [place.name for place in self._by_holder.get(id(holder), ()) if place.name not in table]
             for name in (*table, *added):
-                value = table.get(name)
+                value = self.ties.as_seen(table, name)
                 slot = self.places.get(Place(t.Identity(holder), key, name))
                 slot = slot or self.places.get(Place(t.Identity(value), CONTENTS, WHOLE))
                 if slot or isinstance(value, torch.Tensor):
@@ -299,9 +371,6 @@ class ModuleState:
                     )
                     role = "training" if holder is module and name == "training" else role
                     yield name, role, slot.number if slot else self.tensor_slot(value)
-
-
-_MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
 
 
 def _is_globals(holder: Any) -> bool:

@@ -170,8 +170,9 @@ def _raise(ev: Evaluator, node: ast.Raise) -> None:
         error = calls.call(ev, cls, message)
     else:
         error = expressions.evaluate(ev, node.exc)
+    cause = expressions.evaluate(ev, node.cause) if node.cause else ABSENT
     ev.frame.node = node
-    unwinding.raise_value(ev, error)
+    unwinding.raise_from(ev, error, cause)
 
 
 def _message(ev: Evaluator, node: ast.expr) -> Sequence[Value]:

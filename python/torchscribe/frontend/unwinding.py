@@ -8,11 +8,23 @@ with whatever the block changes marked unknown. If it reads any of that, the blo
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import attributes, calls, expressions, finalising, objects, operators, residual, statements
+from . import (
+    attributes,
+    calls,
+    comparisons,
+    expressions,
+    finalising,
+    objects,
+    operators,
+    registry,
+    residual,
+    statements,
+)
 from . import types as t
 from .code import PRELUDE
 from .graph import Block
@@ -27,12 +39,15 @@ TRACEBACK = Marker("traceback")
 _MOST_MERGED_RAISES = 4
 _MOST_MERGED_STATES = 8
 _Classes = tuple[type, ...]
+# The built-in classes that a signal handler is taken to raise. `except KeyError` need not be compiled for each loop.
+_OF_SIGNALS = (Exception, KeyboardInterrupt, SystemExit, TimeoutError, InterruptedError, OSError, RuntimeError)
 
 
-def raise_value(ev: Evaluator, error: Value) -> NoReturn:
+def raise_value(ev: Evaluator, error: Value, prepare: Callable[[Value], Value] = lambda instance: instance) -> NoReturn:
     def raise_instance(instance: Value) -> NoReturn:
         if not is_a(instance, BaseException):
             ev.throw(TypeError, "exceptions must derive from BaseException")
+        instance = prepare(instance)
         if ev.heap.is_virtual(instance):
             ev.origins.setdefault(id(instance), ev.position)
         ev.leave("raise", instance)
@@ -44,6 +59,39 @@ def raise_value(ev: Evaluator, error: Value) -> NoReturn:
 
     ev.split(error, raise_one)
     raise AssertionError("every alternative has left")
+
+
+def raise_from(ev: Evaluator, error: Value, cause: Value) -> NoReturn:
+    """A `raise` statement. `cause` is ABSENT if it has no `from`."""
+
+    def instance_of(one: Value) -> Value:
+        if isinstance(one, type) and issubclass(one, BaseException):
+            return calls.call(ev, one)
+        if one is not None and not is_a(one, BaseException):
+            ev.throw(TypeError, "exception causes must derive from BaseException")
+        return one if one is None else _own_copy(ev, one)
+
+    def chain(instance: Value) -> Value:
+        if ev.frame.code.is_hidden or (cause is ABSENT and not ev.handling):
+            return instance
+        instance = _own_copy(ev, instance)
+        if cause is not ABSENT:
+            attributes.assign_generic(ev, instance, "__cause__", ev.split(cause, instance_of))
+        in_context(ev, instance)
+        return instance
+
+    raise_value(ev, error, chain)
+
+
+def in_context(ev: Evaluator, error: Value) -> None:
+    """Notes on an error that is about to be raised which one is being handled."""
+
+    def link(handled: Value) -> None:
+        store = functools.partial(ev.atomic, attributes.store_own, error, "__context__", _own_copy(ev, handled))
+        ev.branch(comparisons.identical(ev, error, handled), lambda: None, store)
+
+    if ev.handling and ev.frame and not ev.frame.code.is_hidden:
+        ev.split(ev.handling[-1], link)
 
 
 def take_raises(ev: Evaluator, start: int, cls: Any) -> list[Exit]:
@@ -78,13 +126,19 @@ def _own_copy(ev: Evaluator, error: Value) -> Value:
     return objects.new_exception(ev, type(error), error.args)
 
 
+def _may_be(raised: Collection[type], wanted: _Classes) -> bool:
+    if BaseException in raised or any(issubclass(cls, wanted) for cls in raised):
+        return True
+    return residual.FromSignal in raised and any(cls in _OF_SIGNALS or cls.__module__ != "builtins" for cls in wanted)
+
+
 def error_matches(ev: Evaluator, error: Dynamic, cls: type) -> Value:
     """`isinstance` for an operator's error, whose class is known only at run time."""
     possible = t.contents_of(error.shape).parts["[classes]"]
     classes = [shape.variety.cls for shape in possible]
     if all(issubclass(one, cls) for one in classes):
         return True
-    if BaseException not in classes and not any(issubclass(one, cls) for one in classes):
+    if not _may_be(classes, (cls,)):
         return False
     return ev.query("py::isinstance", Dynamic(error.var, error.shape._replace(variety=_ERROR)), cls, gives=t.BOOL)
 
@@ -95,7 +149,7 @@ _ERROR = t.Variety("error", BaseException)
 def is_from_unseen_code(value: Dynamic) -> bool:
     """Whether it is an error that a call of other code raised, which may be of any class."""
     possible = t.contents_of(value.shape).parts["[classes]"] if value.kind == "error" else ()
-    return any(shape.variety.cls is BaseException for shape in possible)
+    return any(shape.variety.cls in (BaseException, residual.FromSignal) for shape in possible)
 
 
 def _error_type(classes: frozenset[type]) -> t.Type:
@@ -133,6 +187,18 @@ def _states(ev: Evaluator, entry: Version, sites: Sequence[Site]) -> dict[Versio
         found.update(dict.fromkeys(skipped, state))
         states.setdefault(state, []).append(site)
     return states
+
+
+def _land(ev: Evaluator, states: dict[Version, list[Site]]) -> list[Exit]:
+    """Gives the sites of each state a handler, and the paths that begin there."""
+    type_ = _error_type(frozenset().union(*{site.errors for sites in states.values() for site in sites}))
+    landings = []
+    for version, sites in states.items():
+        pad = Block()
+        for site in sites:
+            site.node.handler = pad
+        landings.append(_landing(ev, pad, version, type_))
+    return landings
 
 
 def _guard(
@@ -180,26 +246,33 @@ def _guard(
 
     recent, ev.sites[first_site:] = ev.sites[first_site:], []
     errors = {s.errors for s in recent}
-    errors = {some for some in errors if BaseException in some or any(issubclass(e, classes) for e in some)}
+    errors = {some for some in errors if _may_be(some, classes)}
     ev.sites += [site for site in recent if site.errors not in errors]
     if sites := [site for site in recent if site.errors in errors]:
         states = _states(ev, entry, sites)
         if len(states) > (_MOST_MERGED_STATES if caught else 1) and not is_careful:
             states = {_blurred(ev, node, entry, began, list(states)): sites}
-        type_, group = _error_type(frozenset().union(*errors)), []
-        for version, members in states.items():
-            pad = Block()
-            for site in members:
-                site.node.handler = pad
-            group.append(_landing(ev, pad, version, type_))
-        failures.append(group)
+        failures.append(_land(ev, states))
     return ends, failures
 
 
 def _handling(ev: Evaluator, error: Value, action: Callable[[], Value]) -> Value:
+    """Runs a handler. The errors of its operators get `error` as their context on their way out."""
+    first_site, entry = len(ev.sites), ev.heap.version
+
+    def raise_again(later: Value) -> None:
+        has_context = ev.query("py::hasattr", later, "__context__", gives=t.BOOL)
+        ev.branch(has_context, lambda: None, lambda: in_context(ev, later))
+        ev.leave("raise", later)
+
     ev.handling.append(error)
     try:
-        return action()
+        ends = ev.run(action)
+        if not ev.frame.code.is_hidden:
+            sites, ev.sites[first_site:] = ev.sites[first_site:], []
+            for landing in _land(ev, _states(ev, entry, sites)):
+                ev.resume([landing], raise_again)
+        return ev.join(ends)
     finally:
         ev.handling.pop()
 
@@ -277,6 +350,8 @@ def run_with(ev: Evaluator, node: ast.With) -> None:
 
 def _protocol(ev: Evaluator, manager: Value) -> tuple[Value, Value]:
     manager = ev.need(manager)
+    if class_of(manager) in registry.MANAGERS:
+        manager = calls.call(ev, registry.MANAGERS[class_of(manager)], (manager,))
     enter, leave = (attributes.special_method(ev, manager, name) for name in ("__enter__", "__exit__"))
     if enter is ABSENT or leave is ABSENT:
         ev.throw(TypeError, f"'{class_of(manager).__name__}' object does not support the context manager protocol")

@@ -8,7 +8,7 @@ from typing import IO, Any
 import torch
 
 from .. import _C
-from ..frontend import CompileError, calls, hints, program
+from ..frontend import CompileError, calls, hints, methods, program
 from ..frontend import types as t
 from ..frontend.evaluator import Evaluator
 from ..frontend.heap import ATTRIBUTES, CONTENTS
@@ -31,7 +31,7 @@ def convert(file: IO[bytes], device: torch.device | None) -> tuple[_C.Program, d
     """The program and the extra files."""
     container = Container(file)
     try:
-        with program.deep_stack():
+        with methods.deep_stack():
             return _compile(Instances(Library(container)), device), container.extra_files()
     except ConversionError:
         raise
@@ -59,7 +59,7 @@ def _compile(instances: Instances, device: torch.device | None) -> _C.Program:
     return program.build(state, [_method(instances, cls, root, name, state) for name in names])
 
 
-def _method(instances: Instances, cls: Class, root: Any, name: str, state: ModuleState) -> program.Method:
+def _method(instances: Instances, cls: Class, root: Any, name: str, state: ModuleState) -> methods.Method:
     entry = Entry(instances.library, cls.methods[name])
     before, after = (tuple(cls.lists[kind] if name == "forward" else ()) for kind in _HOOK_LISTS)
 
@@ -67,7 +67,7 @@ def _method(instances: Instances, cls: Class, root: Any, name: str, state: Modul
         values = (instances.call, root, name, tuple(entry.arguments(ev)), before, after, entry.result)
         return calls.call(ev, boundary.call_method, values)
 
-    method = program.Method(name, Intrinsic(call), entry, state)
+    method = methods.Method(name, Intrinsic(call), entry, state)
     method.must_return = False  # TorchScript turns what it cannot script into a `raise`
     return method
 

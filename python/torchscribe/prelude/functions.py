@@ -14,7 +14,7 @@ import torch
 
 from ..frontend.registry import replaces, stands_in_for
 from .mappings import unordered
-from .primitives import extreme_of_numbers, is_known, natively, unsupported
+from .primitives import end_key, extreme_of_numbers, is_known, natively, unsupported
 
 _MISSING: Any = object()
 
@@ -175,6 +175,20 @@ def cached_property(descriptor: Any, instance: Any, owner: Any = None) -> Any:
         return descriptor
     value = instance.__dict__[descriptor.attrname] = descriptor.func(instance)
     return value
+
+
+def through_cache(
+    function: Any, table: Any, key: Any, size: int | None, typed: bool, /, *arguments: Any, **keywords: Any
+) -> Any:
+    """A call of an `lru_cache`, whose `table` has the least recently used key first."""
+    values, names = key
+    tells_types = typed or (len(values) == 1 and not names)  # a lone int is its own key, which no float's equals
+    key = (*values, *names, *[type(value).__name__ for value in values if tells_types])
+    result = table.pop(key) if key in table else function(*arguments, **keywords)
+    table[key] = result
+    if size is not None and len(table) > size:
+        del table[end_key(table, False)]
+    return result
 
 
 @replaces(operator.itemgetter)

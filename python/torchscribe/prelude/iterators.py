@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..frontend.registry import replaces
+from .primitives import is_known
 
 _MISSING: Any = object()
 
@@ -87,9 +88,23 @@ def until(produce: Any, sentinel: Any) -> Iterator[Any]:
         yield item
 
 
+@replaces(list.__reversed__)
+class Backwards(_Iterator):
+    def __init__(self, items: list[Any]) -> None:
+        indices = range(list.__len__(items) - 1, -1, -1)
+        self.items, self.indices = items, iter(tuple(indices) if is_known(indices) else indices)
+
+    def __next__(self) -> Any:
+        index = next(self.indices)
+        if index >= list.__len__(self.items):
+            self.indices = iter(())
+            raise StopIteration
+        return list.__getitem__(self.items, index)
+
+
 @replaces(reversed)
 def reverse(sequence: Any) -> Any:
-    if type(sequence) in (list, tuple, str) or isinstance(sequence, tuple):
+    if type(sequence) is str or isinstance(sequence, tuple):
         return iter(sequence[::-1])
     if hasattr(type(sequence), "__reversed__"):
         return sequence.__reversed__()
@@ -123,8 +138,22 @@ def repeat(item: Any, times: Any = None) -> Iterator[Any]:
 
 @replaces(itertools.cycle)
 def cycle(iterable: Any) -> Iterator[Any]:
-    items = tuple(iterable)
+    is_of_layers = isinstance(iterable, list) and is_known(len(iterable)) and len(iterable) and callable(iterable[0])
+    if hasattr(iterable, "__next__") or (isinstance(iterable, (list, dict)) and not is_of_layers):
+        return _recording_cycle(iter(iterable))
+    return _repeating(tuple(iterable))  # one form throughout, which a loop of run-time length needs for layers
+
+
+def _repeating(items: Any) -> Iterator[Any]:
     return (items[index % len(items)] for index in (itertools.count() if items else ()))
+
+
+def _recording_cycle(source: Iterator[Any]) -> Iterator[Any]:
+    items = []
+    for item in source:
+        items.append(item)
+        yield item
+    yield from _repeating(items)
 
 
 @replaces(itertools.islice)
@@ -248,11 +277,39 @@ def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[Any]:
 
 
 @replaces(itertools.groupby)
-def groupby(iterable: Any, key: Any = None) -> Iterator[Any]:
-    groups: list[Any] = []
-    for item in iterable:
-        label = item if key is None else key(item)
-        if not groups or groups[-1][0] != label:
-            groups.append((label, []))
-        groups[-1][1].append(item)
-    return ((label, iter(members)) for label, members in groups)
+class GroupBy(_Iterator):
+    """It holds at most one item that has been read and not yet given out."""
+
+    def __init__(self, iterable: Any, key: Any = None) -> None:
+        self.source, self.key = iter(iterable), key
+        self.has_item, self.groups = False, 0
+        self.item = self.label = self.wanted = None
+
+    def read(self) -> None:
+        if not self.has_item:
+            self.item = next(self.source)
+            self.label, self.has_item = self.item if self.key is None else self.key(self.item), True
+
+    def __next__(self) -> Any:
+        self.groups += 1
+        self.read()
+        while self.groups > 1 and self.wanted == self.label:
+            self.has_item = False
+            self.read()
+        self.wanted = self.label
+        return self.label, _Group(self)
+
+
+class _Group(_Iterator):
+    def __init__(self, parent: GroupBy) -> None:
+        self.parent, self.number = parent, parent.groups
+
+    def __next__(self) -> Any:
+        parent = self.parent
+        if parent.groups != self.number:
+            raise StopIteration
+        parent.read()
+        if not parent.wanted == parent.label:
+            raise StopIteration
+        parent.has_item = False
+        return parent.item

@@ -8,7 +8,7 @@ from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any
 
 from ..frontend.registry import methods, replaces
-from .primitives import copy_entries, keys_of
+from .primitives import copy_entries, end_key, keys_of
 
 _Ordered = collections.OrderedDict
 _DICTS = (dict, _Ordered, types.MappingProxyType)
@@ -184,7 +184,7 @@ def pop(table: Any, key: Any, default: Any = _MISSING) -> Any:
 def pop_item(table: Any, last: bool = True) -> tuple[Any, Any]:
     if not dict.__len__(table):
         raise KeyError("dictionary is empty")
-    key = keys_of(table)[-1 if last else 0]
+    key = end_key(table, last)
     return key, pop(table, key)
 
 

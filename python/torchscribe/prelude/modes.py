@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..frontend import types as t
-from ..frontend.registry import register, replaces, stands_in_for
+from ..frontend.registry import MANAGERS, register, replaces, stands_in_for
 from .primitives import operator
 
 is_grad_enabled = operator("aten::is_grad_enabled", t.BOOL)
@@ -89,7 +89,9 @@ class Autocast:
     def __init__(self, device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None) -> None:
         if not isinstance(device_type, str):
             raise ValueError("`device_type` must be a str")
-        self.device, self.fast_dtype, self._enabled, self._cache_enabled = device_type, dtype, enabled, cache_enabled
+        self.device, self._enabled = device_type, enabled
+        self.fast_dtype = torch.get_autocast_dtype(device_type) if dtype is None else dtype
+        self._cache_enabled = torch.is_autocast_cache_enabled() if cache_enabled is None else cache_enabled
 
     def __enter__(self) -> Autocast:
         self.saved = _enter_autocast(self.device, self.fast_dtype, _checked(self._enabled), self._cache_enabled)
@@ -97,6 +99,37 @@ class Autocast:
 
     def __exit__(self, *error: Any) -> None:
         _exit_autocast(self.saved)
+
+
+_enter_device, _exit_device = operator("mode::enter_device", t.OPAQUE), operator("mode::exit_device")
+_synchronize = operator("ts::synchronize", may_raise=True)
+
+
+class DefaultDevice:
+    """What `with` makes of a `torch.device`."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def __enter__(self) -> torch.device:
+        self.saved = _enter_device(self.device)
+        return self.device
+
+    def __exit__(self, *error: Any) -> None:
+        _exit_device(self.saved)
+
+
+MANAGERS[torch.device] = DefaultDevice
+
+
+@replaces(torch.get_default_device)
+def get_default_device() -> torch.device:
+    return torch.empty(0).device
+
+
+@replaces(torch.cuda.synchronize)
+def synchronize(device: Any = None) -> None:
+    _synchronize(torch.device("cuda" if device is None else device))
 
 
 @replaces(torch.is_autocast_enabled)

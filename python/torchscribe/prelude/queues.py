@@ -10,20 +10,23 @@ from ..frontend.registry import replaces
 
 @replaces(collections.deque)
 class Deque:
+    """Two stacks, back to back, so that each end takes constant time."""
+
     def __init__(self, iterable: Any = (), maxlen: int | None = None) -> None:
         self.maxlen = maxlen
-        self._items: list[Any] = []
+        self._front: list[Any] = []  # in reverse
+        self._back: list[Any] = []
         self.extend(iterable)
 
     def append(self, item: Any) -> None:
-        self._items.append(item)
-        if self.maxlen is not None and len(self._items) > self.maxlen:
-            del self._items[0]
+        self._back.append(item)
+        if self.maxlen is not None and len(self) > self.maxlen:
+            self.popleft()
 
     def appendleft(self, item: Any) -> None:
-        self._items.insert(0, item)
-        if self.maxlen is not None and len(self._items) > self.maxlen:
-            del self._items[-1]
+        self._front.append(item)
+        if self.maxlen is not None and len(self) > self.maxlen:
+            self.pop()
 
     def extend(self, iterable: Any) -> None:
         for item in tuple(iterable):
@@ -34,30 +37,67 @@ class Deque:
             self.appendleft(item)
 
     def pop(self) -> Any:
-        return self._items.pop()
+        return _take(self._back, self._front)
 
     def popleft(self) -> Any:
-        return self._items.pop(0)
+        return _take(self._front, self._back)
 
     def rotate(self, n: int = 1) -> None:
-        if self._items:
-            cut = -n % len(self._items)
-            self._items[:] = self._items[cut:] + self._items[:cut]
+        if len(self):
+            items, cut = self._items(), -n % len(self)
+            self.clear()
+            self._back.extend(items[cut:] + items[:cut])
 
     def clear(self) -> None:
-        self._items.clear()
+        self._front.clear()
+        self._back.clear()
+
+    def _items(self) -> list[Any]:
+        return self._front[::-1] + self._back
+
+    def _position(self, index: int) -> int:
+        """In `_back`, or if it is negative, the complement of that in `_front`."""
+        if not -len(self) <= index < len(self):
+            raise IndexError("deque index out of range")
+        return index % len(self) - len(self._front)
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._front) + len(self._back)
 
     def __iter__(self) -> Any:
-        return iter(self._items)
+        return _Walk(self)
 
     def __getitem__(self, index: int) -> Any:
-        return self._items[index + 0]  # a deque takes no slice
+        position = self._position(index)
+        return self._back[position] if position >= 0 else self._front[~position]
 
     def __setitem__(self, index: int, item: Any) -> None:
-        self._items[index + 0] = item
+        position = self._position(index)
+        if position >= 0:
+            self._back[position] = item
+        else:
+            self._front[~position] = item
 
     def __eq__(self, other: Any) -> Any:
-        return self._items == other._items if isinstance(other, Deque) else NotImplemented
+        return self._items() == other._items() if isinstance(other, Deque) else NotImplemented
+
+
+class _Walk:
+    def __init__(self, queue: Deque) -> None:
+        self.queue, self.size, self.items = queue, len(queue), iter(queue._items())
+
+    def __iter__(self) -> _Walk:
+        return self
+
+    def __next__(self) -> Any:
+        if len(self.queue) != self.size:
+            raise RuntimeError("deque mutated during iteration")
+        return next(self.items)
+
+
+def _take(near: list[Any], far: list[Any]) -> Any:
+    if not near:
+        half = (len(far) + 1) // 2
+        near.extend(far[:half][::-1])
+        del far[:half]
+    return near.pop()

@@ -27,7 +27,12 @@ def tensor(
     return made.requires_grad_() if requires_grad else made
 
 
-@replaces(torch.as_tensor, torch.from_numpy)
+@replaces(torch.from_numpy)
+def from_numpy(array: Any) -> Any:
+    return from_data(array, None, "cpu", False)
+
+
+@replaces(torch.as_tensor)
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
     return from_data(data, dtype, device, False)
 
@@ -43,7 +48,7 @@ def new_tensor(
 def _legacy_constructor(cls: Any, dtype: Any) -> None:
     @replaces(cls)
     def construct(*arguments: Any) -> Any:
-        return torch.empty(0, dtype=dtype).new(*arguments)
+        return torch.empty(0, dtype=dtype, device="cpu").new(*arguments)
 
 
 for _dtype, _cls in (*_LEGACY_TYPES.items(), (None, torch.Tensor)):
@@ -103,3 +108,13 @@ _symbolic_extreme(torch.sym_min, min)
 @replaces(_Tensor.numpy, torch.Tensor.__array__)
 def to_numpy(subject: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
     return unsupported("NumPy arrays do not exist at run time")
+
+
+@replaces("torch._decomp.decompositions._upsample_linear_vec")
+def upsample_linear(image: Any, *arguments: Any) -> Any:
+    """`interpolate` calls this on a GPU under the deterministic flag. It is too general to compile.
+
+    The operators give the same result, but their backward raises under that flag.
+    """
+    operators: Any = torch._C._nn
+    return (operators.upsample_bilinear2d if image.dim() == 4 else operators.upsample_trilinear3d)(image, *arguments)

@@ -7,10 +7,13 @@ import collections
 import dataclasses
 import enum
 import json
+import logging
 import math
 import os
 import re
 import sys
+import threading
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -240,6 +243,46 @@ def every_primitive():
     return wrap(_C.ir.load(text))
 
 
+SHIFT = 1
+
+
+class Customary(nn.Module):
+    """It has a `train` and extra state of its own, a lock, messages, a large table, and reads of PyTorch's settings."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.lock, self.scale = nn.BatchNorm1d(2), threading.Lock(), 2.0
+        self.index = {f"w{number}": number for number in range(70)}
+
+    def train(self, mode=True):
+        super().train(mode)
+        self.norm.eval()
+        return self
+
+    def get_extra_state(self):
+        return {"scale": self.scale}
+
+    def set_extra_state(self, state):
+        self.scale = state["scale"]
+
+    def forward(self, columns, word: str):
+        with self.lock, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if word not in self.index:
+                warnings.warn("unknown word", FutureWarning, stacklevel=1)
+        if (logger := logging.getLogger("old")).isEnabledFor(logging.INFO):
+            logger.info("word %s", word)
+        with torch.device("meta"):
+            empty = torch.zeros(2)
+        total = columns["a"] * getattr(columns["b"], "gain", 1) + SHIFT
+        for _ in range(self.index[word]):
+            total = total * self.scale
+        return total, empty.is_meta, torch.are_deterministic_algorithms_enabled()
+
+
+COLUMNS = "{'b': torch.ones(2), 'a': torch.ones(2)}"
+
+
 def compiled(make, **options):
     return make(), ts.script(make(), **options)
 
@@ -284,6 +327,13 @@ FILES = {
     "control": (lambda: compiled(lambda: control), [f"m({ONES}, 2)", f"m({ONES}, n=5)", f"m({ONES}, 0)"]),
     "modes": (lambda: compiled(lambda: modes), [f"m({PAIR})", "torch.is_grad_enabled()"]),
     "gradients": (lambda: compiled(lambda: gradients), [f"m({PAIR})"]),
+    "customs": (
+        lambda: compiled(Customary, example_inputs=(eval(COLUMNS), "w1")),
+        [
+            *(f"m({COLUMNS}, 'w2')", f"m({COLUMNS}, 'other')", "m.train().norm.training", "list(m.state_dict())"),
+            *("m.load_state_dict(m.state_dict() | {'_extra_state': {'scale': 3.0}}) and None", f"m({COLUMNS}, 'w2')"),
+        ],
+    ),
     "primitives": (lambda: (lambda x: x, every_primitive()), ["m(1)"]),
 }
 

@@ -8,6 +8,7 @@ import functools
 import inspect
 import operator
 import sys
+import threading
 import types
 import typing
 import weakref
@@ -26,7 +27,18 @@ if TYPE_CHECKING:
     from ..evaluator import Evaluator
 
 _COMPARED_BY_IDENTITY = (object, types.NoneType)  # which has methods of its own from Python 3.12 on
-_WITH_OWN_LOOKUP = (object, type, dict, list, tuple, set, BaseException, types.SimpleNamespace, functools.partial)
+_WITH_OWN_LOOKUP = (
+    object,
+    type,
+    dict,
+    list,
+    tuple,
+    set,
+    BaseException,
+    types.SimpleNamespace,
+    functools.partial,
+    threading.local,
+)
 
 
 def _classes(ev: Evaluator, value: Value) -> list[Any]:
@@ -137,6 +149,7 @@ def _id(ev: Evaluator, value: Value) -> Value:
     value = ev.need(value)
     if type(value) in (Dynamic, tuple):
         raise ev.error("the `id` of a run-time value is not available", "compare with `is`")
+    ev.state.ties.note_identity(value)
     return id(value)
 
 

@@ -10,7 +10,7 @@ from ...prelude import primitives
 from .. import attributes, calls, iteration, natives, objects, operators, residual, sequences
 from .. import types as t
 from ..registry import intrinsic, methods
-from ..values import ABSENT, Dynamic, Entries, Value, class_of, is_a, is_tensor, leaves
+from ..values import ABSENT, ATOMS, Dynamic, Entries, Value, class_of, is_a, is_tensor, leaves
 
 if TYPE_CHECKING:
     from ..evaluator import Evaluator
@@ -31,6 +31,7 @@ def _key(ev: Evaluator, key: Value) -> tuple[Value, bool]:
     if type(key) is tuple:
         parts = [_key(ev, part) for part in key]
         return tuple(part for part, _ in parts), all(is_static for _, is_static in parts)
+    ev.state.ties.note_identity(key)
     method = attributes.class_attribute(ev, class_of(key), "__hash__")
     if method is None:
         ev.throw(TypeError, f"unhashable type: '{class_of(key).__name__}'")
@@ -39,6 +40,20 @@ def _key(ev: Evaluator, key: Value) -> tuple[Value, bool]:
     ):
         raise ev.error(f"a {class_of(key).__name__} made by compiled code cannot be a key")
     return key, True
+
+
+def _constant_table(ev: Evaluator, entries: dict[Any, Value]) -> Dynamic | None:
+    """A dict only to look things up in, which is built once and not on each call. None unless all in it is constant."""
+
+    def is_constant(value: Value) -> bool:
+        return type(value) in ATOMS or (type(value) is tuple and all(map(is_constant, value)))
+
+    parts = tuple(entries), tuple(entries.values())
+    if not is_constant(parts):
+        return None
+    key, item = (t.join(*(residual.to_runtime(ev, one)[1] for one in part)) for part in parts)
+    ev.append("ts::table", parts, [table := ev.variable(t.container(dict, item, key))])
+    return residual.from_runtime(table)
 
 
 @intrinsic(*methods("__len__", *_DICTS, *_SETS))
@@ -56,7 +71,8 @@ def _contains(ev: Evaluator, table: Value, key: Value) -> Value:
         keys = tuple(objects.entries(ev, table))
         if not residual.is_builtin_data(ev, keys):
             return sequences.select(ev, key, dict.fromkeys(keys, True), lambda: False)
-        return bool(keys) and ev.emit("py::contains", objects.new_set(ev, keys), key, gives=t.BOOL)
+        members = _constant_table(ev, dict.fromkeys(keys)) or objects.new_set(ev, keys)
+        return bool(keys) and ev.emit("py::contains", members, key, gives=t.BOOL)
     found = objects.entry(ev, table, key)
     if all(leaf is not ABSENT for leaf in leaves(found, ev.narrow)):
         return True
@@ -76,6 +92,9 @@ def _lookup(ev: Evaluator, table: Value, key: Value, otherwise: Any) -> Value:
     if is_static:
         return ev.or_else(objects.entry(ev, table, key), otherwise)
     entries = objects.entries(ev, table)
+    if len(entries) > _LONGEST_CHAIN and (constant := _constant_table(ev, entries)):
+        return ev.atomic(_lookup, constant, key, otherwise)
+    ev.state.keep_if_large(ev, table)
     if is_tensor(key) or (len(entries) > _LONGEST_CHAIN and residual.is_plain(ev, tuple(entries.items()))):
         return ev.atomic(_lookup, residual.runtime_value(ev, objects.new_dict(ev, entries)), key, otherwise)
     return sequences.select(ev, key, entries, otherwise)
@@ -133,6 +152,14 @@ def _keys(ev: Evaluator, table: Value) -> Value:
         return ev.query("py::tuple", table, gives=t.container(tuple, key))
     keys = tuple(objects.entries(ev, table))
     return tuple(set(keys)) if isinstance(table, set) and ev.heap.is_virtual(table) else keys
+
+
+@intrinsic(primitives.end_key)
+def _end_key(ev: Evaluator, table: Value, is_last: Value) -> Value:
+    table, is_last = ev.need(table), ev.need_bool(is_last)
+    if type(table) is Dynamic:
+        return ev.query("dict::end_key", table, is_last, gives=t.contents_of(table.shape).read(t.KEY))
+    return tuple(objects.entries(ev, table))[-1 if is_last else 0]
 
 
 @intrinsic(*methods("__iter__", *_SETS))

@@ -1,17 +1,15 @@
-"""Answers to questions about how the code is being run, and calls that only log, warn or lock."""
+"""Answers to questions about how the code is being run."""
 
 from __future__ import annotations
 
 import contextvars
-import logging
-import threading
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ... import _settings
 from ...prelude import primitives
-from .. import objects
+from .. import natives, objects, residual, settings, snapshot
 from ..registry import intrinsic
 from ..values import ABSENT, Value
 
@@ -53,19 +51,30 @@ _answer(
     None, *(f"torch._dynamo.mutation_guard.{name}" for name in ("GenerationTracker.tag", "MutationTracker.on_mutation"))
 )
 
-_LOGGING = ("debug", "info", "warning", "warn", "error", "exception", "critical", "log")
-_answer(
-    None,
-    warnings.warn,
-    *(getattr(owner, name) for owner in (logging, logging.Logger) for name in _LOGGING if hasattr(owner, name)),
-)
-_answer(None, warnings.simplefilter, warnings.filterwarnings)
-_answer(None, warnings.catch_warnings.__init__, warnings.catch_warnings.__enter__, warnings.catch_warnings.__exit__)
+_answer(None, torch.cuda.empty_cache)
 
-# What these guard is in the overlay, which belongs to one compilation.
-for _lock in (type(threading.Lock()), type(threading.RLock())):
-    _answer(True, _lock.__enter__, _lock.acquire)
-    _answer(None, _lock.__exit__, _lock.release)
+
+def _read_setting(name: str) -> Any:
+    return lambda ev: settings.read(ev, name)
+
+
+for _name, _getter in (_settings.NATIVE | _settings.OF_PYTHON).items():
+    intrinsic(_getter)(_read_setting(_name))
+intrinsic(torch.cuda.is_available)(settings.cuda_is_available)
+
+
+def _about_the_gpu(function: Any) -> Any:
+    def handler(ev: Evaluator, /, *arguments: Value, **keywords: Value) -> Value:
+        if not torch.cuda.is_available():
+            raise ev.error("this asks about a GPU, and there is none where the program is compiled")
+        ev.state.snapshot.add(f"environment torch.cuda.{function.__name__}()")
+        return natives.run(ev, function, *residual.concrete(ev, arguments), **keywords)
+
+    return handler
+
+
+for _function in (torch.cuda.is_bf16_supported, torch.cuda.get_device_capability):
+    intrinsic(_function)(_about_the_gpu(_function))
 
 
 @intrinsic(contextvars.ContextVar.get)
@@ -76,7 +85,9 @@ def _get(ev: Evaluator, variable: Value, default: Value = ABSENT) -> Value:
         except LookupError:
             ev.throw(LookupError, variable.name)
 
-    return ev.or_else(objects.load(ev, ev.need(variable)), otherwise)
+    variable = ev.need(variable)
+    name, read = f"the context variable `{variable.name}`", lambda: variable.get(...)
+    return ev.or_else(snapshot.of_this_thread(ev, variable, name, read, objects.load(ev, variable)), otherwise)
 
 
 @intrinsic(contextvars.ContextVar.set)

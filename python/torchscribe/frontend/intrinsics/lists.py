@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..evaluator import Evaluator
 
 _SEQUENCES = (list, tuple, torch.Size)
+_LONGEST_APPENDED = 10_000  # at compile time, where each append copies the list
 
 
 def _base(sequence: Value) -> Any:
@@ -98,6 +99,7 @@ def _get_item(ev: Evaluator, sequence: Value, key: Value) -> Value:
         found = natives.run(ev, operator.getitem, known, key)
         return _rebuilt(ev, cls, found) if is_slice and cls is not str else found
     if known is not None and cls is not str:
+        ev.state.keep_if_large(ev, sequence)
         if not residual.is_plain(ev, tuple(known)) and not is_slice:
             options = {index: known[index] for index in range(-len(known), len(known))}
             return sequences.select(
@@ -157,6 +159,10 @@ def _change(
 
 @intrinsic(list.append)
 def _append(ev: Evaluator, target: Value, item: Value) -> None:
+    target = ev.need(target)
+    is_long = type(target) is list and len(objects.items(ev, target)) == _LONGEST_APPENDED
+    if is_long and ev.heap.is_virtual(target) and residual.is_data(ev, target):
+        target = residual.materialise(ev, target)
     _change(ev, target, "list::append", lambda items: items.append(item), into=item)
 
 

@@ -17,6 +17,7 @@ from .. import (
     residual,
     schemas,
     sequences,
+    settings,
     tensor_operators,
 )
 from .. import types as t
@@ -182,11 +183,14 @@ def _device(ev: Evaluator, type: Value = None, index: Value = None, device: Valu
 
 @intrinsic(primitives.from_data)
 def _from_data(ev: Evaluator, data: Value, dtype: Value, device: Value, is_copy: bool) -> Value:
-    dtype, device = ev.need(dtype), ev.need(device)
+    dtype = ev.need(dtype)
     dtype = schemas.PYTHON_DTYPES[dtype] if isinstance(dtype, type) else dtype
     if dtype is None and type(data).__module__ == "numpy":
         dtype = tensor_operators.array_dtype(data)
-    device = device if device is None or class_of(device) is torch.device else _device(ev, device)
+    if ev.need(device) is None:
+        device = settings.default_device(ev)
+    elif class_of(ev.need(device)) is not torch.device:
+        device = _device(ev, device)
     return ev.emit("tensor::from_data", tensor_operators.as_data(ev, data), dtype, device, is_copy, gives=t.TENSOR)
 
 

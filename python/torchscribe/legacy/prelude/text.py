@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import enum
 import math
+import warnings
 from typing import Any, NoReturn
 
 import torch
@@ -86,7 +87,7 @@ def write(*values: Any) -> None:
 
 @builtin("warn")
 def warn(message: str, stacklevel: int = 2) -> None:
-    """Compiled code gives no warnings of its own."""
+    warnings.warn(message, stacklevel=1)
 
 
 @builtin("prim::RaiseException")

@@ -1,4 +1,4 @@
-#include "archive/checksum.h"
+#include "system/checksum.h"
 
 #include <ATen/Parallel.h>
 
@@ -13,7 +13,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
 constexpr size_t kPieceSize = 4 << 20;
-constexpr size_t kSmallestParallelSize = 16 * kPieceSize;
 
 constexpr uint64_t kPrime1 = 0x9E3779B185EBCA87, kPrime2 = 0xC2B2AE3D27D4EB4F, kPrime3 = 0x165667B19E3779F9,
                    kPrime4 = 0x85EBCA77C2B2AE63, kPrime5 = 0x27D4EB2F165667C5;
@@ -69,7 +68,7 @@ std::string checksum_of_parts(std::span<const std::string_view> parts) {
   }
   std::vector<uint64_t> hashes(pieces.size());
   const auto count = static_cast<int64_t>(pieces.size());
-  at::parallel_for(0, count, total < kSmallestParallelSize ? count : 1, [&](int64_t begin, int64_t end) {
+  at::parallel_for(0, count, total < kPieceSize ? count : 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) hashes[i] = xxh64(pieces[i]);
   });
   return checksum({reinterpret_cast<const char*>(hashes.data()), hashes.size() * sizeof(uint64_t)});
