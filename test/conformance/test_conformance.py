@@ -1,4 +1,4 @@
-"""One test for each conformance case. run.py judges each file once, in a process of its own, because it forks."""
+"""A test for each case, plain and frozen. run.py judges a whole file, in a process of its own, because it forks."""
 
 import functools
 import os
@@ -20,25 +20,29 @@ def collect():
         try:
             cases = load_cases(file)
         except ModuleNotFoundError as error:
-            yield pytest.param(file, "", id=file.stem, marks=pytest.mark.skip(reason=f"needs {error.name}"))
+            yield pytest.param(file, "", (), id=file.stem, marks=pytest.mark.skip(reason=f"needs {error.name}"))
         else:
-            yield from (pytest.param(file, case.name, id=f"{file.stem}.{case.name}") for case in cases)
+            for flags in ((), ("--freeze",)):
+                yield from (
+                    pytest.param(file, one.name, flags, id=" ".join([f"{file.stem}.{one.name}", *flags]))
+                    for one in cases
+                )
 
 
 CASES = list(collect())
 
 
 @functools.cache
-def run(file):
+def run(file, flags):
     path = [str(Path(torchscribe.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
-    return subprocess.run([sys.executable, HERE / "run.py", file], capture_output=True, text=True, env=env)
+    return subprocess.run([sys.executable, HERE / "run.py", file, *flags], capture_output=True, text=True, env=env)
 
 
-@pytest.mark.parametrize(("file", "name"), CASES)
-def test_case(file, name):
-    result = run(file)
-    count = sum(case.values[0] == file for case in CASES)
+@pytest.mark.parametrize(("file", "name", "flags"), CASES)
+def test_case(file, name, flags):
+    result = run(file, flags)
+    count = sum(case.values[::2] == (file, flags) for case in CASES)
     assert re.search(rf"^torchscribe: \d+/{count} pass", result.stdout, re.M), result.stdout + result.stderr
 
     # run.py prints a line for each case that does not pass.

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from processes import run
 
 import torchscribe as ts
 
@@ -162,7 +163,7 @@ def test_cache_that_cannot_be_made(bench):
     bench.cache.write_text("a file")
     assert bench.run(TMPDIR=bench.folder) == ""
     assert not list(bench.folder.glob("torchscribe-*"))
-    assert "can be written" in bench.run(TMPDIR=bench.cache)
+    assert bench.run(TMPDIR=bench.cache) == ""
 
 
 def test_processes_that_fill_one_cache_at_once(bench):
@@ -209,3 +210,28 @@ def test_read_only_cache_serves_with_nowhere_to_write():
         for folder in (bench.cache / "kernels", bench.cache, bench.folder):
             folder.chmod(0o555)
         run_in_python(bench, "read-only", TMPDIR=bench.folder)
+
+
+def test_cache_is_trimmed_to_the_entries_used_last(bench):
+    assert bench.run() == ""
+    used, stranger = bench.entries(), bench.cache / "kernels/notes.txt"
+    stranger.write_bytes(bytes(2_000_000))
+    for index in range(20):
+        (old := bench.cache / f"kernels/{index:016x}.so").write_bytes(bytes(100_000))
+        os.utime(old, (index, index))
+    used[0].unlink()
+    assert bench.run(TORCHSCRIBE_CACHE_MB=1) == ""
+    kept = set(bench.entries()) - {stranger}
+    assert stranger.exists() and {*used, old} <= kept and sum(path.stat().st_size for path in kept) <= 1_000_000
+
+
+def test_nothing_is_run_from_the_cache_or_a_temporary_folder(tmp_path):
+    """Either may be on a `noexec` mount."""
+    code = """
+        program = ts.script(lambda x: (x * 2 + 1).tanh())
+        program(torch.ones(999))
+        print(*(line for line in open("/proc/self/maps") if line.split()[1][2] == "x"))
+    """
+    for _ in ("built", "found"):
+        running = run(tmp_path, code, env={"TORCHSCRIBE_CACHE_DIR": str(tmp_path), "TMPDIR": str(tmp_path)})
+        assert "memfd:" in running and str(tmp_path) not in running and any((tmp_path / "kernels").iterdir())
