@@ -37,7 +37,7 @@ def test_generated_programs_agree_with_eager(tmp_path):
     ],
 )
 def test_planted_fault_is_found_and_shrunk(fault, cause, tmp_path):
-    status, output = run("fuzz", "--plant", fault, "--stop", "--kernels", 0, "--out", tmp_path)
+    status, output = run("fuzz", "--plant", fault, "--stop", "--no-kernels", "--out", tmp_path)
     assert status == 1 and "1 wrong, 0 crashed" in output, output
     (file,) = tmp_path.iterdir()
     program = file.read_text().partition("@case")[2]
@@ -47,7 +47,7 @@ def test_planted_fault_is_found_and_shrunk(fault, cause, tmp_path):
     # What it wrote is a conformance case, which passes where nothing is planted.
     command = [sys.executable, ROOT / "test/conformance/run.py", file]
     result = subprocess.run(
-        command, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": str(ROOT / "python")}
+        command, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": f"{ROOT}/python:{ROOT}/tools"}
     )
     assert "1/1 pass" in result.stdout, result.stdout + result.stderr
 

@@ -41,6 +41,7 @@ def find_python(version: str) -> str:
 class Environment:
     given: str
     work: Path
+    interpreter: Path | None = None  # that makes a new environment, if it is not on PATH
 
     def __post_init__(self) -> None:
         self.versions = _VERSIONS.fullmatch(self.given)
@@ -60,7 +61,8 @@ class Environment:
                 python, torch = self.versions.groups()
                 # Naming the folder lets environments with the same PyTorch share ccache's results.
                 options = f"-DTORCH_DIR=.venv/lib/python{python}/site-packages/torch"
-                settings = {"PYTHON": find_python(python), "TORCH": f"torch=={torch}.*", "CMAKE_ARGS": options}
+                interpreter = str(self.interpreter or find_python(python))
+                settings = {"PYTHON": interpreter, "TORCH": f"torch=={torch}.*", "CMAKE_ARGS": options}
                 step.run("tools/setup", "test", cwd=self.tree, **settings)
             else:
                 step.run("tools/build", cwd=self.tree, PYTHON=str(self.python))

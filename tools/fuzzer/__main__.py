@@ -1,6 +1,7 @@
 """Generates programs, compiles each, and compares it with eager PyTorch: plain, and frozen if it is a module.
 
-A seed gives one program, and decides whether it is saved and loaded first and whether its kernels are built.
+A seed gives one program, and decides whether it is saved and loaded first. Every fifth is a network, whose results
+are judged element by element.
 A failure is shrunk and written to a file, as a conformance case.
 
 Verdicts:
@@ -39,7 +40,7 @@ def parse() -> argparse.Namespace:
     add("-n", "--count", type=int, default=1000, help="how many programs (default: 1000)")
     add("--seed", type=int, default=0, help="the first seed; the others follow it (default: 0)")
     add("--only", type=int, nargs="+", metavar="SEED", help="these seeds instead; refusals are shrunk too")
-    add("--kernels", type=int, default=50, metavar="N", help="build kernels for every Nth seed; 0: never (default: 50)")
+    add("--no-kernels", action="store_true", help="run fusion groups operator by operator, which is quicker")
     add("--shrink", type=int, default=5, metavar="N", help="shrink the first N failures (default: 5)")
     add("--stop", action="store_true", help="stop at the first failure")
     add("--out", type=Path, default=Path(__file__).parents[2] / "build/fuzz", help="the folder for failures")
@@ -70,10 +71,9 @@ def main() -> int:
     importlib.import_module("torch._dynamo")  # eager's `checkpoint` would, in every child
     if options.plant:
         faults.plant(options.plant)
-    workers = {builds: Worker(judge, builds) for builds in (False, True)}
+    worker = Worker(judge, builds_kernels=not options.no_kernels)
 
     def run(source: str, seed: int, seconds: float = 30) -> Verdict:
-        worker = workers[options.kernels > 0 and seed % options.kernels == 0]
         try:
             return worker(source, seed % SAVES_EVERY == 1, seconds=seconds)
         except Died as death:
@@ -104,7 +104,9 @@ def main() -> int:
         verdict = run(source, seed)
         if verdict.kind == "crashed":
             verdict = after_crash(source, verdict)
-        counts.update({verdict.kind: 1, "calls": verdict.calls, "returns": verdict.returns})
+        counts.update(
+            {verdict.kind: 1, "calls": verdict.calls, "returns": verdict.returns, "frozen": verdict.is_frozen}
+        )
         if verdict.kind in FAILURES or (verdict.kind != "pass" and options.only):
             if counts["shrunk"] < options.shrink and verdict.kind != "invalid":
                 counts["shrunk"] += 1
@@ -121,6 +123,7 @@ def main() -> int:
     total = sum(counts[kind] for kind in KINDS)
     print(f"{total} programs: " + ", ".join(f"{counts[kind]} {kind}" for kind in KINDS))
     print(f"{counts['calls']} calls compared, of which {counts['returns']} returned and the rest raised")
+    print(f"{counts['frozen']} programs were compared frozen too")
     has_failed = any(counts[kind] for kind in FAILURES)
     return 0 if not has_failed and 20 * (counts["refused"] + counts["slow"]) < total else 1
 

@@ -20,7 +20,7 @@ from harness import Case, difference, observe
 import torchscribe
 from torchscribe.frontend import evaluator
 
-from . import rounding
+from . import bounds, rounding
 
 TOLERANCE = 1e-4
 _serial = itertools.count()
@@ -31,6 +31,7 @@ class Verdict(NamedTuple):
     detail: str = ""
     calls: int = 0
     returns: int = 0  # the calls in which eager raised nothing
+    is_frozen: bool = False  # whether a frozen program was compared too
 
 
 def execute(source: str, names: dict[str, Any]) -> dict[str, Any]:
@@ -71,15 +72,9 @@ def _saved_and_loaded(program: Any) -> Any:
     return torchscribe.load(io.BytesIO(file.getvalue()))
 
 
-def _is_excused(want: dict[str, Any], got: dict[str, Any]) -> bool:
+def _is_excused(got: dict[str, Any]) -> bool:
     """Whether the difference is one of those that docs/language.md lists."""
-    if got.get("raised") == "OverflowError" and "64" in got["note"]:
-        return True
-    # An operator that nothing uses may be dropped, and its complaint about its operands with it.
-    return want.get("raised") == "RuntimeError" and any(words in want["note"] for words in _MISUSE)
-
-
-_MISUSE = ("must match the size of tensor", "Inference tensors cannot be saved for backward")
+    return got.get("raised") == "OverflowError" and "64" in got["note"]
 
 
 _BROKEN_ASSUMPTIONS = ("the value that it was compiled for", "compiled for this training mode")
@@ -107,10 +102,32 @@ def _compare(case: Case, eager: Callable[[], Any], program: Any, modes: tuple[bo
             first = [dict(facts[:2]) for facts in (want, got)]
             if any(words in first[1].get("note", "") for words in _BROKEN_ASSUMPTIONS):
                 return Verdict("refused", "at the call: " + first[1]["note"].partition("\n")[0])
-            is_excused = _is_excused(*first) or rounding.explains(found, want, got, partial(observe_eager, index))
+            is_excused = _is_excused(first[1]) or rounding.explains(found, want, got, partial(observe_eager, index))
             detail = f"call {index}, grad mode {modes[index]}: {found} {first[0].get('note', '')[-300:]}"
             return Verdict("excused" if is_excused else "wrong", detail.strip())
     return Verdict("pass", "", len(modes), returns)
+
+
+def _compare_elements(case: Case, programs: dict[str, Any]) -> Verdict:
+    """For a network: each element against float64, and against the size of its own terms."""
+    model, precise, calls = case.target(), case.target().double(), case.calls()
+    for index, (x,) in enumerate(call.args for call in calls):
+        with torch.no_grad():
+            wanted, doubled = model(x.clone()), x.double()
+            with bounds.Bounds() as known:
+                exact = precise(doubled)
+            results = {name: program(x.clone()) for name, program in programs.items()}
+        for name, result in results.items():
+            for got, eager, value in zip(result, wanted, exact, strict=True):
+                if (got.shape, got.dtype) != (eager.shape, eager.dtype):
+                    return Verdict("wrong", f"{name}: call {index}: {got.dtype} {got.shape}, not {eager.shape}")
+                if len(places := bounds.strays(got, eager, value, known.error(value), known.may_overflow).nonzero()):
+                    at = tuple(places[0].tolist())
+                    found = (
+                        f"{got[at]:.8g}, eager {eager[at]:.8g}, exact {value[at]:.8g} ± {known.error(value)[at]:.2g}"
+                    )
+                    return Verdict("wrong", f"{name}: call {index}: {len(places)} elements; at {at} {found}")
+    return Verdict("pass", "", len(calls) * len(programs), len(calls) * len(programs), True)
 
 
 def _judge(case: Case, saves: bool) -> Verdict:
@@ -120,12 +137,14 @@ def _judge(case: Case, saves: bool) -> Verdict:
     frozen = torchscribe.freeze(program) if is_module else None
     if saves:
         program, frozen = _saved_and_loaded(program), frozen and _saved_and_loaded(frozen)
+    if not case.grad:
+        return _compare_elements(case, {"plain": program, "frozen": frozen})
     plain = _compare(case, case.target, program, (True, False, True, False), is_module)
     if plain.kind != "pass" or frozen is None:
         return plain
     later = _compare(case, lambda: case.target().eval().requires_grad_(False), frozen, (False, True), False)
     detail = later.detail and f"frozen: {later.detail}"
-    return Verdict(later.kind, detail, plain.calls + later.calls, plain.returns + later.returns)
+    return Verdict(later.kind, detail, plain.calls + later.calls, plain.returns + later.returns, True)
 
 
 def compile_under_limit(source: str, divisor: int) -> None:

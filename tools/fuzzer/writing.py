@@ -8,16 +8,20 @@ import functools
 import random
 import re
 
+from . import networks
 from .grammar import ALTERNATIVES, HOLE, KINDS, TOPICS, Template
 
 _HEADER = """\
 import contextlib, copy, functools, itertools, operator, typing
 import torch
 import torch.nn.functional as F
+from fuzzer.awkward import data
 from harness import case
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 """
+NETWORK_EVERY = 5
+_AWKWARD = ("sparse", "positive", "binary", "huge", "spoilt")
 _DEEPEST_EXPRESSION = 2
 _DEEPEST_BLOCK = 3
 _NOT_DATA = ("Fn", "Gen", "Maker", "Context", "Manager", "Stack", "Recursive", "Fuel", "Saved")
@@ -170,7 +174,8 @@ class _Writer:
     def inputs(self) -> str:
         def tensor(rows: int, requires_grad: bool) -> str:
             plain, strided = f"torch.randn({rows}, 3)", f"torch.randn(3, {rows}).t()"
-            made = self.random.choices([plain, strided, f"{plain}.double()"], [8, 2, 1])[0]
+            awkward = f"data({self.random.choice(_AWKWARD)!r}, ({rows}, 3))"
+            made = self.random.choices([plain, strided, f"{plain}.double()", awkward], [8, 2, 1, 1])[0]
             return made + ".requires_grad_()" * requires_grad
 
         def call() -> str:
@@ -197,6 +202,8 @@ def _named(kind: str, pattern: str, text: str) -> list[str]:
 
 
 def program(seed: int) -> str:
+    if seed % NETWORK_EVERY == NETWORK_EVERY - 1:
+        return networks.program(seed)
     writer = _Writer(seed)
     text = "\n".join(writer.statement("Program", _Scope({})))
     text = text.replace("ATTRIBUTES", "\n        ".join(_named("Attribute", r"(self\.\w+) =", text)))

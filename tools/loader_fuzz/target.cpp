@@ -5,9 +5,9 @@
 #include <cstring>
 
 #include "archive/archive.h"
-#include "archive/checksum.h"
 #include "archive/json.h"
 #include "ir/text.h"
+#include "system/checksum.h"
 
 namespace {
 

@@ -52,6 +52,7 @@ def parse() -> argparse.Namespace:
     add("--skip", type=natural, default=0, metavar="N", help="pass over the first N fit families, and torchvision")
     add("--count", type=natural, metavar="N", help="take N families of timm and of transformers")
     add("-b", "--backend", choices=("torchscribe", "eager"), default="torchscribe", help="eager checks the census")
+    add("--freeze", dest="backend", action="store_const", const="frozen", help="freeze each program before saving it")
     add("--timeout", type=natural, default=300, metavar="SECONDS", help="to build a model, and again to judge it")
     add("-a", "--all", action="store_true", help="also list what passes or is unfit, with the time it took")
     add("-v", "--verbose", action="store_true", help="show whole errors and the models' output")

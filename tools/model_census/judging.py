@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import os
 import resource
@@ -34,14 +35,18 @@ class Verdict:
     detail: str = ""
 
 
-def compile_save_and_load(subject: Subject, folder: Path) -> Any:
+def compile_save_and_load(subject: Subject, folder: Path, freezes: bool = False) -> Any:
     example = subject.calls[0]
     program = torchscribe.script(subject.model, example_inputs=example.args, example_kwargs=example.kwargs)
-    torchscribe.save(program, folder / "model.scribe")
+    torchscribe.save(torchscribe.freeze(program) if freezes else program, folder / "model.scribe")
     return torchscribe.load(folder / "model.scribe")
 
 
-BACKENDS: dict[str, Backend] = {"torchscribe": compile_save_and_load, "eager": lambda subject, folder: subject.model}
+BACKENDS: dict[str, Backend] = {
+    "torchscribe": compile_save_and_load,
+    "frozen": functools.partial(compile_save_and_load, freezes=True),
+    "eager": lambda subject, folder: subject.model,
+}
 
 
 def _compare(subject: Subject, backend: Backend, folder: Path, verbose: bool) -> tuple[str, str]:
