@@ -21,19 +21,23 @@ std::vector<float> padded(const std::vector<double>& values) {
   return result;
 }
 
+constexpr double kFewestTerms = 16;  // of the size of a filter's largest weight, in its total
+
 bool is_generic(std::span<const float> weights) {
-  double total = 0;
+  double total = 0, largest = 0;
   size_t zeros = 0;
   int lowest_bit = INT_MAX;  // as a power of two
   for (float weight : weights) {
     total += std::abs(weight);
+    largest = std::max<double>(largest, std::abs(weight));
     zeros += weight == 0;
     const uint32_t bits = std::bit_cast<uint32_t>(weight);
     const int exponent = static_cast<int>(bits >> 23 & 0xFF) - 150;
     if (weight != 0) lowest_bit = std::min(lowest_bit, exponent + std::countr_zero(bits | 1 << 23));
   }
   if (zeros == weights.size()) return true;
-  return std::isfinite(total) && 4 * zeros <= weights.size() && total > std::ldexp(1, lowest_bit + 24);
+  return std::isfinite(total) && 4 * zeros <= weights.size() && total >= kFewestTerms * largest &&
+         total > std::ldexp(1, lowest_bit + 24);
 }
 
 }  // namespace

@@ -38,8 +38,8 @@ class Filter {
   const float* direct() const;
   // [panel][position][input][column], for a tile of 2 or 4.
   const float* winograd(int64_t tile) const;
-  // Not if eager's sums of these weights can be exact, as counts are, or if many are zero: Winograd's transforms would
-  // round the first, and let inputs through the second.
+  // Not if eager's sums of these weights can be exact, as counts are, or if many are zero or tiny:
+  // Winograd's transforms would round the first, and let inputs through the second.
   bool suits_winograd() const;
 
  private:

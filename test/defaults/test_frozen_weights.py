@@ -108,6 +108,10 @@ def sparse(*shape):
     return torch.rand(shape) * (torch.rand(shape) < 0.02)
 
 
+def peaked(*shape):
+    return (torch.randn(shape) * 8).flatten(1).softmax(1).view(shape)
+
+
 def with_one(value):
     def make(*shape):
         x = torch.randn(shape)
@@ -125,7 +129,7 @@ def unequal_halves(*shape):
     "inputs",
     [torch.randn, sparse, unequal_halves, with_one(1e12), with_one(3e38), with_one(torch.inf), with_one(torch.nan)],
 )
-@pytest.mark.parametrize("weights", [torch.randn, torch.rand, sparse, torch.ones])
+@pytest.mark.parametrize("weights", [torch.randn, torch.rand, sparse, peaked, torch.ones])
 @torch.no_grad()
 def test_each_pixel_of_a_convolution_is_right_to_the_size_of_its_own_terms(inputs, weights):
     torch.manual_seed(0)
