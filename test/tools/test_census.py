@@ -67,6 +67,14 @@ def test_verdicts(backend, kind, detail):
     assert (found.kind, found.member) == (kind, "small") and detail in found.detail
 
 
+@pytest.mark.parametrize(("factor", "kind"), [(1, "rounding"), (1.1, "wrong")])
+def test_what_eager_itself_loses_is_rounding(factor, kind):
+    def backend(subject, _):
+        return lambda x: subject.model.layer(x) * factor
+
+    assert verdict(backend, lambda y: y + 2e4 - 2e4).kind == kind
+
+
 def test_refusal_gives_the_first_line_of_the_error():
     def reads_a_file(x):
         return x + len(open("weights.txt").read())

@@ -12,6 +12,7 @@ The compiler has no say in that. Which are fit is kept in build/census/, for eac
 The second call has another batch size, and another length or resolution if eager takes one.
 
 Verdicts:
+  rounding  agrees, but for results where eager itself misses the float64 ones, and by half as much or more
   refused   a CompileError
   wrong     a result differs from eager's
   raised    a call raises, where eager does not

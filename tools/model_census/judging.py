@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
+import itertools
 import json
 import os
 import resource
@@ -16,13 +18,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from harness import difference
+from harness import Call, difference
+from torch.utils._pytree import tree_map_only
 
 import torchscribe
 
-from .subjects import TOLERANCE, Family, Subject, brief, watch
+from .subjects import TOLERANCE, Facts, Family, Subject, brief, watch
 
-KINDS = ("pass", "refused", "wrong", "raised", "crashed")
+KINDS = ("pass", "rounding", "refused", "wrong", "raised", "crashed")
 MEMORY_LIMIT = 10 << 30
 
 Backend = Callable[[Subject, Path], Any]
@@ -55,6 +58,7 @@ def _compare(subject: Subject, backend: Backend, folder: Path, verbose: bool) ->
     except torchscribe.CompileError as error:
         traceback.print_exc()
         return "refused", str(error).strip().partition("\n")[0]
+    verdict = "pass", ""
     for index, (call, expected) in enumerate(zip(subject.calls, subject.expected)):
         facts = watch(program, call)
         if "raised" in (known := dict(facts)):
@@ -62,8 +66,31 @@ def _compare(subject: Subject, backend: Backend, folder: Path, verbose: bool) ->
                 _show_traceback(program, call)
             return "raised", f"call {index}: {known['raised']}: {' '.join(known['note'].split())}"
         if found := difference(expected, facts, TOLERANCE):
-            return "wrong", f"call {index}: {found}"
-    return "pass", ""
+            if not _is_rounding(subject, index, facts):
+                return "wrong", f"call {index}: {found}"
+            verdict = "rounding", f"call {index}: {found}"
+    return verdict
+
+
+def _is_rounding(subject: Subject, index: int, facts: Facts) -> bool:
+    """Whether each tensor that differs is one where eager misses the float64 result, and by half as much or more."""
+
+    def widened(value: Any) -> Any:
+        return tree_map_only(torch.Tensor, lambda one: one.double() if one.is_floating_point() else one, value)
+
+    model = copy.deepcopy(subject.model).double()
+    calls = [Call(*widened(call.args), **widened(call.kwargs)) for call in subject.calls[: index + 1]]
+    exact = dict([watch(model, call) for call in calls][-1])
+    for wanted, got in itertools.zip_longest(subject.expected[index], facts, fillvalue=("", None)):
+        if difference([wanted], [got], TOLERANCE):
+            eager, ours, best = widened([wanted[1], got[1], exact.get(wanted[0])])
+            are_tensors = all(isinstance(one, torch.Tensor) for one in (eager, ours, best))
+            if not are_tensors or not eager.shape == ours.shape == best.shape or wanted[1].dtype != got[1].dtype:
+                return False
+            is_eager_off = eager.is_floating_point() and difference([("", best)], [("", eager)], TOLERANCE)
+            if not (is_eager_off and (ours - best).abs().max() <= 2 * (eager - best).abs().max()):
+                return False
+    return True
 
 
 def _show_traceback(program: Any, call: Any) -> None:

@@ -64,16 +64,20 @@ def survey(
         rank += bool(member)
 
 
+def _agreeing(count: collections.Counter[str]) -> int:
+    return count["pass"] + count["rounding"]
+
+
 def table(counts: Mapping[str, collections.Counter[str]]) -> str:
     rows = [f"{'library':12}" + "".join(f"{heading:>9}" for heading in ("models", *KINDS, "share"))]
     for library, count in counts.items():
-        cells = [count.total(), *(count[kind] for kind in KINDS), f"{count['pass'] / count.total():.0%}"]
+        cells = [count.total(), *(count[kind] for kind in KINDS), f"{_agreeing(count) / count.total():.0%}"]
         rows.append(f"{library:12}" + "".join(f"{cell:>9}" for cell in cells))
     return "\n".join(rows)
 
 
 def succeeded(counts: Mapping[str, collections.Counter[str]]) -> bool:
     return bool(counts) and all(
-        10 * count["pass"] >= 9 * count.total() and count["pass"] + count["refused"] == count.total()
+        10 * _agreeing(count) >= 9 * count.total() and _agreeing(count) + count["refused"] == count.total()
         for count in counts.values()
     )
