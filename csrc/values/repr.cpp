@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "values/host.h"
 #include "values/internal.h"
 #include "values/unicode.h"
 
@@ -132,6 +133,11 @@ class Printer {
   std::string table(const Value& value) {
     const Table& table = value.as_table();
     bool is_set = value.is(Kind::Set);
+    bool is_for_python = is_set && !table.cls && Host::installed();
+    for (const Table::Entry& entry : table) is_for_python &= !entry.key.is(Kind::Object);
+    if (is_for_python) {
+      return Host::installed()->serve("text", {value}).as_str();  // its order is CPython's own
+    }
     std::string entries = join(table, ", ", [&](const Table::Entry& entry) {
       return is_set ? (*this)(entry.key) : concat((*this)(entry.key), ": ", (*this)(entry.value));
     });

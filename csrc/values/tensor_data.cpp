@@ -231,7 +231,7 @@ at::Tensor tensor_from_items(const Value& data, c10::ScalarType dtype) {
 
 // PyTorch's own text is made in Python. This one is close, but on one line and with each element formatted by itself.
 std::string tensor_text(const at::Tensor& tensor) {
-  if (const Host* host = Host::installed()) return host->serve("tensor_text", {tensor}).as_str();
+  if (const Host* host = Host::installed()) return host->serve("text", {tensor}).as_str();
   constexpr int64_t kLongestInFull = 1000;
   c10::ScalarType dtype = tensor.scalar_type();
   bool is_readable = tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_meta();

@@ -9,6 +9,7 @@ import copy
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -49,7 +50,7 @@ class CompiledMethod(functools.partial[Any]):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledMethod, (self._program, self.__name__)
+        return type(self), (self._program, self.__name__)
 
     def __repr__(self) -> str:
         return f"<compiled method {self.__name__}>"
@@ -61,6 +62,15 @@ class CompiledMethod(functools.partial[Any]):
             for name, passing, has_default, default in self._program.signatures()[self.__name__][0]
         ]
         return inspect.Signature(parameters, __validate_parameters__=False)
+
+
+class HookedForward(CompiledMethod):
+    """The `forward` of a module whose hooks were compiled into it. In eager, only a call of the module runs them."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if sys._getframe(1).f_globals["__name__"] not in (__name__, nn_module.__name__):
+            raise RuntimeError("`forward` cannot skip the hooks that were compiled into it. Call the module itself.")
+        return super().__call__(*args, **kwargs)
 
 
 class Compiled:
@@ -183,6 +193,8 @@ class CompiledModule(Compiled, torch.nn.Module):
             or nn_module._global_backward_hooks
             or nn_module._global_backward_pre_hooks
         ):
+            if state["_modules"]:
+                _customs.check_global_hooks()
             return super().__call__(*args, **kwargs)
         return self.forward(*args, **kwargs)
 
@@ -397,7 +409,8 @@ def wrap(program: _C.Program, original: Any = None) -> Any:
         elif name in fields or name == "training":
             raise _C.ArchiveError(f"the program has a method `{name}`, which is a name that a module needs for itself")
         else:
-            fields[name] = CompiledMethod(program, name)
+            is_hooked = name == "forward" and "hooked" in fields["_customs"]
+            fields[name] = (HookedForward if is_hooked else CompiledMethod)(program, name)
     tables = [(module._path, table) for module in modules.values() for table in (module._parameters, module._buffers)]
     note_shared_slots(program, tables)
 

@@ -42,6 +42,13 @@ def _is_pytorchs(code: Any) -> bool:
     return getattr(getattr(code, "func", code), "__module__", "").startswith("torch.")
 
 
+def check_global_hooks() -> None:
+    """PyTorch's own, such as those of its FLOP counter, only watch."""
+    for table in ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"):
+        if not all(map(_is_pytorchs, getattr(torch.nn.modules.module, f"_global_{table}").values())):
+            raise RuntimeError("a hook is registered for all modules, and cannot run on those inside a compiled one")
+
+
 def describe(module: Any) -> dict[str, str]:
     """What a saved program knows of a module's own code: for which work there is some, and where to find it."""
     if (inherited := vars(module).get("_customs")) is not None:
@@ -60,6 +67,8 @@ def describe(module: Any) -> dict[str, str]:
         customs["loading_hooks"] = ""
     if overrides(module, "set_extra_state"):
         customs["extra_state"] = ""
+    if module._forward_hooks or module._forward_pre_hooks:
+        customs["hooked"] = ""
     if not _is_pytorchs(converter := _definer(module, "_apply")):
         customs["converting"] = f"{converter.__module__}:{converter.__qualname__}"
     return customs

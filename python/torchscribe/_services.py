@@ -25,8 +25,8 @@ def write(text: str) -> None:
     print(text, end="")
 
 
-def tensor_text(tensor: torch.Tensor) -> str:
-    return repr(tensor)
+def text(value: object) -> str:
+    return repr(value)
 
 
 def call(function: Callable[[], None]) -> None:

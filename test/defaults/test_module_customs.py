@@ -8,6 +8,7 @@ import torch
 from assembly import reloaded
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 import torchscribe as ts
 
@@ -188,3 +189,31 @@ def test_program_follows_conversions_of_its_original():
     program = ts.script(model)
     for dtype in (torch.float64, torch.float32, torch.bfloat16):
         assert_close(model.to(dtype)(X.to(dtype)), program(X.to(dtype)))
+
+
+@every_form
+def test_forward_does_not_pretend_to_skip_compiled_hooks(form):
+    def negated():
+        (model := nn.Linear(4, 4)).register_forward_hook(lambda module, inputs, output: -output)
+        return model
+
+    eager, program = pair(negated, form)
+    assert_close(ts.script(nn.Sequential(program))(X), eager(X))
+    for model in (eager, program):
+        model.register_forward_hook(lambda module, inputs, output: output + 1)
+    assert_close(program(X), eager(X))
+    with pytest.raises(RuntimeError, match="Call the module itself"):
+        program.forward(X)
+
+
+def test_hook_for_all_modules_runs_or_raises():
+    (leaf, program), tree = pair(lambda: nn.Linear(4, 4), reloaded), ts.script(tied())
+    with nn.modules.module.register_module_forward_hook(lambda module, inputs, output: output + 1):
+        assert_close(program(X), leaf(X))
+        with pytest.raises(RuntimeError, match="all modules"):
+            tree(X)
+        with pytest.raises(ts.CompileError, match="all modules"):
+            ts.script(leaf)
+    with FlopCounterMode(display=False) as counter:
+        tree(X)
+    assert counter.get_total_flops() == 2 * 2 * 2 * 4 * 4

@@ -93,6 +93,10 @@ def text_with_an_alias(items: list[int]):
     return text, kept, text[3], len(text)
 
 
+def text_of_a_set(items: list[int]):
+    return f"{ ({10 - item for item in items}) }"
+
+
 def outcome(function, *arguments):
     try:
         return function(*arguments)
@@ -105,6 +109,7 @@ def outcome(function, *arguments):
     [
         *(reversed_while_written, reversed_while_popped, enumerated_while_growing, zipped_while_written),
         *(mapped_later, cycled_and_chained, grouped, view_of_a_dict, dict_that_grows, window, text_with_an_alias),
+        text_of_a_set,
     ],
 )
 def test_as_in_python(function):
@@ -157,6 +162,13 @@ def test_tensor_with_an_attribute_that_the_code_asks_for_raises():
     x.scale = 2.0
     with pytest.raises(TypeError, match="scale"):
         program(x)
+
+
+def test_class_of_a_tensor_that_may_be_a_parameter_is_not_guessed():
+    weight = nn.Parameter(X)
+    assert not ts.script(lambda x: isinstance(x + 1 if x.sum() > 0 else weight * 2, nn.Parameter))(X)
+    with pytest.raises(ts.CompileError, match="is a Parameter"):
+        ts.script(lambda x: isinstance(x + 1 if x.sum() > 0 else weight, nn.Parameter))
 
 
 class Node:

@@ -119,3 +119,11 @@ def test_functions_that_ask_for_the_deterministic_flag_can_be_saved():
     program, x = reloaded(ts.script(Resampling())), torch.randn(1, 2, 4, 4)
     with changed(*SETTINGS["deterministic"]):
         assert_close(program(x), Resampling()(x))
+
+
+def test_refusal_names_its_cause_and_not_an_assumed_setting():
+    def lookup(x):
+        return {"a": x, "b": torch.are_deterministic_algorithms_enabled()}["c"] if x.dim() else x.view(1)[{}[0]]
+
+    with pytest.raises(ts.CompileError, match="every call would raise KeyError"):
+        ts.script(lookup)

@@ -64,6 +64,7 @@ class Evaluator:
         self.loaded: dict[int, Dynamic] = {}  # the module's tensors, by identity
         self.settings: dict[str, Value] = {}  # PyTorch's, as they were read on entry
         self.settings_assumed_because: str | None = None
+        self.broken_settings: set[int] = set()  # the exceptions that say so
         self.observed: list[Node | Var] | None = None  # what is emitted and tested, while a cached function is tried
         self.class_attributes: dict[tuple[type, str], Value] = {}
         self.changed_class_attributes: set[str] = set()

@@ -180,8 +180,9 @@ class Method:
         if not ev.raises:
             with self._at_definition(ev):
                 return ev.error("no call of this would ever return")
-        last = ev.raises[-1] if self.assumptions.training is None else ev.raises[0]
-        raised = next((one for one in reversed(ev.raises) if _is_slip(one.value)), last)
+        raises = [one for one in ev.raises if id(one.value) not in ev.broken_settings] or ev.raises
+        last = raises[-1] if self.assumptions.training is None else raises[0]
+        raised = next((one for one in reversed(raises) if _is_slip(one.value)), last)
         ev.enter(raised.path)
         position = ev.origins.get(id(raised.value), raised.position)
         return compile_error(f"every call would raise {_show(ev, raised.value)}", call_chain(position))

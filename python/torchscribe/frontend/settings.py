@@ -34,6 +34,7 @@ def read(ev: Evaluator, name: str) -> Value:
     def refuse() -> None:
         message = f"the program was compiled for {name} = {present!r}, because of\n{ev.settings_assumed_because}"
         ev.uncatchable.add(id(failure := objects.new_exception(ev, RuntimeError, (message,))))
+        ev.broken_settings.add(id(failure))
         ev.leave("raise", failure)
 
     ev.branch(comparisons.compare(ev, "eq", found, present), lambda: None, refuse)

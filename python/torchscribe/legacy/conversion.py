@@ -52,6 +52,8 @@ def _compile(instances: Instances, device: torch.device | None) -> _C.Program:
         _expose(state, library.classes[type(module)], module)
     cls = library.classes[type(root)]
     hooks = {name for kind in _HOOK_LISTS for name in cls.lists[kind]}
+    if hooks:
+        state.customs[id(root)] = {"hooked": ""}
     names = [name for name in cls.methods if name not in hooks and not (name.startswith("__") and name.endswith("__"))]
     if taken := vars(torch.nn.Module()).keys() & names:
         raise refused(f"it has a method `{taken.pop()}`, and every nn.Module needs that name for itself")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import _C
-from .._compiled import CompiledMethod
+from .._compiled import CompiledMethod, HookedForward
 from ..frontend.registry import stands_in_for
 from .primitives import call_linked, is_absent_in_linked, read_linked, write_linked
 
@@ -22,7 +22,7 @@ class Program:
         write_linked(self, index, value)
 
 
-@stands_in_for(CompiledMethod)
+@stands_in_for(CompiledMethod, HookedForward)
 class Method:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return call_linked(self, *arguments, **keywords)

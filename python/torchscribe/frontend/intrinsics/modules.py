@@ -33,6 +33,8 @@ def _call(ev: Evaluator, module: Value, /, *arguments: Value, **keywords: Value)
             "this module is TorchScript, and has no source",
             "use the module that it was made from, or `torchscribe.from_torchscript`",
         )
+    if ev.state.modules and any(_GLOBAL_HOOKS):
+        raise ev.error("a hook is registered for all modules, and would be baked in", "remove it while compiling")
     hooks = [objects.entry(ev, module, name, ATTRIBUTES) for name in _HOOKS] + _GLOBAL_HOOKS
     is_plain = attributes.class_attribute(ev, class_of(module), "_call_impl") is _Module._call_impl
     name = "forward" if is_plain and all(_is_empty(ev, table) for table in hooks) else "_call_impl"

@@ -45,10 +45,14 @@ def is_intercepted(*values: Any) -> bool:
     return False
 
 
-@builtin(*(f"profiler::_record_function_{name}" for name in ("enter", "enter_new", "exit")))
-def record_function(*values: Any) -> bool:
-    """The profiler's labels are dropped. The result stands for a handle."""
-    return True
+@builtin("profiler::_record_function_enter", "profiler::_record_function_enter_new")
+def enter_record_function(name: str, arguments: Any = None) -> Any:
+    return torch.autograd.profiler.record_function(name).__enter__()
+
+
+@builtin("profiler::_record_function_exit")
+def exit_record_function(record: Any) -> None:
+    record.__exit__(None, None, None)
 
 
 def _enter_autocast(self: Any) -> Any:
