@@ -105,8 +105,10 @@ std::string find_compiler() {
 
 // The user's own come last, so that they win. They may ask for this CPU's instructions, so a family does without.
 std::string flags_for(const Cpu& target) {
-  const std::string flags = c10::str(kFlags, " ", target.flags);
-  return &target == &kThisCpu ? flags + " " + from_environment("TORCHSCRIBE_CFLAGS") : flags;
+  if (&target != &kThisCpu) return c10::str(kFlags, " ", target.flags);
+  const std::string chosen = from_environment("TORCHSCRIBE_CFLAGS");
+  const bool names_cpu = chosen.find("-march=") != std::string::npos;  // which in GCC 8 does not undo `native`
+  return c10::str(kFlags, " ", names_cpu ? "" : target.flags, " ", chosen);
 }
 
 // What decides the meaning of -march=native, since machines may share a home folder.
