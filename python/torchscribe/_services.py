@@ -10,8 +10,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
-
 from torchscribe._settings import default_device
 from torchscribe._settings import read as read_setting
 

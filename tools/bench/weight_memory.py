@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Compares the anonymous memory that BERT-base adds to a new process: in eager, and loaded from a frozen file.
 
-Each figure is taken after a call on 128 tokens. The exit status is 0 if torchscribe's is at most 1.25 times eager's.
+Each figure is taken after a call on 128 tokens. A program that reads its file holds the plain weights beside the
+packed ones. The exit status is 0 if one that maps it takes at most 1.25 times eager's memory.
 """
 
 from __future__ import annotations
@@ -25,9 +26,9 @@ def save(path: Path) -> None:
     ts.save(ts.freeze(ts.script(BertModel(BertConfig()).eval(), example_inputs=(TOKENS,))), path)
 
 
-def added_megabytes(path: Path | None) -> float:
+def added_megabytes(path: Path | None, mmap: bool) -> float:
     before = megabytes("RssAnon")
-    model = ts.load(path) if path else BertModel(BertConfig()).eval()
+    model = ts.load(path, mmap=mmap) if path else BertModel(BertConfig()).eval()
     with torch.no_grad():
         model(TOKENS)
     return megabytes("RssAnon") - before
@@ -36,9 +37,12 @@ def added_megabytes(path: Path | None) -> float:
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         in_new_process(save, path := Path(folder, "bert.scribe"))
-        ours, eager = in_new_process(added_megabytes, path), in_new_process(added_megabytes, None)
-    print(f"eager {eager:.0f} MB   torchscribe {ours:.0f} MB   ratio {ours / eager:.2f}")
-    return 0 if ours <= LARGEST_RATIO * eager else 1
+        ways = (None, False), (path, False), (path, True)
+        eager, read, mapped = (in_new_process(added_megabytes, *way) for way in ways)
+    print(
+        f"eager {eager:.0f} MB   read {read:.0f} MB ({read / eager:.2f})   mapped {mapped:.0f} MB ({mapped / eager:.2f})"
+    )
+    return 0 if mapped <= LARGEST_RATIO * eager else 1
 
 
 if __name__ == "__main__":

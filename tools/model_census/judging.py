@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import itertools
 import json
 import os
 import resource
@@ -81,7 +80,7 @@ def _is_rounding(subject: Subject, index: int, facts: Facts) -> bool:
     model = copy.deepcopy(subject.model).double()
     calls = [Call(*widened(call.args), **widened(call.kwargs)) for call in subject.calls[: index + 1]]
     exact = dict([watch(model, call) for call in calls][-1])
-    for wanted, got in itertools.zip_longest(subject.expected[index], facts, fillvalue=("", None)):
+    for wanted, got in zip(subject.expected[index], facts):
         if difference([wanted], [got], TOLERANCE):
             eager, ours, best = widened([wanted[1], got[1], exact.get(wanted[0])])
             are_tensors = all(isinstance(one, torch.Tensor) for one in (eager, ours, best))
@@ -90,7 +89,7 @@ def _is_rounding(subject: Subject, index: int, facts: Facts) -> bool:
             is_eager_off = eager.is_floating_point() and difference([("", best)], [("", eager)], TOLERANCE)
             if not (is_eager_off and (ours - best).abs().max() <= 2 * (eager - best).abs().max()):
                 return False
-    return True
+    return len(facts) == len(subject.expected[index])
 
 
 def _show_traceback(program: Any, call: Any) -> None:
