@@ -23,17 +23,21 @@ std::vector<float> padded(const std::vector<double>& values) {
 
 constexpr double kFewestTerms = 16;  // of the size of a filter's largest weight, in its total
 
+// As a power of two.
+int lowest_bit_of(float weight) {
+  const uint32_t bits = std::bit_cast<uint32_t>(weight);
+  return static_cast<int>(bits >> 23 & 0xFF) - 150 + std::countr_zero(bits | 1 << 23);
+}
+
 bool is_generic(std::span<const float> weights) {
   double total = 0, largest = 0;
   size_t zeros = 0;
-  int lowest_bit = INT_MAX;  // as a power of two
+  int lowest_bit = INT_MAX;
   for (float weight : weights) {
     total += std::abs(weight);
     largest = std::max<double>(largest, std::abs(weight));
     zeros += weight == 0;
-    const uint32_t bits = std::bit_cast<uint32_t>(weight);
-    const int exponent = static_cast<int>(bits >> 23 & 0xFF) - 150;
-    if (weight != 0) lowest_bit = std::min(lowest_bit, exponent + std::countr_zero(bits | 1 << 23));
+    if (weight != 0) lowest_bit = std::min(lowest_bit, lowest_bit_of(weight));
   }
   if (zeros == weights.size()) return true;
   return std::isfinite(total) && 4 * zeros <= weights.size() && total >= kFewestTerms * largest &&
@@ -41,6 +45,20 @@ bool is_generic(std::span<const float> weights) {
 }
 
 }  // namespace
+
+bool holds_small_integers(const at::Tensor& weight) {
+  constexpr int kBits = 12;
+  const at::Tensor dense = weight.is_non_overlapping_and_dense() ? weight : weight.contiguous();
+  float largest = 0;
+  int lowest_bit = std::numeric_limits<float>::max_exponent;
+  for (float value : std::span(dense.const_data_ptr<float>(), dense.numel())) {
+    if (value == 0) continue;
+    largest = std::max(largest, std::abs(value));
+    lowest_bit = std::min(lowest_bit, lowest_bit_of(value));
+    if (largest > std::ldexp(1, lowest_bit + kBits)) return false;
+  }
+  return true;
+}
 
 Filter::Filter(at::Tensor weight, int64_t groups, const Affine& after, bool normalized, Spread spread)
     : weight_(std::move(weight)),

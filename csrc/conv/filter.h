@@ -16,6 +16,9 @@ struct Affine {
   std::vector<double> factors, offsets;
 };
 
+// But for a common power of two. Sums of such weights can be exact, and would not be once they were scaled.
+bool holds_small_integers(const at::Tensor& weight);
+
 // Each packed form is made when it is first asked for. Thread-safe.
 class Filter {
  public:

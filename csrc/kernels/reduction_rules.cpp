@@ -138,8 +138,9 @@ size_t deviations(Call& call, size_t i, size_t mean, ScalarType dtype) {
 // Takes out what the rounding of the mean put in, so that equal values have no spread, as in eager.
 Expr sum_of_squares(Expr deviation) {
   const Expr drift = deviation.reduce(Op::Add);
-  const Expr sum = (deviation * deviation).reduce(Op::Add) - drift * (drift / deviation.extent());
-  return sum.literal(0).apply(Op::Max, sum);
+  const Expr squares = (deviation * deviation).reduce(Op::Add), sum = squares - drift * (drift / deviation.extent());
+  const Expr is_zero_or_infinite = squares == squares + squares;
+  return is_zero_or_infinite.select(squares, sum.literal(0).apply(Op::Max, sum));
 }
 
 template <bool kRoot, size_t kDims, size_t kCorrection, size_t kKeep>

@@ -180,7 +180,7 @@ class Region {
       if (operation.kind != Kind::Convolve) continue;
       const Match* norm = users[operation.result].size() == 1 ? users[operation.result][0] : nullptr;
       const bool folds = norm && norm->operation.strides == conv::Operation::Strides::Normalized &&
-                         norm->operation.channels == match.weight.size(0);
+                         norm->operation.channels == match.weight.size(0) && !conv::holds_small_integers(match.weight);
       operation.filter = share_filter(match, folds ? norm : nullptr, derived);
       if (match.interleaving) network_.operations.push_back(*match.interleaving);
       if (!folds) continue;

@@ -149,3 +149,19 @@ def test_counts_are_exact():
     conv, mask = nn.Conv2d(64, 64, 3, padding=1, bias=False), (torch.rand(1, 64, 28, 28) < 0.5).float()
     conv.weight.fill_(1)
     assert torch.equal(ts.freeze(ts.script(conv))(mask), conv(mask))
+
+
+@torch.no_grad()
+def test_zero_survives_the_norm_after_a_convolution_that_counts():
+    model = nn.Sequential(nn.Conv2d(16, 16, 3, bias=False), nn.BatchNorm2d(16)).eval()
+    model[0].weight.copy_(torch.randint(-1, 2, (16, 16, 3, 3)))
+    bits = torch.randint(2, (1, 16, 12, 12)).float()
+    assert torch.equal(ts.freeze(ts.script(model))(bits).sign(), model(bits).sign())
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm(32), nn.GroupNorm(1, 4)])
+@torch.no_grad()
+def test_value_whose_square_overflows_makes_no_nan_in_a_norm(norm):
+    x = torch.randn(8, 4, 32)
+    x[:, 1, 2] = torch.randn(8) * 1e30
+    assert_close(ts.script(norm)(x), norm(x))
