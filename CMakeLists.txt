@@ -77,6 +77,8 @@ set(unicode_tables "${PROJECT_BINARY_DIR}/generated/unicode_tables.inc")
 add_custom_command(OUTPUT "${unicode_tables}" DEPENDS csrc/values/unicode_tables.py
     COMMAND Python::Interpreter "${PROJECT_SOURCE_DIR}/csrc/values/unicode_tables.py" "${unicode_tables}")
 target_sources(values PRIVATE "${unicode_tables}")
+set_source_files_properties(csrc/values/arithmetic.cpp PROPERTIES
+    COMPILE_DEFINITIONS BUILT_BY_PYTHON_3=${Python_VERSION_MINOR})
 target_include_directories(values PRIVATE "${PROJECT_BINARY_DIR}/generated")
 
 # A checkout also gets the absolute folders of what it links. A wheel sets CMAKE_BUILD_WITH_INSTALL_RPATH, and does not.

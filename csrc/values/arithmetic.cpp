@@ -35,8 +35,11 @@ int64_t floor_modulo(int64_t a, int64_t b) {
   return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
 }
 
-// The textbook product: std::complex's own tries to recover infinities, and Python's does not.
+// From Python 3.14 on, as in C, a real operand is not made complex first, and a product recovers its infinities.
+constexpr bool kComplexAsInC = BUILT_BY_PYTHON_3 >= 14;
+
 Complex multiply_complex(Complex a, Complex b) {
+  if (kComplexAsInC) return a * b;
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
@@ -68,7 +71,7 @@ Complex power_in_polar_form(Complex base, Complex exponent) {
   double length = std::pow(radius, exponent.real());
   double phase = angle * exponent.real();
   if (exponent.imag() != 0) {
-    length /= std::exp(angle * exponent.imag());
+    length = kComplexAsInC ? length * std::exp(-angle * exponent.imag()) : length / std::exp(angle * exponent.imag());
     phase += exponent.imag() * std::log(radius);
   }
   if (std::isinf(phase)) fail(ZeroDivisionError, "0.0 to a negative or complex power");
@@ -108,12 +111,14 @@ int64_t shift_count(int64_t count) {
 
 bool is_repeatable(const Value& value) { return value.is_str() || value.is_sequence(); }
 
-// An operator defines the cases that it has: `ints`, `floats`, `complexes` and `others`.
+// An operator defines the cases that it has: `ints`, `floats`, `complexes`, `mixed` for a complex and a real, and
+// `others`.
 struct Add {
   static constexpr std::string_view kSign = "+";
   static Value ints(int64_t a, int64_t b) { return checked_add(a, b); }
   static Value floats(double a, double b) { return a + b; }
   static Value complexes(Complex a, Complex b) { return a + b; }
+  static Value mixed(auto a, auto b) { return a + b; }
   static std::optional<Value> others(const Value& a, const Value& b) {
     if (!is_repeatable(a) || a.kind() != b.kind()) return std::nullopt;
     return concatenate(a, b);
@@ -125,6 +130,8 @@ struct Subtract {
   static Value ints(int64_t a, int64_t b) { return checked_subtract(a, b); }
   static Value floats(double a, double b) { return a - b; }
   static Value complexes(Complex a, Complex b) { return a - b; }
+  static Value mixed(Complex a, double b) { return a - b; }
+  static Value mixed(double a, Complex b) { return Complex(a - b.real(), -b.imag()); }
   static std::optional<Value> others(const Value& a, const Value& b) {
     if (!a.is(Kind::Set) || !b.is(Kind::Set)) return std::nullopt;
     return combine_tables('-', a, b);
@@ -136,6 +143,7 @@ struct Multiply {
   static Value ints(int64_t a, int64_t b) { return checked_multiply(a, b); }
   static Value floats(double a, double b) { return a * b; }
   static Value complexes(Complex a, Complex b) { return multiply_complex(a, b); }
+  static Value mixed(auto a, auto b) { return a * b; }
   static std::optional<Value> others(const Value& a, const Value& b) {
     if (is_repeatable(a)) return repeat(a, to_index(b));
     if (is_repeatable(b)) return repeat(b, to_index(a));
@@ -154,6 +162,14 @@ struct TrueDivide {
     return a / b;
   }
   static Value complexes(Complex a, Complex b) { return divide_complex(a, b); }
+  static Value mixed(Complex a, double b) { return b == 0 ? divide_complex(a, b) : a / b; }
+  static Value mixed(double a, Complex b) {
+    if (b == 0.0) return divide_complex(a, b);
+    const bool is_wide = std::abs(b.real()) >= std::abs(b.imag());
+    const double ratio = is_wide ? b.imag() / b.real() : b.real() / b.imag();
+    return is_wide ? Complex(a, -a * ratio) / (b.real() + b.imag() * ratio)
+                   : Complex(a * ratio, -a) / (b.real() * ratio + b.imag());
+  }
 };
 
 struct FloorDivide {
@@ -242,6 +258,10 @@ template <class Operator>
   }
   if constexpr (requires { &Operator::floats; }) {
     if (a.is_real() && b.is_real()) return Operator::floats(a.as_float(), b.as_float());
+  }
+  if constexpr (kComplexAsInC && requires { Operator::mixed(1.0, Complex()); }) {
+    if (a.is_real() && b.is(Kind::Complex)) return Operator::mixed(a.as_float(), b.as_complex());
+    if (a.is(Kind::Complex) && b.is_real()) return Operator::mixed(a.as_complex(), b.as_float());
   }
   if constexpr (requires { &Operator::complexes; }) {
     if (a.is_number() && b.is_number()) return Operator::complexes(a.as_complex(), b.as_complex());

@@ -99,11 +99,12 @@ FORMS = {
     "latin-1": ("# coding: latin-1\n" + CLEAN).encode("latin-1"),
     "cp1252": ("#!/bin/python\r\n# -*- coding: cp1252 -*- €\r\n" + CLEAN.replace("\n", "\r\n")).encode("cp1252"),
     "gb18030": ("# vim: set fileencoding=gb18030 : 模型\n" + CLEAN).encode("gb18030"),
-    "stray bytes in a comment": CLEAN.encode().replace(b"import torch", b"import torch  # \xa9 2024"),
     "no last newline": CLEAN.rstrip().encode(),
     "other separators": CLEAN.replace("\n\n\n", "\n\f\n# \u2028 \x85 \x1c \v\n").encode(),
     "decomposed names": CLEAN.replace("é", "e\u0301").encode(),
 }
+if sys.version_info < (3, 14):  # which cannot import such a file
+    FORMS["stray bytes in a comment"] = CLEAN.encode().replace(b"import torch", b"import torch  # \xa9 2024")
 
 
 @pytest.mark.parametrize("load", [import_file, import_zipped])
