@@ -45,6 +45,23 @@ std::vector<bool> find_steady(const Function& function) {
   return steady;
 }
 
+// Whether the function may carry on after an error in this block, so that it matters which of two errors comes.
+bool may_recover(const Function& function, const Block& block) {
+  std::vector<BlockId> reached;
+  std::unordered_set<BlockId> seen;
+  const auto reach = [&](const Edge& edge) {
+    if (seen.insert(edge.target).second) reached.push_back(edge.target);
+  };
+  if (block.unwind) reach(*block.unwind);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    const Block& handler = function.blocks[reached[next]];
+    if (handler.terminator.kind == Terminator::Kind::Return || next == kMaxReach) return true;
+    if (handler.unwind) reach(*handler.unwind);
+    std::ranges::for_each(handler.terminator.edges, reach);
+  }
+  return false;
+}
+
 class BlockFuser {
  public:
   // With no `steady`, only pointwise operators fuse.
@@ -54,6 +71,7 @@ class BlockFuser {
         nodes_(block.nodes),
         uses_(uses),
         alone_(alone),
+        keeps_order_(may_recover(function, block)),
         users_(nodes_.size()),
         overwriters_(nodes_.size()),
         groups_(nodes_.size()) {
@@ -152,7 +170,12 @@ class BlockFuser {
   Positions find_members(size_t last) const {
     Positions barred;
     while (true) {
-      const Positions members = connected_to_last(movable_to(last, barred));
+      const Positions movable = movable_to(last, barred), members = connected_to_last(movable);
+      if (const auto [member, passed] = std::mismatch(members.rbegin(), members.rend(), movable.rbegin());
+          keeps_order_ && member != members.rend()) {
+        barred.push_back(*passed);
+        continue;
+      }
       const auto alone = std::ranges::find_if(members, [&](size_t i) {
         const Operand* needed = partner(nodes_[i], roles_[i]);
         return needed && !std::ranges::binary_search(members, *maker(*needed));
@@ -191,6 +214,7 @@ class BlockFuser {
         movable.push_back(i);
         continue;
       }
+      if (keeps_order_ && effects_[i].raises != Effects::Raises::Never) break;
       allocations += nodes_[i].native ||
                      (!free_[i] && nodes_[i].op->is_dispatched() && effects_[i].operands == Effects::Operands::Read);
       if (allocations > kMaxAllocationsPassed || !can_reorder(effects_[last], effects_[i])) break;
@@ -262,6 +286,7 @@ class BlockFuser {
   std::vector<Node>& nodes_;
   const std::vector<int32_t>& uses_;
   const bool alone_;
+  const bool keeps_order_;                       // of the nodes that may raise
   std::unordered_map<VarId, size_t> made_here_;  // results of nodes that have a role
   // For each node:
   std::vector<Role> roles_;

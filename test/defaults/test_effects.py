@@ -199,6 +199,18 @@ def test_statement_that_is_there_for_its_check_raises(check, form):
         form(ts.script(checked))(X)
 
 
+def test_handler_gets_the_first_of_two_errors():
+    def two_faults(x, n: int):
+        try:
+            return (x * 2)[7] + 1 // n
+        except IndexError:
+            return x
+        except ZeroDivisionError:
+            return -x
+
+    assert torch.equal(ts.script(two_faults)(X, 0), X)
+
+
 @pytest.mark.parametrize("work", ["n = (n * 5 + 1) % 1009", "x = x.sin()"], ids=["machine_code", "tensors"])
 def test_ctrl_c_can_be_caught(tmp_path, work):
     code = f"""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from fuzzer import rounding, writing
+from fuzzer import bounds, rounding, writing
 from fuzzer.grammar import HOLE, KINDS
 from fuzzer.shrinking import shrink
 
@@ -86,3 +86,25 @@ def test_shrinking_keeps_only_what_the_failure_needs():
         "def f(x):\n    y = x + 1\n    if y:\n        for i in x:\n            z = g(x.sin() * 2, y)\n    return y\n"
     )
     assert shrink(source, lambda smaller: "x.sin()" in smaller) == "def f(x):\n    z = x.sin()\n"
+
+
+def nudged(y):
+    return torch.where(y == 0, 1e-12, y)
+
+
+def with_a_spread_nan(y):
+    return y.index_fill(-1, torch.tensor([0]), torch.nan)
+
+
+@pytest.mark.parametrize("spoil", [torch.clone, nudged, with_a_spread_nan, lambda y: y + 1e-3])
+@torch.no_grad()
+def test_each_element_is_judged_by_its_own_terms(spoil):
+    torch.manual_seed(0)
+    conv, x = torch.nn.Conv2d(4, 4, 3, bias=False), torch.randn(1, 4, 9, 9)
+    x[..., :4, :4], x[..., 8, 8] = 0, 1e20
+    eager, doubled = conv(x), x.double()
+    conv.double()
+    with bounds.Bounds() as known:
+        exact = conv(doubled)
+    strays = bounds.strays(spoil(exact.float()), eager, exact, known.error(exact), known.may_overflow)
+    assert strays.any() == (spoil is not torch.clone)

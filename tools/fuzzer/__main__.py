@@ -62,6 +62,8 @@ def main() -> int:
         print(*map(writing.program, seeds), sep="\n")
         return 0
     warnings.simplefilter("ignore")
+    if not options.no_kernels:
+        warnings.filterwarnings("error", "torchscribe runs")  # a kernel that fails to build would hide behind eager
 
     # Imported late, so that --help is quick.
     from . import faults

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import io
 import itertools
@@ -23,6 +24,7 @@ from torchscribe.frontend import evaluator
 from . import bounds, rounding
 
 TOLERANCE = 1e-4
+_HANDLER = "try: pass\nexcept Exception:\n if torch.zeros(()).item(): return None\n raise"
 _serial = itertools.count()
 
 
@@ -117,6 +119,8 @@ def _compare_elements(case: Case, programs: dict[str, Any]) -> Verdict:
             with bounds.Bounds() as known:
                 exact = precise(doubled)
             results = {name: program(x.clone()) for name, program in programs.items()}
+        if type(exact) is not list:  # as shrinking may leave it
+            return Verdict("invalid", "a network returns a list")
         for name, result in results.items():
             for got, eager, value in zip(result, wanted, exact, strict=True):
                 if (got.shape, got.dtype) != (eager.shape, eager.dtype):
@@ -154,6 +158,16 @@ def compile_under_limit(source: str, divisor: int) -> None:
         torchscribe.script(_case_in(source).target())
 
 
+def _with_errors_in_order(source: str) -> str:
+    """Puts the program under a handler that might recover. Fusion then keeps the order of two errors."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name in ("forward", "generated") and len(node.args.args) > 4:
+            guard: Any = ast.parse(_HANDLER).body[0]
+            guard.body, node.body = node.body, [guard]
+    return ast.unparse(tree)
+
+
 def judge(source: str, saves: bool) -> Verdict:
     try:
         case = _case_in(source)
@@ -161,6 +175,10 @@ def judge(source: str, saves: bool) -> Verdict:
     except Exception as error:
         return Verdict("invalid", repr(error))
     try:
-        return _judge(case, saves)
+        verdict = _judge(case, saves)
+        if verdict.kind == "wrong" and ": raised: expected" in verdict.detail:
+            is_order = _judge(_case_in(_with_errors_in_order(source)), saves).kind == "pass"
+            return verdict._replace(kind="excused") if is_order else verdict
+        return verdict
     except Exception as error:
         return failure(error)
