@@ -65,11 +65,13 @@ class CompiledMethod(functools.partial[Any]):
 
 
 class HookedForward(CompiledMethod):
-    """The `forward` of a module whose hooks were compiled into it. In eager, only a call of the module runs them."""
+    """The `forward` of a module whose hooks or own `__call__` were compiled into it. In eager it skips them."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if sys._getframe(1).f_globals["__name__"] not in (__name__, nn_module.__name__):
-            raise RuntimeError("`forward` cannot skip the hooks that were compiled into it. Call the module itself.")
+            raise RuntimeError(
+                "`forward` cannot skip the hooks or `__call__` compiled into it. Call the module itself."
+            )
         return super().__call__(*args, **kwargs)
 
 
@@ -178,6 +180,8 @@ class CompiledModule(Compiled, torch.nn.Module):
             del state["training"]
         if "loading" in customs:
             state["_load_state_dict_post_hooks"][-1] = _customs.after_loading
+        for name in set(customs.get("unfollowed", "").split()).intersection(_customs.UNFOLLOWED):
+            state[name] = functools.partial(_customs.refuse_unfollowed, name)
         self.__dict__.update(state)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

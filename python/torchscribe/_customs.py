@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import json
+import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch.nn.modules.module import _WrappedHook
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 _SAVING_HOOKS = ("_state_dict_pre_hooks", "_state_dict_hooks")
 _LOADING_HOOKS = ("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks")
 _TABLES = ("_parameters", "_buffers", "_modules")
+# A user's own version of one of these is neither compiled nor skipped. Libraries' only add checks and records.
+UNFOLLOWED = ("to", "cuda", "cpu", "type", "half", "bfloat16", "float", "double", "requires_grad_", "zero_grad")
 _MISSING: Any = object()
 
 
@@ -40,6 +43,16 @@ def _definer(module: Any, *names: str) -> type:
 def _is_pytorchs(code: Any) -> bool:
     code = getattr(code, "hook", code)
     return getattr(getattr(code, "func", code), "__module__", "").startswith("torch.")
+
+
+def _is_users(cls: type) -> bool:
+    from torchscribe.frontend.errors import is_library_file  # the frontend imports this module
+
+    return not _is_pytorchs(cls) and not is_library_file(getattr(sys.modules.get(cls.__module__), "__file__", "") or "")
+
+
+def refuse_unfollowed(name: str, /, *arguments: Any, **keywords: Any) -> NoReturn:
+    raise RuntimeError(f"the module's own `{name}` is not compiled. Call it on the original, and compile that.")
 
 
 def check_global_hooks() -> None:
@@ -67,7 +80,9 @@ def describe(module: Any) -> dict[str, str]:
         customs["loading_hooks"] = ""
     if overrides(module, "set_extra_state"):
         customs["extra_state"] = ""
-    if module._forward_hooks or module._forward_pre_hooks:
+    if unfollowed := [name for name in UNFOLLOWED if _is_users(_definer(module, name))]:
+        customs["unfollowed"] = " ".join(unfollowed)
+    if module._forward_hooks or module._forward_pre_hooks or _is_users(_definer(module, "__call__")):
         customs["hooked"] = ""
     if not _is_pytorchs(converter := _definer(module, "_apply")):
         customs["converting"] = f"{converter.__module__}:{converter.__qualname__}"

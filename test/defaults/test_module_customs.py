@@ -217,3 +217,17 @@ def test_hook_for_all_modules_runs_or_raises():
     with FlopCounterMode(display=False) as counter:
         tree(X)
     assert counter.get_total_flops() == 2 * 2 * 2 * 4 * 4
+
+
+class PartlyHalved(nn.Sequential):
+    def half(self):
+        self[0].half()
+        return self
+
+
+@every_form
+def test_own_conversion_is_not_skipped(form):
+    _, program = pair(lambda: PartlyHalved(nn.Linear(4, 4), nn.LayerNorm(4)), form)
+    with pytest.raises(RuntimeError, match="own `half`"):
+        program.half()
+    assert program.double()(X.double()).dtype == torch.float64

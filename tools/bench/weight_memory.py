@@ -39,9 +39,7 @@ def main() -> int:
         in_new_process(save, path := Path(folder, "bert.scribe"))
         ways = (None, False), (path, False), (path, True)
         eager, read, mapped = (in_new_process(added_megabytes, *way) for way in ways)
-    print(
-        f"eager {eager:.0f} MB   read {read:.0f} MB ({read / eager:.2f})   mapped {mapped:.0f} MB ({mapped / eager:.2f})"
-    )
+    print(f"eager {eager:.0f} MB, read {read:.0f} MB, mapped {mapped:.0f} MB: {mapped / eager:.2f} of eager")
     return 0 if mapped <= LARGEST_RATIO * eager else 1
 
 
