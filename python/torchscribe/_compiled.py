@@ -410,7 +410,7 @@ def wrap(program: _C.Program, original: Any = None) -> Any:
         owner, _, upkeep = name.partition(".")
         if owner in owners:
             owners[owner]._upkeep[upkeep] = CompiledMethod(program, name)
-        elif name in fields or name == "training":
+        elif (name in fields and name not in _customs.UNFOLLOWED) or name == "training":
             raise _C.ArchiveError(f"the program has a method `{name}`, which is a name that a module needs for itself")
         else:
             is_hooked = name == "forward" and "hooked" in fields["_customs"]

@@ -231,3 +231,15 @@ def test_own_conversion_is_not_skipped(form):
     with pytest.raises(RuntimeError, match="own `half`"):
         program.half()
     assert program.double()(X.double()).dtype == torch.float64
+
+
+class ExportsAConversion(nn.Linear):
+    @ts.export
+    def double(self, x):
+        return 2 * self(x)
+
+
+@every_form
+def test_exported_method_may_bear_a_conversions_name(form):
+    model, program = pair(lambda: ExportsAConversion(4, 4), form)
+    torch.testing.assert_close(program.double(X), model.double(X))
