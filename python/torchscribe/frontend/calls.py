@@ -120,6 +120,11 @@ def _is_transparent_wrapper(function: Any) -> bool:
     return is_for_compiler or function.__code__ in generated.RECURSION_GUARDS
 
 
+def cells_of(ev: Evaluator, slots: dict[Any, Value]) -> dict[str, Value]:
+    """One that a loop carries may have been made by any of several calls, each with cells of its own."""
+    return {name: ev.need(cell) for name, cell in slots[CELLS]}
+
+
 class Callee:
     """The parts of a real function or a closure."""
 
@@ -130,7 +135,7 @@ class Callee:
             slots = ev.heap.record(function).slots
             self.code: Code = slots[CODE]
             self.globals = slots[GLOBALS].target
-            self.cells = dict(slots[CELLS])
+            self.cells = cells_of(ev, slots)
             self.defaults, self.keyword_defaults = slots[DEFAULTS], dict(slots[KEYWORD_DEFAULTS])
             return
         try:

@@ -37,7 +37,7 @@ def resume(ev: Evaluator, generator: Value, arrival: Arrival) -> Value:
     if point is FINISHED:
         ev.leave("stop")
     frame = Frame(code, record.slots[calls.GLOBALS].target, record, ev.position)
-    frame.cells = dict(record.slots[calls.CELLS])
+    frame.cells = calls.cells_of(ev, record.slots)
     frame.route = point and (code.routes[point], arrival)
     exits, raises = len(ev.exits), len(ev.raises)
     ends = calls.run_frame(ev, frame)

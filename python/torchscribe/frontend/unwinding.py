@@ -87,6 +87,8 @@ def in_context(ev: Evaluator, error: Value) -> None:
     """Notes on an error that is about to be raised which one is being handled."""
 
     def link(handled: Value) -> None:
+        if handled is ABSENT:  # of a generator that stopped outside the handler, and so is not resumed here
+            return
         store = functools.partial(ev.atomic, attributes.store_own, error, "__context__", _own_copy(ev, handled))
         ev.branch(comparisons.identical(ev, error, handled), lambda: None, store)
 

@@ -178,3 +178,38 @@ def two_stacks_of_one_list(x, n: int, flag: bool):
             x[x > 0] = torch.stack([x]).mean(0)[0, 0].item()
             x[...] = torch.stack([x])[0] * 2
     return x
+
+
+@case(switches)
+def generator_that_might_have_stopped_in_a_handler(x, n: int, flag: bool):
+    def rows():
+        for _ in range(n):
+            yield from (row for row in (one for one in [x]))
+        try:
+            (row for row in x)
+        except KeyError:
+            try:
+                yield x
+            except KeyError:
+                pass
+            except Exception as error:
+                print(error)
+            else:
+                () = x
+
+    for row in rows():
+        x = x + row
+    return x
+
+
+@case(switches)
+def loop_carries_closures_of_two_calls(x, n: int, flag: bool):
+    def adding(term):
+        return lambda: lambda y: y + term
+
+    first, second = adding(x), adding(x * 3)
+    step = first()
+    for index in range(n):
+        x = step(x)
+        step = first() if index % 2 else second()
+    return step(x)
