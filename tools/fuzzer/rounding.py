@@ -27,7 +27,10 @@ class _OffByOneUlp(TorchDispatchMode):
         if operator.overloadpacket.__name__ in _INEXACT:
             values = result[0] if isinstance(result, tuple) else result  # a norm also gives its statistics
             if isinstance(values, torch.Tensor) and (values.dtype, values.layout) == (torch.float32, torch.strided):
-                values.mul_(1 + torch.randint(-1, 2, values.shape, generator=self.generator) * 2.0**-23)
+                ulps = torch.randint(-1, 2, values.shape, generator=self.generator) * 2.0**-23
+                values.mul_(1 + ulps)
+                if operator.overloadpacket.__name__ == "gelu":  # x (1 + erf) / 2, where erf's ulp is 2^-24 at -1
+                    values.add_((args[0] * ulps / 4).masked_fill_(~(args[0].abs() < 6), 0))
         return result
 
 
