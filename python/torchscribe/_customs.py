@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 from torch.nn.modules.module import _WrappedHook
 
+from torchscribe._installation import is_library_file
 from torchscribe._objects import imported_class
 
 if TYPE_CHECKING:
@@ -46,8 +47,6 @@ def _is_pytorchs(code: Any) -> bool:
 
 
 def _is_users(cls: type) -> bool:
-    from torchscribe.frontend.errors import is_library_file  # the frontend imports this module
-
     return not _is_pytorchs(cls) and not is_library_file(getattr(sys.modules.get(cls.__module__), "__file__", "") or "")
 
 

@@ -11,11 +11,17 @@ import json
 import re
 import shlex
 import sys
+import sysconfig
 from pathlib import Path
 
 import torch
 
 PACKAGE = Path(__file__).parent
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib")})
+
+
+def is_library_file(file: str) -> bool:
+    return file.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in file
 
 
 def _checkout() -> Path | None:

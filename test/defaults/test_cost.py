@@ -9,7 +9,7 @@ from processes import cpu_seconds
 from torch import nn
 
 import torchscribe as ts
-from torchscribe.frontend.evaluator import MOST_OPERATORS, Evaluator
+from torchscribe.frontend.machine.evaluator import MOST_OPERATORS, Evaluator
 
 
 def characters(n: int):
@@ -94,5 +94,5 @@ def test_program_that_grows_regularly_to_near_the_limit_compiles(monkeypatch):
                 x = x + 1
         return tree(x, 13)
 
-    monkeypatch.setattr("torchscribe.frontend.evaluator.MOST_OPERATORS", 2000)
+    monkeypatch.setattr("torchscribe.frontend.machine.evaluator.MOST_OPERATORS", 2000)
     assert ts.script(sums)(torch.ones(1)) == sums(torch.ones(1))

@@ -138,7 +138,7 @@ def test_a_program_that_grows_without_bound_is_refused(monkeypatch):
     def tree(x, depth):
         return x + 1 if depth == 0 else tree(tree(x, depth - 1), depth - 1)
 
-    monkeypatch.setattr("torchscribe.frontend.evaluator.MOST_OPERATORS", 2000)
+    monkeypatch.setattr("torchscribe.frontend.machine.evaluator.MOST_OPERATORS", 2000)
     assert "grows past 2,000 operators" in refusal(lambda x: tree(x, 60))
 
 
@@ -166,7 +166,7 @@ def test_run_time_error_keeps_its_class_and_shows_the_lines():
 
 
 def test_progress_is_shown_on_a_terminal_only(monkeypatch, capsys):
-    monkeypatch.setattr(ts.frontend.progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(ts.frontend.machine.progress, "QUIET_SECONDS", 0)
     ts.script(nn.Linear(2, 2))
     assert capsys.readouterr().err == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torchscribe import _C
-from torchscribe.frontend.graph import DEFAULT, Block, Function, Lowering, Node
+from torchscribe.frontend.model.graph import DEFAULT, Block, Function, Lowering, Node
 
 
 def _merge(block: Block, overlooked: str, reuse: Callable[[Node, Node], None]) -> None:

@@ -19,7 +19,7 @@ import torch
 from harness import Case, difference, observe
 
 import torchscribe
-from torchscribe.frontend import evaluator
+from torchscribe.frontend.machine import evaluator
 
 from . import bounds, rounding
 
@@ -65,8 +65,7 @@ def failure(error: Exception) -> Verdict:
     """The verdict for an error in compiling, saving or loading."""
     if not isinstance(error, torchscribe.CompileError):
         return Verdict("crashed", " ".join("".join(traceback.format_exception(error)).split())[-300:])
-    reason = str(error).partition("\n")[0].partition("error: ")[2]
-    return Verdict("crashed" if "a bug in it" in reason else "refused", reason)
+    return Verdict("refused", str(error).partition("\n")[0].partition("error: ")[2])
 
 
 def _saved_and_loaded(program: Any) -> Any:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
 
 from .._installation import PACKAGE, version
-from ..frontend import CompileError
+from ..frontend import CompileError, InternalError
 from . import checking, commands, inspection, warming
 from .sources import printable
 
@@ -123,6 +124,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except CompileError as error:  # its further lines quote the source
         print(f"torchscribe {options.command}: {error}", file=sys.stderr)
+    except InternalError:  # a report needs the whole traceback
+        traceback.print_exc()
     except Exception as error:
         print(f"torchscribe {options.command}: {printable(_one_line(error))}", file=sys.stderr)
     return 1

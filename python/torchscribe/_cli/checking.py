@@ -14,7 +14,7 @@ import torchscribe
 
 from .._compiled import CompiledModule
 from .._objects import read_attributes
-from ..frontend.objects import is_modelled
+from ..frontend.machine.objects import is_modelled
 from .sources import Call, Mistake, device_of, doing, find_call, find_model, method_of, printable
 
 # Kernels round differently from eager's, and a deep model adds that up.

@@ -17,8 +17,8 @@ from .. import _C
 from .._compiled import CompiledModule
 from .._copying import take_apart
 from .._installation import version
-from ..frontend import types as t
-from ..frontend.interface import Interface, MethodTypes
+from ..frontend.model import types as t
+from ..frontend.model.interface import Interface, MethodTypes
 from . import listing
 from .sources import Mistake, printable, read_header
 

@@ -23,9 +23,9 @@ from torch.utils import _pytree as pytree
 from .. import _C
 from .._api import load
 from .._compiled import CompiledMethod, CompiledModule
-from .._installation import PACKAGE
-from ..frontend import CompileError, hints
-from ..frontend.errors import is_library_file
+from .._installation import PACKAGE, is_library_file
+from ..frontend import CompileError, InternalError
+from ..frontend.machine import hints
 
 _REFERENCE = re.compile(r"(?P<place>.+?\.py|[\w.]+):(?P<name>[\w.]+)(?P<call>\(.*\))?", re.DOTALL)
 _NUMBERS = (bool, int, float)
@@ -45,7 +45,7 @@ def doing(what: str) -> Iterator[None]:
     """Reports an error of the user's code in one line, with its place."""
     try:
         yield
-    except (Mistake, CompileError):
+    except (Mistake, CompileError, InternalError):
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)

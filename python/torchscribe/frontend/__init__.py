@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from . import intrinsics
-from .errors import CompileError
-from .markers import annotate, export, ignore, unused
-from .program import compile_program
+from . import library, syntax  # noqa: F401 - importing them fills the tables that the lower layers read
+from .driver.program import compile_program
+from .source.errors import CompileError, InternalError
+from .source.markers import annotate, export, ignore, unused
 
-__all__ = ["CompileError", "Final", "annotate", "compile_program", "export", "ignore", "intrinsics", "unused"]
+__all__ = ["CompileError", "Final", "InternalError", "annotate", "compile_program", "export", "ignore", "unused"]

@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from ..frontend import calls, hints, objects, residual, sequences
-from ..frontend import types as t
-from ..frontend.evaluator import Evaluator
-from ..frontend.graph import Var
-from ..frontend.registry import Intrinsic
-from ..frontend.signatures import Parameter, Signature
-from ..frontend.values import ABSENT, Dynamic, Value, make_tuple
+from ..frontend.driver.signatures import Parameter, Signature
+from ..frontend.machine import hints, objects, residual
+from ..frontend.machine.evaluator import Evaluator
+from ..frontend.model import types as t
+from ..frontend.model.graph import Var
+from ..frontend.model.registry import Intrinsic
+from ..frontend.model.values import ABSENT, Dynamic, Value, make_tuple
+from ..frontend.semantics import calls, conversions
 from . import intrinsics
 from .definitions import Function, Library, Type
 from .prelude import boundary
@@ -104,7 +105,7 @@ def _received(ev: Evaluator, raw: Var, type_: Type) -> Value:
     if type_.name == "Enum":
         ev.append("py::getattr", [raw, "name"], [name := ev.variable(t.STR)], residual.ANY_ERROR)
         other = functools.partial(ev.throw, TypeError, f"this is not a member of {type_}")
-        return sequences.select(ev, residual.from_runtime(name), dict(python.__members__), other)
+        return conversions.select(ev, residual.from_runtime(name), dict(python.__members__), other)
     if type_.name == "object" and type_.cls:
         made = objects.new_instance(ev, python)
         for attribute, part in type_.cls.attributes.items():

@@ -8,13 +8,16 @@ from typing import IO, Any
 import torch
 
 from .. import _C
-from ..frontend import CompileError, calls, hints, methods, program
-from ..frontend import types as t
-from ..frontend.evaluator import Evaluator
-from ..frontend.heap import ATTRIBUTES, CONTENTS
-from ..frontend.registry import Intrinsic
-from ..frontend.state import WHOLE, ModuleState, Place
-from ..frontend.values import ATOMS, Value
+from ..frontend import CompileError
+from ..frontend.driver import methods, program
+from ..frontend.machine import hints
+from ..frontend.machine.evaluator import Evaluator
+from ..frontend.machine.state import WHOLE, ModuleState, Place
+from ..frontend.model import types as t
+from ..frontend.model.heap import ATTRIBUTES, CONTENTS
+from ..frontend.model.registry import Intrinsic
+from ..frontend.model.values import ATOMS, Value
+from ..frontend.semantics import calls
 from . import data, intrinsics
 from .boundary import Entry
 from .container import Container

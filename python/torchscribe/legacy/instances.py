@@ -11,16 +11,17 @@ from typing import Any
 
 import torch
 
-from ..frontend import attributes, binding, calls, objects
-from ..frontend.code import Code
-from ..frontend.errors import compile_error
-from ..frontend.evaluator import Evaluator
-from ..frontend.frames import call_chain
-from ..frontend.graph import Function as Graph
-from ..frontend.heap import ATTRIBUTES, CONTENTS, Heap
-from ..frontend.registry import Intrinsic
-from ..frontend.state import ModuleState
-from ..frontend.values import ABSENT, Dynamic, Value, class_of, make_tuple
+from ..frontend.machine import objects
+from ..frontend.machine.evaluator import Evaluator
+from ..frontend.machine.state import ModuleState
+from ..frontend.model.frames import call_chain
+from ..frontend.model.graph import Function as Graph
+from ..frontend.model.heap import ATTRIBUTES, CONTENTS, Heap
+from ..frontend.model.registry import Intrinsic
+from ..frontend.model.values import ABSENT, Dynamic, Value, class_of, make_tuple
+from ..frontend.semantics import attributes, binding, calls
+from ..frontend.source.code import Code
+from ..frontend.source.errors import compile_error
 from .definitions import Class, Function, Library
 from .errors import damaged
 from .intrinsics import mismatch
@@ -30,7 +31,7 @@ from .translation import translate
 _TAKEN_NAMES = frozenset(dir(torch.nn.Module())) - {"training"}
 
 
-class _Body(calls.Callee):
+class _Body(binding.Callee):
     """A function that exists only as syntax. There is no code object that anything could run."""
 
     def __init__(self, code: Code) -> None:
@@ -132,7 +133,7 @@ class Instances:
         ev = Evaluator(ModuleState(None, None), set(), Heap(), Graph("__setstate__"))
         ends = ev.run(lambda: calls.call(ev, self.call, (instance, "__setstate__", state)))
         left = [node.position for node in ev.method.nodes() if node.position] + [end.position for end in ev.raises]
-        if left or ev.emitted or not ends:
+        if left or ev.counts.emitted or not ends:
             reason = f"`{cls.short_name}.__setstate__` would have to be run, and the code of an archive never is"
             advice = (
                 "it can be converted if it only unpacks its state and computes with numbers, strings and containers"

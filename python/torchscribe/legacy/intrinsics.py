@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 
-from ..frontend import calls, hints, objects, residual
-from ..frontend import types as t
-from ..frontend.evaluator import Evaluator
-from ..frontend.heap import CONTENTS
-from ..frontend.registry import Intrinsic
-from ..frontend.values import Choice, Closure, Dynamic, Items, Value, class_of, is_tensor, leaves, make_tuple
+from ..frontend.machine import hints, objects, residual
+from ..frontend.machine.evaluator import Evaluator
+from ..frontend.model import types as t
+from ..frontend.model.heap import CONTENTS
+from ..frontend.model.registry import Intrinsic
+from ..frontend.model.values import Choice, Closure, Dynamic, Items, Value, class_of, is_tensor, leaves, make_tuple
+from ..frontend.semantics import calls
 from .definitions import Class, Type
 
 UNSET = ...
@@ -61,7 +62,7 @@ def encode(ev: Evaluator, value: Value) -> Value:
 
 
 @Intrinsic
-def decode(ev: Evaluator, code: Value, family: str) -> Value:
+def decode(ev: Evaluator, code: Any, family: str) -> Value:
     """The member of a family of `CODED` that an int stands for. None stays None."""
     code, members = ev.need(code), CODED[family]
     if type(code) is Dynamic:

@@ -7,11 +7,13 @@ import re
 from collections.abc import Sequence
 
 from .. import _C
-from ..frontend import calls, dispatcher, objects, residual, schemas
-from ..frontend.evaluator import Evaluator
-from ..frontend.graph import DEFAULT
-from ..frontend.registry import Intrinsic
-from ..frontend.values import Items, Value, class_of, leaves
+from ..frontend.aten import dispatcher, schemas
+from ..frontend.machine import objects, residual
+from ..frontend.machine.evaluator import Evaluator
+from ..frontend.model.graph import DEFAULT
+from ..frontend.model.registry import Intrinsic
+from ..frontend.model.values import Items, Value, class_of, leaves
+from ..frontend.semantics import calls
 from . import intrinsics
 from .prelude import Overload, overloads_of
 

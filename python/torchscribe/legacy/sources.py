@@ -8,8 +8,8 @@ import functools
 import itertools
 from typing import Any
 
-from ..frontend.errors import Location
-from ..frontend.source import SourceFile
+from ..frontend.source.errors import Location
+from ..frontend.source.files import SourceFile
 from .container import Container
 from .errors import ConversionError, damaged
 from .unpickler import Builder, unpickle

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-from ..frontend import types as t
-from ..frontend.registry import STAND_INS, replaces
+from ..frontend.model import types as t
+from ..frontend.model.registry import STAND_INS, replaces
 from .primitives import at_run_time, attach_backward, gradients, operator, register_hook, run_checkpointed, unsupported
 from .random import default_generator
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import _C
 from .._compiled import CompiledMethod, HookedForward
-from ..frontend.registry import stands_in_for
+from ..frontend.model.registry import stands_in_for
 from .primitives import call_linked, is_absent_in_linked, read_linked, write_linked
 
 

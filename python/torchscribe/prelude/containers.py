@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..frontend.registry import methods, replaces
+from ..frontend.model.registry import methods, replaces
 from .primitives import is_known, natively, sort_by, unsupported
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..frontend.registry import replaces, stands_in_for
+from ..frontend.model.registry import replaces, stands_in_for
 from .mappings import unordered
 from .primitives import end_key, extreme_of_numbers, is_known, natively, unsupported
 

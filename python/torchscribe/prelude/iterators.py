@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from ..frontend.registry import replaces
+from ..frontend.model.registry import replaces
 from .primitives import is_known
 
 _MISSING: Any = object()

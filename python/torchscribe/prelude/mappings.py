@@ -7,7 +7,7 @@ import types
 from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any
 
-from ..frontend.registry import methods, replaces
+from ..frontend.model.registry import methods, replaces
 from .primitives import copy_entries, end_key, keys_of
 
 _Ordered = collections.OrderedDict

@@ -7,8 +7,8 @@ import sys
 import warnings
 from typing import Any
 
-from ..frontend import types as t
-from ..frontend.registry import replaces, stands_in_for
+from ..frontend.model import types as t
+from ..frontend.model.registry import replaces, stands_in_for
 from . import primitives
 from .primitives import for_message, identify_logger, operator, unsupported
 

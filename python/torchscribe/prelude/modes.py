@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ..frontend import types as t
-from ..frontend.registry import MANAGERS, register, replaces, stands_in_for
+from ..frontend.model import types as t
+from ..frontend.model.registry import MANAGERS, register, replaces, stands_in_for
 from .primitives import operator
 
 is_grad_enabled = operator("aten::is_grad_enabled", t.BOOL)

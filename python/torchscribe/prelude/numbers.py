@@ -6,7 +6,7 @@ import math
 import operator
 from typing import Any
 
-from ..frontend.registry import methods, replaces
+from ..frontend.model.registry import methods, replaces
 
 
 @replaces(int.bit_length)

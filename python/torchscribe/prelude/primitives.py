@@ -1,11 +1,11 @@
-"""What the prelude asks of the evaluator. `frontend/intrinsics/` implements those that are only declared here."""
+"""What the prelude asks of the evaluator. `frontend/library/` implements those that are only declared here."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ..frontend import types as t
-from ..frontend.registry import Intrinsic
+from ..frontend.model import types as t
+from ..frontend.model.registry import Intrinsic
 
 
 def operator(name: str, gives: t.Type | None = None, may_raise: bool = False) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from ..frontend.registry import replaces
+from ..frontend.model.registry import replaces
 
 
 @replaces(collections.deque)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ..frontend import types as t
-from ..frontend.registry import register, replaces
+from ..frontend.model import types as t
+from ..frontend.model.registry import register, replaces
 from .primitives import operator
 
 default_generator = operator("random::default_generator", t.GENERATOR, may_raise=True)

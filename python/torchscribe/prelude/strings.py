@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ..frontend.registry import replaces
+from ..frontend.model.registry import replaces
 from .primitives import unsupported, write
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..frontend.registry import replaces
+from ..frontend.model.registry import replaces
 from .containers import rows
 from .primitives import from_data, unsupported
 

@@ -26,7 +26,7 @@ from torch.utils.checkpoint import checkpoint
 import torchscribe as ts
 from torchscribe import _C
 from torchscribe._compiled import wrap
-from torchscribe.frontend.source import SourceFile
+from torchscribe.frontend.source.files import SourceFile
 
 HERE = Path(__file__).resolve().parent
 EXTRA_FILES = {"notes/é.txt": "text", "blob": b"\0\xff", "empty": b""}

@@ -1,0 +1,1 @@
+"""From a call on tensors to an operator of PyTorch's dispatcher."""

@@ -1,0 +1,188 @@
+"""The parameters of a compiled method: their types, and which of them are assumed to keep one value."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import enum
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..machine import hints, objects, residual
+from ..machine.evaluator import Evaluator
+from ..model import types as t
+from ..model.values import ABSENT, ATOMS, Value
+from ..source.code import code_of
+from ..source.errors import CompileError, compile_error
+from ..source.files import NoSource
+
+_Kind = inspect.Parameter
+_KIND_NAMES: dict[Any, str] = {_Kind.POSITIONAL_ONLY: "positional_only", _Kind.KEYWORD_ONLY: "keyword_only"}
+
+
+@dataclasses.dataclass
+class Parameter:
+    name: str
+    kind: str
+    default: Any
+    example: Any
+    is_positional: bool  # how it is passed on to the Python function
+    type: t.Type | None = None  # None: it is assumed to be `fixed`
+    narrowed: t.Type | None = None  # an object's type with its flags as in the example, which may be assumed too
+    fixed: Any = ABSENT  # what it may be assumed to be, if compilation cannot go on otherwise
+
+
+class Signature:
+    key_orders: Sequence[list[str]] = ()  # of the dicts in the examples, for callers whose files lose the order
+
+    def __init__(self, function: Any, example: tuple[Sequence[Any], Mapping[str, Any]] | None) -> None:
+        self.function = function
+        self.name = getattr(function, "__name__", "forward")
+        declared = inspect.signature(function)
+        try:
+            given = declared.bind(*example[0], **example[1]).arguments if example else {}
+        except TypeError as error:
+            raise TypeError(f"the examples do not fit `{self.name}{declared}`: {error}") from None
+        self.parameters: list[Parameter] = []
+        for index, one in enumerate(declared.parameters.values()):
+            if one.kind is _Kind.VAR_POSITIONAL:
+                if not example and not index:
+                    raise self._error(f"`*{one.name}` says nothing of the arguments", "pass `example_inputs`")
+                for place, value in enumerate(given.get(one.name, ())):
+                    self.parameters.append(Parameter(f"{one.name}_{place}", "positional_only", ABSENT, value, True))
+            elif one.kind is _Kind.VAR_KEYWORD:
+                for name, value in given.get(one.name, {}).items():
+                    self.parameters.append(Parameter(name, "keyword_only", ABSENT, value, False))
+            else:
+                is_positional = index < len(example[0]) if example else one.default is one.empty
+                is_positional = one.kind is _Kind.POSITIONAL_ONLY or (
+                    is_positional and one.kind is not one.KEYWORD_ONLY
+                )
+                default = ABSENT if one.default is one.empty else one.default
+                kind = _KIND_NAMES.get(one.kind, "positional")
+                self.parameters.append(Parameter(one.name, kind, default, given.get(one.name, ABSENT), is_positional))
+        self.key_orders = _key_orders(list(given.values()))
+        annotations = hints.of_function(function)
+        for parameter in self.parameters:
+            self._infer(parameter, annotations.get(parameter.name, ABSENT), example is not None)
+
+    def _error(self, reason: str, advice: str) -> CompileError:
+        chain = []
+        with contextlib.suppress(NoSource, AttributeError):
+            code = code_of(inspect.unwrap(getattr(self.function, "__func__", self.function)))
+            chain = [code.file.location(code.tree, code.name)]
+        return compile_error(reason, chain, advice)
+
+    def _infer(self, parameter: Parameter, annotation: Any, has_example: bool) -> None:
+        declared, problem = None, None
+        try:
+            declared = None if annotation is ABSENT else hints.type_of(annotation)
+        except hints.Unsupported as reason:
+            problem = reason
+        example, default = parameter.example, parameter.default
+        if example is not ABSENT:
+            parameter.type = _from_example(example, declared)
+            if example is None or isinstance(example, (bool, str, enum.Enum)):
+                parameter.fixed = example
+            elif any(shape.variety.kind == "object" for shape in t.reachable_shapes(parameter.type)):
+                parameter.narrowed = hints.type_of_value(example, fixes_flags=True)
+        elif default is not ABSENT:
+            parameter.fixed = default
+            if not has_example and declared:
+                parameter.type = t.join(declared, _widened(default))
+            elif not has_example and default is None and not problem:
+                parameter.type = t.TENSOR + t.NONE
+            elif default is not None and _is_literal(default):
+                parameter.type = _widened(default)
+        elif problem:
+            raise self._error(f"cannot compile for `{parameter.name}`: {problem}", "pass `example_inputs`")
+        else:
+            parameter.type = declared or t.TENSOR
+
+    @property
+    def has_assumptions(self) -> bool:
+        return any(p.narrowed or (p.type not in (None, t.NONE) and p.fixed is not ABSENT) for p in self.parameters)
+
+    def describe(self, symbol: Any) -> list[tuple[str, str, bool, Any]]:
+        def default(value: Any) -> Any:
+            return None if value is ABSENT else value if _is_literal(value) else symbol(value)
+
+        return [(p.name, p.kind, p.default is not ABSENT, default(p.default)) for p in self.parameters]
+
+    def receive(self, ev: Evaluator, assumed_because: str | None) -> tuple[list[Value], dict[str, Value]]:
+        """Declares the function's parameters, checks them, and gives the arguments to call the Python function with."""
+        positional, keywords = [], {}
+        for parameter in self.parameters:
+            subject = f"{self.name}(): argument '{parameter.name}' must be"
+            is_assumed = parameter.type is None or (assumed_because is not None and parameter.fixed is not ABSENT)
+            narrowed = parameter.narrowed if assumed_because else None
+            var = ev.variable(narrowed or parameter.type or hints.type_of_value(parameter.fixed), parameter.name)
+            ev.function.parameters.append(var)
+            if is_assumed:
+                value = parameter.fixed
+                why = "the value that it was compiled for" + (
+                    f" because of\n{assumed_because}\n" if parameter.type else ""
+                )
+                spec = "is", value if _is_literal(value) else ev.state.symbol(value)
+                ev.append("py::expect", [var, spec, f"{subject} {value!r:.80}, {why}"], [], frozenset([TypeError]))
+                if parameter.example is ABSENT and not parameter.is_positional:
+                    continue
+            else:
+                detail = f" with flags as in the example, because of\n{assumed_because}\n" if narrowed else ""
+                hints.expect(ev, var, var.type, subject, detail)
+                value = residual.from_runtime(var)
+            if parameter.is_positional:
+                positional.append(value)
+            else:
+                keywords[parameter.name] = value
+        return positional, keywords
+
+
+def _key_orders(pending: list[Any]) -> list[list[str]]:
+    orders: dict[tuple[str, ...], None] = {}
+    seen = set()
+    for value in pending:
+        if id(value) in seen or callable(value) or isinstance(value, torch.Tensor):
+            continue
+        seen.add(id(value))
+        if isinstance(value, dict) and len(value) > 1 and all(type(key) in (str, int) for key in value):
+            orders[tuple(str(key).encode(errors="replace").decode() for key in value)] = None
+        pending += dict.values(value) if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
+        pending += objects.real_attributes(value).values() if objects.is_modelled(type(value)) else ()
+    return [*map(list, orders)]
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_literal, value))
+    return type(value) in ATOMS or isinstance(value, enum.Enum)
+
+
+def _widened(value: Any) -> t.Type:
+    if isinstance(value, enum.Enum):
+        return hints.type_of(type(value))
+    return hints.REAL if type(value) is float else hints.type_of_value(value)
+
+
+def _from_example(example: Any, declared: t.Type | None) -> t.Type:
+    if type(example) is not torch.Generator and residual.plain_number(example) is not example:
+        if not isinstance(example, enum.Enum):
+            raise TypeError(f"an example must be a Python number, not a {type(example).__name__}")
+    found = _widened(example)
+    passed = tuple(shape for shape in declared or () if shape.variety.kind != "None")
+    is_precise = declared is not t.ANY and example is not None and not isinstance(example, torch.Tensor)
+    if is_precise and any(shape.variety == found[0].variety and not _is_vague(shape) for shape in passed):
+        return t.join(passed, found)
+    return found
+
+
+def _is_vague(shape: t.Shape) -> bool:
+    return any(
+        part is t.ANY
+        for inner in t.reachable_shapes((shape,))
+        if inner.contents
+        for part in inner.contents.parts.values()
+    )

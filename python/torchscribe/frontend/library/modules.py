@@ -1,0 +1,56 @@
+"""Short cuts through the two methods of `nn.Module` that every layer passes. Both mean what their source does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..machine import objects
+from ..machine.evaluator import Evaluator
+from ..model.heap import ATTRIBUTES
+from ..model.registry import intrinsic
+from ..model.values import ABSENT, Choice, Dynamic, Value, certainly, class_of
+from ..semantics import attributes, calls
+
+_Module: Any = torch.nn.Module
+_HOOKS = ("_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks")
+_GLOBAL_HOOKS = [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
+
+
+def _is_empty(ev: Evaluator, hooks: Value) -> bool:
+    if type(hooks) in (Dynamic, Choice) or hooks is ABSENT:
+        return False
+    return not objects.entries(ev, hooks) if id(hooks) in ev.heap.records else not hooks
+
+
+@intrinsic(_Module.__call__, takes_spreads=True)
+def _call(ev: Evaluator, module: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    module = ev.need(module)
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ev.error(
+            "this module is TorchScript, and has no source",
+            "use the module that it was made from, or `torchscribe.from_torchscript`",
+        )
+    if ev.state.modules and any(_GLOBAL_HOOKS):
+        raise ev.error("a hook is registered for all modules, and would be baked in", "remove it while compiling")
+    hooks = [objects.entry(ev, module, name, ATTRIBUTES) for name in _HOOKS] + _GLOBAL_HOOKS
+    is_plain = attributes.class_attribute(ev, class_of(module), "_call_impl") is _Module._call_impl
+    name = "forward" if is_plain and all(_is_empty(ev, table) for table in hooks) else "_call_impl"
+    return calls.call(ev, attributes.get(ev, module, name), arguments, keywords)
+
+
+@intrinsic(_Module.__getattr__)
+def _member(ev: Evaluator, module: Value, name: Value) -> Value:
+    module, name = ev.need(module), ev.need(name)
+
+    def search(registries: tuple[str, ...]) -> Value:
+        if not registries:
+            return attributes.missing(ev, module, certainly(str, name))
+        table = objects.entry(ev, module, registries[0], ATTRIBUTES)
+        if table is not ABSENT and not isinstance(ev.need(table), dict):
+            raise ev.error("the members of this module are not known at compile time")
+        found = ABSENT if table is ABSENT else objects.entry(ev, table, name)
+        return ev.or_else(found, lambda: search(registries[1:]))
+
+    return search(("_parameters", "_buffers", "_modules"))

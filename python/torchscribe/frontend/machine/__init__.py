@@ -1,0 +1,1 @@
+"""The evaluator: paths, joins, module state, and moving objects to run time."""

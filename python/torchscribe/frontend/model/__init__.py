@@ -1,0 +1,1 @@
+"""What the evaluator knows: values, types, the heap and frames."""

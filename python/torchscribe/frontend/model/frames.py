@@ -1,0 +1,65 @@
+"""One activation of a function in the evaluator."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from ..source.code import Code
+from ..source.errors import Location
+from .heap import Record
+from .values import Marker
+
+
+class Frame:
+    __slots__ = ("arguments", "call_site", "cells", "code", "depth", "forks", "globals", "node", "record", "route")
+
+    def __init__(self, code: Code, globals_: dict[str, Any], record: Record, call_site: Position | None) -> None:
+        self.code, self.globals, self.record, self.call_site = code, globals_, record, call_site
+        self.depth: int = call_site[0].depth + 1 if call_site else 0
+        self.node: Any = code.tree
+        self.cells: dict[str, Any] = {}
+        # While a generator resumes: the statements to enter on the way to its `yield`, and what arrives there.
+        self.route: tuple[frozenset[ast.AST], Any] | None = None
+        # For telling recursion on run-time values from the kind that unrolls.
+        self.arguments: Any = None
+        self.forks = 0
+
+
+Position = tuple[Frame, Any]
+
+
+def call_chain(position: Position | None) -> list[Location]:
+    chain = []
+    while position:
+        frame, node = position
+        if not frame.code.is_hidden:
+            chain.append(frame.code.file.location(node, frame.code.name))
+        position = frame.call_site
+    return chain
+
+
+CODE, GLOBALS, CELLS, DEFAULTS, KEYWORD_DEFAULTS = "[code]", "[globals]", "[cells]", "[defaults]", "[keyword defaults]"
+RESUME = "[resume]"
+"""Keys in the records of closures and generators."""
+
+
+class _Globals:
+    """Keeps a function's globals from being taken for a dict that it holds."""
+
+    def __init__(self, target: dict[str, Any]) -> None:
+        self.target = target
+
+
+_globals_by_id: dict[int, _Globals] = {}
+
+
+def shared_globals(table: dict[str, Any]) -> _Globals:
+    return _globals_by_id.setdefault(id(table), _Globals(table))
+
+
+FINISHED = Marker("finished")
+
+
+def has_cleanup(route: frozenset[Any]) -> bool:
+    return any(isinstance(node, (ast.With, ast.Try)) for node in route)

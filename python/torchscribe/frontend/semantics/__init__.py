@@ -1,0 +1,1 @@
+"""Python's object model: calls, attributes, operators, iteration and errors."""

@@ -1,0 +1,1 @@
+"""From a live function to its checked and desugared syntax tree."""
