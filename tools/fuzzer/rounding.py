@@ -37,7 +37,7 @@ class _OffByOneUlp(TorchDispatchMode):
 def _distance(a: Any, b: Any) -> float:
     if not (isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor) and (a.shape, a.dtype) == (b.shape, b.dtype)):
         return math.nan
-    return float((a - b).masked_fill((a == b) | (a.isnan() & b.isnan()), 0).abs().max())
+    return float((a - b).masked_fill((a == b) | (a.isnan() & b.isnan()), 0).abs().nan_to_num(math.inf, math.inf).max())
 
 
 def explains(found: str, want: Facts, got: Facts, observe_eager: Callable[[], Facts]) -> bool:
@@ -50,6 +50,7 @@ def explains(found: str, want: Facts, got: Facts, observe_eager: Callable[[], Fa
     for seed in range(_DRAWS):
         with _OffByOneUlp(seed):
             noisy = dict(observe_eager()).get(key)
-        if ours <= _MARGIN * _distance(wanted, noisy) < math.inf:
+        moved = _distance(wanted, noisy)
+        if ours <= _MARGIN * moved < math.inf or ours == moved == math.inf:  # in the second case an ulp moves its NaNs
             return True
     return False
