@@ -51,7 +51,7 @@ function(add_folder name)
   target_link_libraries(${name} PRIVATE settings)
 endfunction()
 
-set(core_folders system values ir dense layers conv kernels passes runtime archive api)
+set(core_folders system values ir dense layers conv kernels ops passes runtime archive api)
 foreach(folder IN LISTS core_folders)
   add_folder(${folder})
   target_precompile_headers(${folder} REUSE_FROM precompiled)
@@ -80,6 +80,16 @@ target_sources(values PRIVATE "${unicode_tables}")
 set_source_files_properties(csrc/values/arithmetic.cpp PROPERTIES
     COMPILE_DEFINITIONS BUILT_BY_PYTHON_3=${Python_VERSION_MINOR})
 target_include_directories(values PRIVATE "${PROJECT_BINARY_DIR}/generated")
+
+# Generated kernels begin with the text of these headers.
+set(embedded "")
+foreach(name vectors element math storage)
+  file(READ csrc/simd/${name}.h text)
+  string(APPEND embedded "constexpr char ${name}[] = R\"header(${text})header\";\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS csrc/simd/${name}.h)
+endforeach()
+file(CONFIGURE OUTPUT generated/simd_headers.inc CONTENT "namespace embedded {\n@embedded@}\n" @ONLY)
+target_include_directories(kernels PRIVATE "${PROJECT_BINARY_DIR}/generated")
 
 # A checkout also gets the absolute folders of what it links. A wheel sets CMAKE_BUILD_WITH_INSTALL_RPATH, and does not.
 function(set_run_path target)

@@ -14,7 +14,7 @@ EXACT_UNARY = (
     "isnan isinf isfinite nan_to_num zeros_like ones_like"
 ).split()
 ROUNDED_UNARY = (
-    "sqrt rsqrt exp expm1 log log1p log2 sin cos tanh erf sigmoid silu selu mish hardsigmoid hardswish"
+    "sqrt rsqrt exp expm1 log log1p log2 sin cos atan tanh erf sigmoid silu selu mish hardsigmoid hardswish"
 ).split()
 WITH_NUMBERS = (
     "add sub rsub mul div true_divide eq ne lt le gt ge bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__"
@@ -69,6 +69,7 @@ ROUNDED = [
     ("lerp.Tensor", "a", "b", "finite"),
     ("log_sigmoid", "a"),
     ("logaddexp", "a", "b"),
+    ("atan2", "a", "b"),
     ("elu", "a", 0.5, 2, 1.5),
     ("softplus", "a", 2, 10),
     # Eager's result for an infinity depends on the library that it picks.

@@ -2,6 +2,8 @@
 
 #include <torchscribe/error.h>
 
+#include <algorithm>
+
 #include "archive/names.h"
 #include "ir/module_tree.h"
 
@@ -125,6 +127,7 @@ Json write_records(const Program& program, const std::vector<Slot>& slots, Tenso
   return Json::Object{{"methods", std::move(methods)},
                       {"modules", std::move(modules)},
                       {"slots", std::move(slot_records)},
+                      {"frozen", program.is_frozen},
                       {"types", std::move(types)},
                       {"snapshot", write_set(program.snapshot)},
                       {"missing_attributes", write_set(program.missing_attributes)},
@@ -140,6 +143,7 @@ void read_records(const Json& records, const safetensors::File& file, std::optio
   for (const Json& record : records["slots"].array()) {
     program.slots.push_back({values.read(record["value"]), record.flag("constant")});
   }
+  program.is_frozen = records.flag("frozen") || std::ranges::any_of(program.slots, &Slot::constant);
   if (const Json* types = records.find("types")) program.types = values.read(*types);
   program.snapshot = read_set(records.find("snapshot"));
   program.missing_attributes = read_set(records.find("missing_attributes"));

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "conv/network_kernel.h"
+#include "ir/pointwise.h"
+#include "layers/plain.h"
 
 namespace torchscribe::conv {
 namespace {
@@ -15,21 +16,6 @@ using Pair = std::array<int64_t, 2>;
 
 // For a size, stride or padding. Products of a few of them cannot overflow.
 constexpr int64_t kLargestSetting = 1 << 12;
-
-struct ActivationRow {
-  std::string_view name;
-  Activation activation;
-  Strides strides = Strides::Pointwise;
-};
-constexpr ActivationRow kActivations[] = {
-    {"relu", {dense::Activation::Clamp, 0, INFINITY}},
-    {"relu6", {dense::Activation::Clamp, 0, 6}, Strides::OfOperand},
-    {"hardswish", {dense::Activation::Hardswish}},
-    {"hardsigmoid", {dense::Activation::Hardsigmoid}},
-    {"sigmoid", {dense::Activation::Sigmoid}},
-    {"silu", {dense::Activation::Silu}},
-    {"tanh", {dense::Activation::Tanh}},
-};
 
 // Each reader notes it if an argument is not of the form asked for, and then returns something harmless.
 class Matcher {
@@ -85,7 +71,7 @@ class Matcher {
     const TensorFacts& facts = function_.variables[match_.operands[0]].facts;
     const Value &given = frozen("weight"), &groups = constant("groups");
     require(facts.rank().value_or(rank()) == rank() && facts.dtype.value_or(c10::kFloat) == c10::kFloat);
-    if (!require(is_plain_float(given) && given.as_tensor().dim() == rank() && groups.is_int())) return false;
+    if (!require(layers::plain_tensor(given) && given.as_tensor().dim() == rank() && groups.is_int())) return false;
     const at::Tensor& weight = match_.weight = given.as_tensor();
     match_.groups = groups.as_int();
     const Pair size = {flat_ ? 1 : weight.size(2), weight.size(-1)};
@@ -133,7 +119,7 @@ class Matcher {
 
   void read_batch_norm() {
     const Value& means = frozen("running_mean");
-    if (!require(is_plain_float(means) && frozen("running_var").is_tensor() && !flag("training"))) return;
+    if (!require(layers::plain_tensor(means) && frozen("running_var").is_tensor() && !flag("training"))) return;
     const int64_t channels = means.as_tensor().numel();
     const std::vector<double> mean = per_channel("running_mean", channels, 0),
                               variance = per_channel("running_var", channels, 1);
@@ -181,31 +167,19 @@ class Matcher {
   bool read_activation(std::string_view name) {
     operation_.kind = Kind::Activate;
     operation_.strides = Strides::Pointwise;
-    Activation& activation = operation_.activation;
-    if (const auto row = std::ranges::find(kActivations, name, &ActivationRow::name); row != std::end(kActivations)) {
-      activation = row->activation;
-      operation_.strides = row->strides;
-    } else if (name == "hardtanh") {
-      activation = {dense::Activation::Clamp, bound("min_val", NAN), bound("max_val", NAN)};
-      operation_.strides = Strides::OfOperand;
-    } else if (name == "clamp") {
-      activation = {dense::Activation::Clamp, bound("min", -INFINITY), bound("max", INFINITY)};
-      require(std::isfinite(activation.low) || std::isfinite(activation.high));
-    } else if (name == "gelu") {
-      const std::string form = constant("approximate").is_str() ? constant("approximate").as_str() : "";
-      activation.kind = form == "tanh" ? dense::Activation::GeluTanh : dense::Activation::Gelu;
-      require(form == "tanh" || form == "none");
+    if (const std::optional<EpilogueForm> form = epilogue_form(node_)) {
+      operation_.activation = {form->activation, form->low, form->high};
+      if (form->keeps_strides) operation_.strides = Strides::OfOperand;
     } else if (name == "leaky_relu") {
       combine(Combination::Leaky, Strides::Pointwise, {{number("negative_slope")}});
     } else if (name == "prelu") {
-      const int64_t slopes = is_plain_float(frozen("weight")) ? frozen("weight").as_tensor().numel() : 0;
+      const int64_t slopes = layers::plain_tensor(frozen("weight")) ? frozen("weight").as_tensor().numel() : 0;
       require(slopes > 0);
       combine(Combination::Leaky, Strides::OfOperand, {per_channel("weight", slopes, 0)});
       operation_.channels = slopes > 1 ? slopes : 0;
     } else {
       return false;
     }
-    require(activation.low <= activation.high);
     return true;
   }
 
@@ -269,12 +243,6 @@ class Matcher {
     return require(value.is_int() || value.is_float()) ? value.as_float() : 0;
   }
 
-  float bound(std::string_view name, float absent) {
-    if (constant(name).is_none()) return absent;
-    require(std::isfinite(static_cast<float>(number(name))));
-    return static_cast<float>(number(name));
-  }
-
   // For the height of a flat tensor it gives `least`, the value that does nothing.
   Pair pair(std::string_view name, int64_t least) {
     const Value& value = constant(name);
@@ -290,7 +258,7 @@ class Matcher {
     std::vector<double> values(channels, absent);
     const Value& value = frozen(name);
     if (operand(name).is_constant() && value.is_none()) return values;
-    if (!require(is_plain_float(value) && value.as_tensor().sizes() == c10::IntArrayRef(channels))) return values;
+    if (!require(layers::plain_tensor(value) && value.as_tensor().sizes() == c10::IntArrayRef(channels))) return values;
     const float* data = value.as_tensor().const_data_ptr<float>();
     const int64_t stride = value.as_tensor().stride(0);
     for (int64_t c = 0; c < channels; ++c) values[c] = data[c * stride];

@@ -2,15 +2,12 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
-#include <c10/core/GradMode.h>
 
 #include "conv/schedule.h"
 #include "layers/plain.h"
 
 namespace torchscribe::conv {
 namespace {
-
-using c10::DispatchKey;
 
 // Making a schedule takes microseconds for each layer, as the packed weights are kept.
 constexpr size_t kMaxSchedules = 32;
@@ -32,17 +29,6 @@ at::Tensor new_tensor(const Layout& layout, bool flat) {
 
 }  // namespace
 
-bool is_plain_float(const Value& value) {
-  // Any other key, such as Negative, Python or NestedTensor, changes what an operator does.
-  constexpr c10::DispatchKeySet kPlain(
-      {DispatchKey::CPU, DispatchKey::AutogradCPU, DispatchKey::ADInplaceOrView, DispatchKey::AutocastCPU});
-  if (!value.is_tensor()) return false;
-  const at::Tensor& tensor = value.as_tensor();
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  return kPlain.isSupersetOf(impl.key_set()) && tensor.scalar_type() == c10::kFloat && impl.has_storage() &&
-         impl.numel() > 0 && impl.storage_initialized() && !tensor._fw_grad(0).defined();
-}
-
 std::shared_ptr<const Schedule> NetworkKernel::find_schedule(std::vector<Layout> inputs) const {
   const int64_t threads = at::in_parallel_region() ? 1 : at::get_num_threads();
   std::unique_lock lock(mutex_);
@@ -63,9 +49,9 @@ bool NetworkKernel::run(std::span<Value> inputs, std::span<Value> outputs) const
   std::vector<Layout> layouts;
   c10::SmallVector<float*, 8> addresses;
   for (size_t index : ports_.inputs) {
-    if (!is_plain_float(inputs[index])) return false;
+    if (!layers::plain_tensor(inputs[index])) return false;
     const at::Tensor& tensor = inputs[index].as_tensor();
-    if (tensor.dim() + network_.is_flat > 4 || (tensor.requires_grad() && c10::GradMode::is_enabled())) return false;
+    if (tensor.dim() + network_.is_flat > 4) return false;
     layouts.push_back(layout_of(tensor, network_.is_flat));
     addresses.push_back(const_cast<float*>(tensor.const_data_ptr<float>()));
   }

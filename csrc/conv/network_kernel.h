@@ -22,7 +22,9 @@ class NetworkKernel final : public NativeKernel {
 
   NetworkKernel(Network network, Ports ports) : network_(std::move(network)), ports_(std::move(ports)) {}
 
-  std::string name() const override { return "convolutions"; }
+  Layer layer() const override {
+    return {Layer::Kind::Convolutions, WeightFormat{c10::kFloat, WeightFormat::Layout::Filters}};
+  }
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override;
 
  private:
@@ -39,8 +41,5 @@ class NetworkKernel final : public NativeKernel {
   mutable Mutex mutex_;
   mutable std::deque<Entry> entries_;  // newest first
 };
-
-// Whether it is an ordinary float32 tensor in the CPU's memory, and not empty.
-bool is_plain_float(const Value& value);
 
 }  // namespace torchscribe::conv

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "conv/network.h"
+#include "system/integers.h"
 
 namespace torchscribe::conv {
 
@@ -69,8 +70,6 @@ struct Range {
   int64_t size() const { return end - begin; }
 };
 
-inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 // One of `parts` nearly equal parts of 0 to `size`. The first is never smaller than another.
 inline Range part(int64_t size, int64_t parts, int64_t index) {
   return {divide_up(size * index, parts), divide_up(size * (index + 1), parts)};

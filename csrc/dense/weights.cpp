@@ -8,6 +8,7 @@
 #include <new>
 
 #include "system/forking.h"
+#include "system/integers.h"
 
 namespace torchscribe::dense {
 namespace {
@@ -25,8 +26,6 @@ constexpr int64_t kRowsPerRead = 5;
 // A block of A stays in the L2 cache while the panels pass by.
 constexpr int64_t kBlockDepth = 512;
 constexpr int64_t kBlockFloats = 56 << 10;
-
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 std::shared_ptr<char> map_region(size_t bytes) {
   const size_t length = bytes + kHugePage;

@@ -52,12 +52,39 @@ bool same_operands(const std::vector<Operand>& a, const std::vector<Operand>& b)
 
 struct Function;
 
+// How a layer holds its constant weights.
+struct WeightFormat {
+  enum class Layout : uint8_t { Panels, Filters };  // as dense/weights.h and conv/filter.h pack them
+
+  c10::ScalarType dtype;
+  Layout layout;
+};
+
+// What a native kernel computes. The body of its node spells that out in plain operators.
+struct Layer {
+  enum class Kind : uint8_t {
+    Linear,
+    Product,
+    Attention,
+    SelfAttention,
+    Encoder,
+    Recurrence,
+    AppendRows,
+    Convolutions
+  };
+
+  Kind kind;
+  std::optional<WeightFormat> weights;  // empty if all its operands come with the call
+
+  std::string_view name() const;  // for printed graphs and profiles
+};
+
 // A faster way to run the body of one ts::fused node. It may hold data of its own, such as packed weights.
 class NativeKernel {
  public:
   virtual ~NativeKernel() = default;
 
-  virtual std::string name() const = 0;  // for printed graphs and profiles
+  virtual Layer layer() const = 0;
   // Returns false, with nothing changed, if the body has to run instead. Any number of threads may call it at once.
   // An input at its last use has left its register, so a kernel that succeeds may reuse what no one else holds.
   virtual bool run(std::span<Value> inputs, std::span<Value> outputs) const = 0;

@@ -4,11 +4,10 @@
 
 #include <algorithm>
 #include <deque>
-#include <initializer_list>
 #include <map>
 #include <mutex>
 
-#include "ir/graph.h"
+#include "ir/pointwise.h"
 #include "system/forking.h"
 #include "values/ivalue_conversion.h"
 #include "values/primitive.h"
@@ -120,67 +119,34 @@ Effects primitive_effects(const Primitive& primitive) {
 
 // Dispatcher operators
 
-bool one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
+bool is_among(std::string_view name, std::string_view words) {
+  return (" " + std::string(words) + " ").find(" " + std::string(name) + " ") != std::string::npos;
 }
 
-bool has_argument(const c10::FunctionSchema& schema, std::initializer_list<std::string_view> names) {
-  return std::ranges::any_of(schema.arguments(), [&](const c10::Argument& a) { return one_of(a.name(), names); });
+bool has_argument(const c10::FunctionSchema& schema, std::string_view names) {
+  return std::ranges::any_of(schema.arguments(), [&](const c10::Argument& a) { return is_among(a.name(), names); });
 }
 
 // Most operators may check what their tensors hold, so this names those that are known not to.
 bool checks_only_shapes(const c10::OperatorHandle& handle, std::string_view name) {
-  if (handle.hasTag(at::Tag::pointwise)) {
-    bool divides_integers =
-        one_of(name, {"floor_divide", "remainder", "fmod"}) || has_argument(handle.schema(), {"rounding_mode"});
-    return !divides_integers && name != "mvlgamma";
-  }
-  return one_of(
-      name, {"_to_copy",   "addmm",       "alias",     "amax",      "amin",    "arange",    "bmm",       "cat",
-             "chunk",      "contiguous",  "conv1d",    "conv2d",    "conv3d",  "detach",    "dropout",   "empty",
-             "empty_like", "expand",      "expand_as", "flatten",   "full",    "full_like", "gelu",      "layer_norm",
-             "linear",     "log_softmax", "matmul",    "mean",      "mm",      "ones",      "ones_like", "permute",
-             "reshape",    "slice",       "softmax",   "split",     "squeeze", "stack",     "sum",       "t",
-             "to",         "transpose",   "type_as",   "unsqueeze", "view",    "view_as",   "zeros",     "zeros_like"});
+  if (handle.hasTag(at::Tag::pointwise)) return !has_argument(handle.schema(), "rounding_mode") && name != "mvlgamma";
+  return is_among(name,
+                  "_to_copy addmm alias amax amin arange bmm cat chunk contiguous conv1d conv2d conv3d detach dropout "
+                  "empty empty_like expand expand_as flatten full layer_norm linear log_softmax matmul mean mm ones "
+                  "permute reshape slice softmax split squeeze stack sum t to transpose unsqueeze view view_as zeros");
 }
 
 // A schema without annotations does not promise a new tensor: dropout, type_as and _unsafe_view return their input or
 // a view of it. Only public pointwise and core operators that have kernels of their own are trusted to,
 // and the layers listed here.
 bool returns_new_tensors(const c10::OperatorHandle& handle, std::string_view name) {
-  bool listed = one_of(name, {"batch_norm",
-                              "conv1d",
-                              "conv2d",
-                              "conv3d",
-                              "conv_transpose1d",
-                              "conv_transpose2d",
-                              "conv_transpose3d",
-                              "embedding",
-                              "group_norm",
-                              "gru",
-                              "gru_cell",
-                              "instance_norm",
-                              "layer_norm",
-                              "linear",
-                              "log_softmax",
-                              "lstm",
-                              "lstm_cell",
-                              "matmul",
-                              "rms_norm",
-                              "scaled_dot_product_attention",
-                              "softmax",
-                              "stack",
-                              "where",
-                              "baddbmm",
-                              "prelu",
-                              "repeat",
-                              "outer",
-                              "max_pool2d",
-                              "adaptive_avg_pool2d",
-                              "square"});
-  listed |= one_of(name, {"_native_multi_head_attention", "_transformer_encoder_layer_fwd", "rnn_tanh", "rnn_relu",
-                          "rnn_tanh_cell", "rnn_relu_cell", "logsumexp", "log_sigmoid", "mv", "dot", "zeros", "ones",
-                          "zeros_like", "ones_like", "full_like", "isfinite", "selu"});
+  const bool listed = is_among(
+      name,
+      "_native_multi_head_attention _transformer_encoder_layer_fwd adaptive_avg_pool2d baddbmm batch_norm "
+      "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d dot embedding group_norm gru "
+      "gru_cell instance_norm layer_norm linear log_softmax logsumexp lstm lstm_cell matmul max_pool2d mv ones "
+      "outer prelu repeat rms_norm rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell scaled_dot_product_attention "
+      "softmax stack where zeros");
   if (listed) return !handle.schema().hasAnyAliasInfo();
   return (handle.hasTag(at::Tag::pointwise) || handle.hasTag(at::Tag::core)) && !name.starts_with('_') &&
          !handle.schema().hasAnyAliasInfo() &&
@@ -199,24 +165,26 @@ void infer_effects(const c10::OperatorHandle& handle, Operator& op) {
   effects.reads = Effects::kTensors | Effects::kContainers | Effects::kModes;
   effects.raises = checks_only_shapes(handle, name) ? Raises::OnMisuse : Raises::OnValues;
   effects.operands = returns_new_tensors(handle, name) ? Operands::Read : Operands::Aliased;
+  if (op.row) effects.raises = op.row->raises, effects.operands = op.row->operands;
   effects.fresh = true;
 
   // The norms update their running statistics without an annotation.
-  if (schema.is_mutable() || has_argument(schema, {"running_mean", "running_var"})) {
+  if (schema.is_mutable() || has_argument(schema, "running_mean running_var")) {
     effects.writes |= Effects::kTensors;
     effects.operands = Operands::Exposed;
   }
-  if (one_of(name, {"is_set_to", "_has_same_storage_numel"})) effects.operands = Operands::Exposed;
+  if (is_among(name, "is_set_to _has_same_storage_numel")) effects.operands = Operands::Exposed;
   // Composite operators such as attention and the recurrent layers draw without the tag in some releases.
   if (handle.hasTag(at::Tag::nondeterministic_seeded) || name.find("dropout") != std::string_view::npos ||
-      has_argument(schema, {"generator", "dropout", "dropout_p"})) {
+      has_argument(schema, "generator dropout dropout_p")) {
     effects.reads |= Effects::kRandom;
     effects.writes |= Effects::kRandom;
   }
-  if (one_of(name, {"batch_norm", "native_batch_norm", "instance_norm", "dropout", "feature_dropout", "alpha_dropout",
-                    "feature_alpha_dropout"})) {
+  if (is_among(name,
+               "batch_norm native_batch_norm instance_norm dropout feature_dropout alpha_dropout "
+               "feature_alpha_dropout")) {
     for (size_t index = 0; index < op.arguments.size(); ++index) {
-      if (one_of(op.arguments[index].name, {"training", "train", "use_input_stats"})) op.training_argument = index;
+      if (is_among(op.arguments[index].name, "training train use_input_stats")) op.training_argument = index;
     }
   }
 }
@@ -232,6 +200,7 @@ Operator dispatcher_operator(std::string_view name, const c10::OperatorHandle& h
   for (const c10::Argument& argument : schema.arguments()) {
     op.arguments.push_back({argument.name(), default_value(argument)});
   }
+  if (const auto found = pointwise_rows().find(name); found != pointwise_rows().end()) op.row = found->second;
   infer_effects(handle, op);
   return op;
 }

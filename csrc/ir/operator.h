@@ -16,6 +16,7 @@ struct FunctionSchema;
 
 namespace torchscribe {
 
+struct PointwiseRow;
 struct Primitive;
 
 // Everything that an operator depends on or changes, apart from its operands and results.
@@ -120,6 +121,7 @@ struct Operator {
   Intrinsic intrinsic = Intrinsic::None;
   std::shared_ptr<const c10::FunctionSchema> schema;
   std::vector<Argument> arguments;  // of the dispatcher's schema
+  const PointwiseRow* row = nullptr;
 
   // Some writes and draws happen only in training, as batch_norm's and dropout's. This is the argument that says so.
   std::optional<size_t> training_argument;

@@ -39,6 +39,13 @@ std::string joined(const Items& items, Print&& print) {
   return out;
 }
 
+std::string describe(const Layer& layer) {
+  const std::string text = " kernel(" + std::string(layer.name()) + ")";
+  if (!layer.weights) return text;
+  const bool in_panels = layer.weights->layout == WeightFormat::Layout::Panels;
+  return text + " weights(" + std::string(dtype_name(layer.weights->dtype)) + (in_panels ? " panels)" : " filters)");
+}
+
 // Hands out distinct names: a hint as it is, then with a suffix, and a number where there is no hint.
 class Names {
  public:
@@ -151,7 +158,7 @@ class FunctionPrinter {
     out += node.op->name + "(" + (node.op->is_dispatched() ? named_operands(node) : operands(node.inputs)) + ")";
     out += location(node.location);
     if (node.body) {
-      if (node.native) out += " kernel(" + node.native->name() + ")";
+      if (node.native) out += describe(node.native->layer());
       out += " func";
       FunctionPrinter(*node.body, constants_, locations_).print(out, indent);
     }
@@ -219,6 +226,13 @@ std::string location_table(const std::vector<Location>& locations) {
 }
 
 }  // namespace
+
+std::string_view Layer::name() const {
+  constexpr std::string_view kNames[] = {
+      "packed_linear",        "product",           "attention",   "packed_self_attention",
+      "packed_encoder_layer", "packed_recurrence", "append_rows", "convolutions"};
+  return kNames[static_cast<size_t>(kind)];
+}
 
 std::string print_program(const Program& program, Locations locations) {
   ConstantPrinter constants;

@@ -80,6 +80,7 @@ struct Program {
   Value types;                      // a constant that tells the frontend what the methods take and give; may be None
   std::set<std::string> snapshot;   // describes each global, environment variable and attribute that was baked in
   std::set<std::string> missing_attributes;  // the code takes it that no tensor has a Python attribute of these names
+  bool is_frozen = false;  // the passes then trade time to build kernels, and eager's exact rounding, for speed
 
   // Null if there is none of that name.
   const Function* find_function(std::string_view name) const;

@@ -1,4 +1,4 @@
-// The text form of the IR, which docs/ir.md describes.
+// The text form of the IR, which docs/internals/ir.md describes.
 #pragma once
 
 #include <string>

@@ -8,6 +8,8 @@
 #include "kernels/backend.h"
 #include "kernels/c_compiler.h"
 #include "kernels/render.h"
+#include "kernels/sweeps.h"
+#include "system/integers.h"
 
 namespace torchscribe::kernels {
 namespace {
@@ -19,10 +21,10 @@ constexpr int64_t kTransposedColumns = 64;
 // Below this many elements, waking other threads costs more than it saves.
 constexpr int64_t kSerialElements = 32768;
 constexpr int64_t kSerialCostlyElements = 8192;
+// Their number depends on the row alone, so the result does not depend on the threads.
+constexpr int64_t kMostPieces = 256;
 // Up to this much memory for saved values lies on the stack.
 constexpr int64_t kSmallScratch = 32768;
-
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Equal parts, so that no tile is left too short for a vector.
 int64_t part_size(int64_t size, int64_t limit, int64_t multiple) {
@@ -38,7 +40,8 @@ struct Tiling {
                             });
     const int64_t area = kTileElements / loops.depth;
     const int64_t widest = std::max(kTransposedColumns, transposed ? area / rows : area);
-    tile_columns = sweep == Sweep::Columns ? columns : part_size(columns, widest, kTransposedColumns);
+    tile_columns =
+        sweep == Sweep::Columns || sweep == Sweep::Pieces ? columns : part_size(columns, widest, kTransposedColumns);
     tile_rows = part_size(rows, std::max<int64_t>(1, area / tile_columns), 1);
     across = divide_up(columns, tile_columns);
     down = divide_up(rows, tile_rows);
@@ -53,13 +56,16 @@ struct Tiling {
 
 class CpuLauncher final : public Launcher {
  public:
-  CpuLauncher(const Kernel& kernel, CpuEntry entry) : entry_(entry), sweep_(kernel.sweep), saved_(count_saved(kernel)) {
+  CpuLauncher(const Kernel& kernel, CpuEntry entry)
+      : entry_(entry), sweep_(kernel.sweep), saved_(count_saved(kernel)), registers_(kernel.body.size()) {
     for (const Buffer& buffer : kernel.buffers) element_sizes_.push_back(c10::elementSize(buffer.dtype));
     const bool costly = std::ranges::any_of(kernel.body, [](const Instruction& i) { return is_costly(i.op); });
+    for (const Sweeps::Pass& pass : Sweeps(kernel).passes) walks_.push_back(!pass.inside.empty());
     serial_elements_ = costly ? kSerialCostlyElements : kSerialElements;
   }
 
   bool launch(const Loops& loops, std::span<char* const> data, std::span<const Number> numbers) const override {
+    if (sweep_ == Sweep::Pieces) return launch_in_pieces(loops, data, numbers);
     const int64_t columns = loops.sizes[0], rows = rows_of(loops);
     if (loops.sizes.size() <= 2 && columns * rows * loops.depth <= serial_elements_) {
       if (saved_ == 0) return entry_(data.data(), loops.tile.data(), numbers.data(), rows, columns) == 0;
@@ -75,11 +81,7 @@ class CpuLauncher final : public Launcher {
       c10::DimVector position(std::max<size_t>(loops.sizes.size(), 2));
       for (int64_t tile = begin; tile < end; ++tile) {
         locate(tile, tiling, loops, position);
-        for (size_t b = 0; b < data.size(); ++b) {
-          int64_t offset = 0;
-          for (size_t dim = 0; dim < loops.sizes.size(); ++dim) offset += position[dim] * loops.strides[b][dim];
-          corner.data[b] = data[b] + offset * element_sizes_[b];
-        }
+        point_at(position, loops, data, corner.data.data());
         const int64_t width = std::min(tiling.tile_columns, columns - position[0]);
         const int64_t height = std::min(tiling.tile_rows, rows - position[1]);
         if (entry_(corner.data.data(), loops.tile.data(), numbers.data(), height, width) != 0) succeeded = false;
@@ -101,6 +103,43 @@ class CpuLauncher final : public Launcher {
     alignas(kScratchAlignment) char small[kSmallScratch];
   };
 
+  void point_at(const c10::DimVector& position, const Loops& loops, std::span<char* const> data, char** corner) const {
+    for (size_t b = 0; b < data.size(); ++b) {
+      int64_t offset = 0;
+      for (size_t dim = 0; dim < loops.sizes.size(); ++dim) offset += position[dim] * loops.strides[b][dim];
+      corner[b] = data[b] + offset * element_sizes_[b];
+    }
+  }
+
+  bool launch_in_pieces(const Loops& loops, std::span<char* const> data, std::span<const Number> numbers) const {
+    const Tiling rows(loops, sweep_);
+    const int64_t extent = rows.columns;
+    const int64_t length =
+        part_size(extent, std::max(kSerialElements, divide_up(extent, kMostPieces)), kTransposedColumns);
+    const int64_t pieces = divide_up(extent, length), room = scratch_bytes(sweep_, saved_, length);
+    const c10::DataPtr scratch = c10::GetCPUAllocator()->allocate(pieces * room);
+    std::vector<Number> totals(registers_ * pieces);
+    c10::DimVector row(std::max<size_t>(loops.sizes.size(), 2));
+    std::atomic<bool> succeeded = true;
+    for (int64_t step = 0; step < rows.count * std::ssize(walks_); ++step) {
+      const int64_t pass = step % std::ssize(walks_);
+      locate(step / std::ssize(walks_), rows, loops, row);
+      at::parallel_for(0, walks_[pass] ? pieces : 1, 1, [&](int64_t begin, int64_t end) {
+        for (int64_t piece = begin; piece < end; ++piece) {
+          c10::DimVector position = row, settings(loops.tile.begin(), loops.tile.end());
+          position[0] = piece * length;
+          settings.append({pass, piece, pieces, position[0], extent});
+          c10::SmallVector<char*, 32> corner(data.size());
+          point_at(position, loops, data, corner.data());
+          corner.append({static_cast<char*>(scratch.get()) + piece * room, reinterpret_cast<char*>(totals.data())});
+          if (entry_(corner.data(), settings.data(), numbers.data(), 1, std::min(length, extent - position[0])))
+            succeeded = false;
+        }
+      });
+    }
+    return succeeded;
+  }
+
   int64_t scratch_for(const Loops& loops) const {
     return scratch_bytes(sweep_, saved_, sweep_ == Sweep::Depth ? loops.depth : loops.sizes[0]);
   }
@@ -115,6 +154,8 @@ class CpuLauncher final : public Launcher {
   CpuEntry entry_;
   Sweep sweep_;
   int saved_;
+  size_t registers_;
+  std::vector<bool> walks_;  // for each pass, whether it goes along the row
   std::vector<int64_t> element_sizes_;
   int64_t serial_elements_;
 };

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "kernels/operator_call.h"
+#include "system/integers.h"
 
 namespace torchscribe::kernels {
 namespace {
@@ -25,7 +26,6 @@ constexpr int64_t kRoundsAfterGathering = 4;
 constexpr int64_t kMaxFields = 4;
 constexpr int64_t kMaxArgumentWords = 4096 / 8;
 
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 int64_t power_of_two_from(int64_t count) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count))); }
 
 class GridChooser {

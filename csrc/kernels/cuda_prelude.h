@@ -38,7 +38,12 @@ FOR_SMALL(i16, short) FOR_SMALL(i8, signed char) FOR_SMALL(u8, unsigned char)
 FROM_LIBRARY(fma) FROM_LIBRARY(fabs) FROM_LIBRARY(copysign) FROM_LIBRARY(fmod) FROM_LIBRARY(sqrt) FROM_LIBRARY(pow)
 FROM_LIBRARY(floor) FROM_LIBRARY(ceil) FROM_LIBRARY(trunc) FROM_LIBRARY(rint)
 FROM_LIBRARY(exp) FROM_LIBRARY(expm1) FROM_LIBRARY(log) FROM_LIBRARY(log1p) FROM_LIBRARY(log2)
-FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tanh) FROM_LIBRARY(erf)
+FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tanh) FROM_LIBRARY(erf) FROM_LIBRARY(atan)
+#define GELU(T) \
+  INLINE T gelu_##T(T x) { return x * T(0.5) * (erf_##T(x * T(0.7071067811865476)) + 1); } \
+  INLINE T gelu_tanh_##T(T x) { \
+    return x * T(0.5) * (tanh_##T((x + x * x * x * T(0.044715)) * T(0.7978845608028654)) + 1); }
+GELU(f32) GELU(f64)
 
 // Exactly a / b. Zeros are common, and would send a whole warp down the slow path of the division.
 INLINE f32 divide_f32(f32 a, f32 b) {

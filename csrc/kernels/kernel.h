@@ -66,6 +66,9 @@ enum class Op : uint8_t {
   Cos,
   Tanh,
   Erf,
+  Atan,
+  Gelu,
+  GeluTanh,
   Pow,
 };
 
@@ -124,6 +127,7 @@ struct Indexing {
 enum class Sweep : uint8_t {
   None,
   Columns,  // the lanes of a vector are folded together at the end of each row
+  Pieces,   // the same for a row so long that the CPU's threads share it, one pass at a time
   Depth,    // a third dimension, so that each lane has a result of its own
 };
 

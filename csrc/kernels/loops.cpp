@@ -9,7 +9,8 @@ namespace {
 
 // Rows shorter than this cannot fill a vector on the CPU.
 constexpr int64_t kShortRow = 8;
-// One thread, or one block of CUDA's, folds a whole row. Eager shares out longer ones if there are too few to go round.
+// One thread, or one block of CUDA's, folds a whole row. If there are too few longer ones to go round, the CPU cuts
+// them into pieces, and CUDA leaves them to eager.
 constexpr int64_t kLongRow = 1 << 17;
 constexpr int64_t kManyRows = 16, kManyCudaRows = 128;
 // Each lane of a sweep in depth adds up alone, and takes a cache line for every step.
@@ -82,8 +83,8 @@ Loops split_reduced(Stage& stage, const c10::DimVector& space, Axes reduced, con
   const bool lies_across = stage.loops.strides[leader][0] == 1 && along.strides[leader][0] > 1;
   const bool in_depth = stage.loops.sizes[0] >= kShortRow && (lies_across || (on_cpu && extent < kShortRow));
   const bool has_many_rows = rows >= (on_cpu ? kManyRows : kManyCudaRows);
-  fuse_only_if(in_depth ? extent <= kDeepSweep : extent <= kLongRow || (has_many_rows && extent <= kLongestRow));
-  stage.sweep = in_depth ? Sweep::Depth : Sweep::Columns;
+  stage.sweep = in_depth ? Sweep::Depth : extent <= kLongRow || has_many_rows ? Sweep::Columns : Sweep::Pieces;
+  fuse_only_if(extent <= (in_depth ? kDeepSweep : kLongestRow) && (on_cpu || stage.sweep != Sweep::Pieces));
   return along;
 }
 
@@ -99,7 +100,7 @@ void choose_loops(Stage& stage, const c10::DimVector& space, Axes reduced, const
   Loops along;
   if (reduced.dims != 0) {
     along = split_reduced(stage, space, reduced, strides, target);
-    if (stage.sweep == Sweep::Columns || !on_cpu) prepend(along, loops);
+    if (stage.sweep != Sweep::Depth || !on_cpu) prepend(along, loops);
   } else {
     loops = pointwise_loops(space, strides);
     if (on_cpu) {

@@ -7,6 +7,7 @@
 #include <limits>
 #include <unordered_map>
 
+#include "ir/pointwise.h"
 #include "kernels/operator_call.h"
 
 namespace torchscribe::kernels {
@@ -96,7 +97,7 @@ bool runs_every_check(const Lowered& lowered) {
 const WideRule* find_wide_rule(std::string_view name) {
   static const auto rules = [] {
     std::unordered_map<std::string_view, const WideRule*> by_name;
-    for (std::span<const WideRule> table : {reduction_rules(), view_rules()}) {
+    for (std::span<const WideRule> table : {loss_rules(), reduction_rules(), view_rules()}) {
       for (const WideRule& rule : table) by_name[rule.name] = &rule;
     }
     return by_name;
@@ -151,7 +152,7 @@ class BodyLowerer {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         fuse_only_if(!call.is_tensor(i) || call.is_on_device(i) || takes_host_scalars(node.op->name));
       }
-      const Rule rule = role == Role::Pointwise ? find_rule(node.op->name) : find_wide_rule(node.op->name)->rule;
+      const Rule rule = role == Role::Pointwise ? node.op->row->formula : find_wide_rule(node.op->name)->rule;
       variables_[node.outputs.front()].term = rule(call);
       if (node.outputs.size() > 1) variables_[node.outputs[1]].term = call.second_result();
       if (is_in_place(node)) overwrite(call.alias(0), variables_[node.outputs.front()].term);
@@ -233,11 +234,9 @@ Role role_of(const Node& node) {
       (is_fill(node) && !is_plain_fill(node))) {
     return Role::None;
   }
-  if (node.op->is_dispatched() && find_rule(node.op->name)) return Role::Pointwise;
+  if (node.op->row) return node.op->row->formula ? Role::Pointwise : Role::None;
   const WideRule* wide = find_wide_rule(node.op->name);
-  if (!wide || node.inputs.empty()) return Role::None;
-  if (node.op->name == "py::getitem" && !node.inputs[1].constant().is_int()) return Role::None;
-  return wide->role;
+  return wide && !node.inputs.empty() && (!wide->admits || wide->admits(node)) ? wide->role : Role::None;
 }
 
 std::vector<Reading> find_readings(const Function& body) {

@@ -157,15 +157,14 @@ class OperatorCall {
 
 using Rule = int32_t (*)(OperatorCall&);
 
-// The rule for a pointwise operator such as "aten::add.Tensor", or null.
-Rule find_rule(std::string_view name);
-
 // An operator that is not pointwise.
 struct WideRule {
   std::string_view name;
   Role role;
   Rule rule;
+  bool (*admits)(const Node&) = nullptr;  // one member that can never be lowered would leave its whole group unfused
 };
+std::span<const WideRule> loss_rules();
 std::span<const WideRule> reduction_rules();
 std::span<const WideRule> view_rules();
 

@@ -56,6 +56,9 @@ std::string_view pattern_of(Op op, Element element) {
     case Op::Cos: return "cos_{0}({1})";
     case Op::Tanh: return "tanh_{0}({1})";
     case Op::Erf: return "erf_{0}({1})";
+    case Op::Atan: return "atan_{0}({1})";
+    case Op::Gelu: return "gelu_{0}({1})";
+    case Op::GeluTanh: return "gelu_tanh_{0}({1})";
     case Op::Pow: return "pow_{0}({1}, {2})";
     case Op::Load:
     case Op::Store:

@@ -14,7 +14,8 @@ inline constexpr const char* kEntryName = "fused";
 
 // Computes a tile. `strides` has a column stride and then a row stride for each buffer.
 // For Sweep::Depth, it goes on with a depth stride for each buffer, and the depth. For a kernel that reduces, `data`
-// ends with the address of scratch_bytes() of aligned memory. Returns 0, or 1 if an Op::Require failed.
+// ends with the address of scratch_bytes() of aligned memory. For Sweep::Pieces, both go on with what kPieceSettings
+// reads. Returns 0, or 1 if an Op::Require failed.
 using CpuEntry = int (*)(char* const* data, const int64_t* strides, const Number* numbers, int64_t rows,
                          int64_t columns);
 

@@ -44,13 +44,19 @@ constexpr std::string_view kBlockedLoop = R"(    while ({0} + {1} <= {2}) {
 {5}    }
 )";
 
-constexpr std::string_view kReductionHelpers = R"(
-#define NUMBERED(type) ({ type r; _Pragma("GCC unroll 16") EACH_LANE r[lane] = lane; r; })
-#ifdef __clang__
-#define SWAPPED(x, bits, step) ({ __typeof__(+x) r; EACH_LANE r[lane] = x[lane ^ step]; r; })
-#else
-#define SWAPPED(x, bits, step) __builtin_shuffle(x, NUMBERED(bits) ^ step)
-#endif
+// {0}: where these follow the strides; {1}: the place of the totals among the buffers.
+constexpr std::string_view kPieceSettings = R"(  const index_t* const cut = strides + {0};
+  const index_t pass = cut[0], k = cut[1], pieces = cut[2], start = cut[3], extent = cut[4];
+  number* const totals = (number*)data[{1}];
+)";
+
+// A call runs one pass over piece k. In place of each earlier pass, it combines the totals of all pieces.
+// {0}: the pass; {1}: its code; {2}: what notes its totals; {3}: what reads them.
+constexpr std::string_view kPassOverPiece = R"(    if (pass == {0}) {
+{1}{2}    return any(failed);
+    }
+    for (index_t k = 0; k < pieces; ++k) {
+{3}    }
 )";
 
 // {0}: the element; {1}: the integers of its width; {2}: the result; {3}: `x` and `y`, combined.
@@ -76,11 +82,13 @@ struct Bundle {
 class CRenderer {
  public:
   explicit CRenderer(const Kernel& kernel)
-      : kernel_(kernel), sweeps_(kernel), in_depth_(kernel.sweep == Sweep::Depth) {}
+      : kernel_(kernel),
+        sweeps_(kernel),
+        in_depth_(kernel.sweep == Sweep::Depth),
+        in_pieces_(kernel.sweep == Sweep::Pieces) {}
 
   std::string render() const {
-    const std::string_view helpers = kernel_.sweep == Sweep::None ? "" : kReductionHelpers;
-    return c_prelude(kernel_).append(helpers) +
+    return c_prelude(kernel_) +
            fill(kFrame, {kEntryName, shared(), pointers() + (in_depth_ ? depth_sweeps() : column_sweeps())});
   }
 
@@ -98,6 +106,7 @@ class CRenderer {
       }
     }
     if (in_depth_) text += fill("  const index_t depth = strides[{0}];\n", {to_string(3 * buffers)});
+    if (in_pieces_) text += fill(kPieceSettings, {to_string(2 * buffers), to_string(buffers + 1)});
     if (sweeps_.saved_count) text += fill("  char* const scratch = data[{0}];\n", {to_string(buffers)});
     return text;
   }
@@ -138,11 +147,17 @@ class CRenderer {
       } else if (bundle.copies) {
         several = fill(kUnrolledLoop, {to_string(bundle.copies), statements(pass.inside, p, bundle, "      ")});
       }
-      text += fill(kColumnLoop, {several, single});
+      std::string pass_text = fill(kColumnLoop, {several, single}), to_totals, from_totals;
       for (Register id : reductions) {
         const Element element = kernel_.body[id].element;
-        text += fill(kFold, {element_name(element), bits_of(element), name(id, 0), combine(id, "x", "y")});
+        pass_text += fill(kFold, {element_name(element), bits_of(element), name(id, 0), combine(id, "x", "y")});
+        const std::string total = fill("totals[{0} * pieces + k].as_{1}",
+                                       {to_string(id), element == Element::Bool ? "i32" : element_name(element)});
+        const std::string spread = fill("splat_{0}({1})", {element_name(element), total});
+        to_totals += fill("    {0} = {1}[0];\n", {total, name(id, 0)});
+        from_totals += fill("      {0} = {1};\n", {name(id, 0), combine(id, name(id, 0), spread)});
       }
+      text += in_pieces_ ? fill(kPassOverPiece, {to_string(p), pass_text, to_totals, from_totals}) : pass_text;
     }
     return text;
   }
@@ -246,8 +261,11 @@ class CRenderer {
     const auto define = [&](std::string_view value) { return fill("{0} {1} = {2};", {element, names[id], value}); };
     switch (instruction.op) {
       case Op::Require: return "failed |= ~" + names[instruction.operands[0]] + ";";
-      case Op::Extent: return define(fill("splat_{0}({1})", {element, in_depth_ ? "depth" : "columns"}));
-      case Op::Position: return define(in_depth_ ? "splat_i32(d)" : "NUMBERED(i32) + (int)" + column);
+      case Op::Extent:
+        return define(fill("splat_{0}({1})", {element, in_depth_ ? "depth" : in_pieces_ ? "extent" : "columns"}));
+      case Op::Position:
+        return define(in_depth_ ? "splat_i32(d)"
+                                : "NUMBERED(i32) + (int)" + column + (in_pieces_ ? " + (int)start" : ""));
       case Op::Reduce: {
         const std::string& value = names[instruction.operands[0]];
         if (whole || in_depth_) return fill("{0} = {1};", {partial(id, copy), combine(id, partial(id, copy), value)});
@@ -281,7 +299,7 @@ class CRenderer {
 
   const Kernel& kernel_;
   const Sweeps sweeps_;
-  const bool in_depth_;
+  const bool in_depth_, in_pieces_;
 };
 
 }  // namespace

@@ -286,7 +286,7 @@ const WideRule kRules[] = {
     {"aten::split_with_sizes", Role::Split, split_with_sizes},
     {"aten::unbind.int", Role::Split, unbind},
     {"py::unpack", Role::Piece, nullptr},
-    {"py::getitem", Role::Piece, nullptr},
+    {"py::getitem", Role::Piece, nullptr, [](const Node& node) { return node.inputs[1].constant().is_int(); }},
 
     {"tensor::index", Role::Gather, index<true>},
     {"aten::embedding", Role::Gather, embedding},

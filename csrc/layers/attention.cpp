@@ -90,7 +90,7 @@ class AttentionKernel final : public NativeKernel {
  public:
   explicit AttentionKernel(std::vector<Operand> arguments) : arguments_(std::move(arguments)) {}
 
-  std::string name() const override { return "attention"; }
+  Layer layer() const override { return {Layer::Kind::Attention}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     const auto argument = [&](Argument which) -> const Value& { return value_of(arguments_[which], inputs); };

@@ -62,7 +62,7 @@ class AppendKernel final : public NativeKernel {
  public:
   AppendKernel(Operand cache, Operand rows) : cache_(std::move(cache)), rows_(std::move(rows)) {}
 
-  std::string name() const override { return "append_rows"; }
+  Layer layer() const override { return {Layer::Kind::AppendRows}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     const at::Tensor *cache = plain_tensor(value_of(cache_, inputs)), *rows = plain_tensor(value_of(rows_, inputs));

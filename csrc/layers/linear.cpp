@@ -134,7 +134,7 @@ class LinearKernel final : public NativeKernel {
     for (int output : outputs_) last_readers_[output] = steps_.size();
   }
 
-  std::string name() const override { return "packed_linear"; }
+  Layer layer() const override { return {Layer::Kind::Linear, Weights::kFormat}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     if (!modes_are_plain() || !std::ranges::all_of(checked_, [&](int index) { return plain_tensor(inputs[index]); })) {

@@ -25,6 +25,8 @@ class Weights {
     std::string key() const;
   };
 
+  static constexpr WeightFormat kFormat{c10::kFloat, WeightFormat::Layout::Panels};
+
   explicit Weights(Source source) : source_(std::move(source)) {}
 
   int64_t depth() const { return source_.matrix.size(source_.transposed); }

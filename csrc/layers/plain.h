@@ -1,4 +1,4 @@
-// What the native layers check before they stand in for PyTorch's operators.
+// How the native layers read their operands and make their results.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -6,13 +6,13 @@
 #include <span>
 
 #include "ir/graph.h"
+#include "values/stand_in.h"
 
 namespace torchscribe::layers {
 
-// Whether nothing on this thread has to see or change operators: autocast, a dispatch mode, a tracer, a transform.
-bool modes_are_plain();
+using stand_in::modes_are_plain;
 
-// The value's tensor, if it is dense, not empty, on the CPU and of that dtype, and autograd would not record its use.
+// The value's tensor, if it is plain, on the CPU and of that dtype.
 const at::Tensor* plain_tensor(const Value& value, c10::ScalarType dtype = c10::kFloat);
 
 // Whether specialisation has left it open that the operand is a float32 tensor on the CPU.

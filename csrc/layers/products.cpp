@@ -126,7 +126,7 @@ class ProductKernel final : public NativeKernel {
  public:
   explicit ProductKernel(ProductCall call) : call_(std::move(call)) {}
 
-  std::string name() const override { return "product"; }
+  Layer layer() const override { return {Layer::Kind::Product}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     const at::Tensor *a = operand(call_.left, call_.left_rank, inputs),

@@ -38,7 +38,7 @@ class SelfAttentionKernel final : public NativeKernel {
         2, {1});
   }
 
-  std::string name() const override { return rest_ ? "packed_encoder_layer" : "packed_self_attention"; }
+  Layer layer() const override { return {rest_ ? Layer::Kind::Encoder : Layer::Kind::SelfAttention, Weights::kFormat}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     const Value& input = value_of(attention_.inputs[0], inputs);

@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "ir/effects.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {

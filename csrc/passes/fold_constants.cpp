@@ -4,7 +4,7 @@
 
 #include "ir/cfg.h"
 #include "passes/evaluate.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {

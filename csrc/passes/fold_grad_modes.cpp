@@ -1,7 +1,7 @@
 // Where the grad mode is known, answers aten::is_grad_enabled and drops a switch to the mode that is already set.
 // Every node still runs in the mode that it ran in before.
 #include "passes/grad_modes.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 

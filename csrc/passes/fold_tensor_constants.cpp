@@ -10,7 +10,7 @@
 
 #include "ir/effects.h"
 #include "layers/plain.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 #include "values/error.h"
 #include "values/ivalue_conversion.h"
 #include "values/primitive.h"
@@ -132,7 +132,7 @@ bool fold_tensor_constants(Function& function, const PassContext& context) {
   const bool has_weights =
       std::ranges::any_of(function.variables, [](const Variable& variable) { return variable.constant.is_tensor(); });
   if (!has_weights || !layers::modes_are_plain() || !Folder(function, *context.derived).run()) return false;
-  remove_dead_code(function, context);
+  run_pass("remove_dead_code", function, context);
   return true;
 }
 

@@ -1,7 +1,7 @@
 // Gives each scaled_dot_product_attention a native kernel to try first.
 #include "layers/attention.h"
 #include "layers/plain.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 

@@ -8,7 +8,7 @@
 #include "conv/network_kernel.h"
 #include "ir/effects.h"
 #include "layers/plain.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {
@@ -202,7 +202,7 @@ class Region {
 }  // namespace
 
 bool fuse_convolutions(Function& function, const PassContext& context) {
-  if (!context.is_frozen()) return false;
+  if (!context.is_frozen) return false;
   const std::vector<int32_t> uses = count_uses(function);
   bool changed = false;
   for (Block& block : function.blocks) {

@@ -3,7 +3,7 @@
 
 #include "layers/plain.h"
 #include "layers/products.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {
@@ -18,7 +18,7 @@ constexpr Row kRows[] = {{"aten::matmul"},   {"aten::mm", 2, 2},  {"aten::bmm", 
 }  // namespace
 
 bool fuse_products(Function& function, const PassContext& context) {
-  if (!context.is_frozen()) return false;
+  if (!context.is_frozen) return false;
   bool changed = false;
   for (Block& block : function.blocks) {
     for (Node& node : block.nodes) {

@@ -4,7 +4,7 @@
 
 #include "layers/growing_cache.h"
 #include "layers/plain.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {

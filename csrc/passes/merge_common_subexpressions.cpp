@@ -10,7 +10,7 @@
 #include "ir/dominance.h"
 #include "ir/effects.h"
 #include "passes/grad_modes.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {

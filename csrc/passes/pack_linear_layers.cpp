@@ -1,14 +1,14 @@
 // Wraps products with constant weights into native nodes. A node starts at a product, and later nodes move up into it:
 // the operators that can run as a product's epilogue, and further products that share an input or use a result.
 #include <algorithm>
-#include <limits>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "ir/effects.h"
+#include "ir/pointwise.h"
 #include "layers/linear.h"
 #include "layers/plain.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {
@@ -48,27 +48,6 @@ std::optional<Product> match_product(const Function& function, const Node& node)
     if (!source.bias.defined() || source.bias.numel() != source.matrix.size(linear ? 0 : 1)) return std::nullopt;
   }
   return Product{input.var(), std::move(source), addmm || mm};
-}
-
-// `name` has no in-place suffix.
-std::optional<dense::Epilogue> match_activation(std::string_view name, const Node& node) {
-  static const std::unordered_map<std::string_view, Activation> kPlain = {
-      {"aten::silu", Activation::Silu},
-      {"aten::sigmoid", Activation::Sigmoid},
-      {"aten::tanh", Activation::Tanh},
-      {"aten::hardswish", Activation::Hardswish},
-      {"aten::hardsigmoid", Activation::Hardsigmoid}};
-  if (const auto found = kPlain.find(name); found != kPlain.end()) return dense::Epilogue{.activation = found->second};
-  if (name == "aten::relu" || name == "aten::relu6") {
-    return dense::Epilogue{.activation = Activation::Clamp,
-                           .high = name == "aten::relu" ? std::numeric_limits<float>::infinity() : 6};
-  }
-  if (name == "aten::gelu" && node.inputs[1].constant().is_str()) {
-    const std::string& form = node.inputs[1].constant().as_str();
-    if (form == "none") return dense::Epilogue{.activation = Activation::Gelu};
-    if (form == "tanh") return dense::Epilogue{.activation = Activation::GeluTanh};
-  }
-  return std::nullopt;
 }
 
 bool is_idle_dropout(const Node& node) {
@@ -181,9 +160,9 @@ class Group {
         return false;
       }
       (adds ? step.addend : step.factor) = {.value = other.var(), .comes_first = second, .in_place = in_place};
-    } else if (const std::optional<dense::Epilogue> activation = match_activation(name, node)) {
+    } else if (const std::optional<EpilogueForm> form = epilogue_form(node)) {
       if (activated) return false;
-      step.epilogue = *activation;
+      step.epilogue = {.activation = form->activation, .low = form->low, .high = form->high};
     } else if (!is_idle_dropout(node)) {
       return false;
     }

@@ -3,7 +3,7 @@
 
 #include "layers/recurrent.h"
 #include "passes/frozen_arguments.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {
@@ -68,7 +68,7 @@ bool pack(const Function& function, Node& node, const Tuples& tuples, DerivedObj
 }  // namespace
 
 bool pack_recurrent_layers(Function& function, const PassContext& context) {
-  if (!context.is_frozen()) return false;
+  if (!context.is_frozen) return false;
   Tuples tuples;
   for (const Block& block : function.blocks) {
     for (const Node& node : block.nodes) {

@@ -4,7 +4,7 @@
 
 #include "layers/self_attention.h"
 #include "passes/frozen_arguments.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {

@@ -1,7 +1,6 @@
 // The passes, in the order in which they run.
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -40,16 +39,17 @@ struct Setting {
 
 // What a pass may assume about the calls of the function that it rewrites.
 struct PassContext {
-  std::span<const Slot> slots;                          // the values of constant slots may be folded in
+  std::span<const Slot> slots;  // the values of constant slots may be folded in
+  bool is_frozen = false;
   std::optional<bool> grad_enabled;                     // the grad mode on entry, if it is known
   std::span<const Setting> settings;                    // those of PyTorch's that hold throughout
   const std::vector<bool>* constant_tensors = nullptr;  // by slot: nothing writes the tensor that it holds
   std::shared_ptr<DerivedObjects> derived = std::make_shared<DerivedObjects>();
   const Signature* signature = nullptr;  // null for code that takes any arguments
-
-  // Only freeze() makes slots constant. It trades time to build kernels, and eager's exact rounding, for speed.
-  bool is_frozen() const { return std::ranges::any_of(slots, &Slot::constant); }
 };
+
+// A pass is a function `bool(Function&, const PassContext&)`, which pipeline.cpp lists. It keeps a verified function
+// verified, and returns whether it changed anything.
 
 // Runs the passes that leave plain operators, until nothing changes.
 void simplify(Function& function, const PassContext& context);

@@ -4,7 +4,7 @@
 #include "ir/cfg.h"
 #include "ir/dominance.h"
 #include "ir/effects.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 

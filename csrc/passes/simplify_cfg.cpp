@@ -6,7 +6,7 @@
 #include "ir/cfg.h"
 #include "ir/ssa.h"
 #include "passes/evaluate.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {

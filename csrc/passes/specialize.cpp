@@ -6,7 +6,7 @@
 #include "ir/cfg.h"
 #include "ir/dominance.h"
 #include "passes/infer_facts.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
 namespace {

@@ -6,6 +6,8 @@
 
 #include <c10/core/Device.h>
 
+#include "kernels/kernel.h"
+
 namespace torchscribe {
 
 Fact tensor_fact(std::optional<c10::ScalarType> dtype, Value device, std::optional<std::vector<Size>> sizes) {
@@ -36,11 +38,7 @@ std::optional<int64_t> wrap_dim(std::optional<int64_t> dim, int64_t rank) {
 namespace tensor_rules {
 namespace {
 
-bool is_ordinary(c10::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf || dtype == at::kBFloat16 ||
-         dtype == at::kLong || dtype == at::kInt || dtype == at::kShort || dtype == at::kChar || dtype == at::kByte ||
-         dtype == at::kBool;
-}
+constexpr auto is_ordinary = kernels::is_supported;
 int category(c10::ScalarType dtype) { return c10::isFloatingType(dtype) ? 2 : dtype != at::kBool; }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/pointwise.h"
 #include "passes/tensor_call.h"
 
 namespace torchscribe {
@@ -22,17 +23,26 @@ using namespace tensor_rules;
 
 // Elementwise operators
 
-Outcome promoting(const Call& in) { return in.gives(promote_arguments(in), broadcast_all(in)); }
-Outcome floating(const Call& in) { return in.gives(to_float(in, promote_arguments(in)), broadcast_all(in)); }
-Outcome testing(const Call& in) { return in.gives(at::kBool, broadcast_all(in)); }
-Outcome activation(const Call& in) { return in.gives(if_float(shared_dtype(in)), broadcast_all(in)); }
+Dtype pointwise_dtype(const Call& in, PointwiseRow::Gives gives) {
+  using enum PointwiseRow::Gives;
+  switch (gives) {
+    case Promoted: return promote_arguments(in);
+    case PromotedIfFloat: return is_float(in.tensors[0]->dtype) ? promote_arguments(in) : std::nullopt;
+    case Floating: return to_float(in, promote_arguments(in));
+    case Quotient:
+      if (in["rounding_mode"].is_none()) return pointwise_dtype(in, Floating);
+      return in["rounding_mode"].constant ? promote_arguments(in) : std::nullopt;
+    case SharedFloat: return if_float(shared_dtype(in));
+    case OwnDtype: return in.self().dtype;
+    case Bool: return at::kBool;
+    case AsAsked: break;
+  }
+  return std::nullopt;
+}
+
+Outcome pointwise(const Call& in) { return in.gives(pointwise_dtype(in, in.op.row->gives), broadcast_all(in)); }
 Outcome like_self(const Call& in) { return in.reshaped(in.self().sizes); }
 Outcome like_float_self(const Call& in) { return in.gives(if_float(in.self().dtype), in.self().sizes); }
-
-Outcome divide(const Call& in) {
-  if (in["rounding_mode"].is_none()) return floating(in);
-  return in["rounding_mode"].constant ? promoting(in) : in.gives({}, broadcast_all(in));
-}
 
 Outcome dropout(const Call& in) {
   const Fact& p = in["p"];
@@ -234,7 +244,6 @@ Dtype accumulated(const Call& in) {
 }
 
 Outcome extreme(const Call& in) {
-  if (in.has("other")) return promoting(in);
   Fact values = in.result(in.self().dtype, reduced_sizes(in));
   return in.op.outputs == 1 ? known(values) : Outcome{{values, in.result(at::kLong, values.sizes)}};
 }
@@ -338,30 +347,11 @@ std::unordered_map<std::string_view, Row> make_rows() {
   auto add = [&](std::initializer_list<std::string_view> names, Rule rule) {
     for (std::string_view name : names) rows[name] = {rule, elementwise};
   };
-  add({"add",          "sub",         "rsub",       "mul",         "maximum",     "minimum", "remainder", "fmod",
-       "floor_divide", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "__and__", "__or__",    "__xor__",
-       "neg",          "abs",         "relu",       "floor",       "ceil",        "trunc",   "sign"},
-      promoting);
-  add({"pow", "clamp", "clip", "clamp_min", "clamp_max"}, [](const Call& in) {
-    return in.gives(is_float(in.self().dtype) ? promote_arguments(in) : std::nullopt, broadcast_all(in));
-  });
-  add({"sin",   "cos", "tan",  "tanh",  "sinh",  "cosh", "asin",  "acos",       "atan", "sigmoid", "exp",        "exp2",
-       "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "reciprocal", "erf",  "erfc",    "true_divide"},
-      floating);
-  add({"div"}, divide);
-  add({"eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf",
-       "isfinite"},
-      testing);
-  add({"gelu", "silu", "mish", "elu", "selu", "relu6", "leaky_relu", "hardtanh", "hardswish", "hardsigmoid", "softplus",
-       "square", "round", "nan_to_num", "lerp", "addcmul", "addcdiv"},
-      activation);
-  add({"masked_fill"}, [](const Call& in) { return in.reshaped(broadcast_all(in)); });
   add({"dropout"}, dropout);
   add({"copy", "fill", "zero", "tril", "triu", "index_put", "index_add", "index_copy", "index_fill", "scatter",
        "scatter_add", "detach"},
       like_self);
   elementwise = false;
-  add({"where"}, [](const Call& in) { return in.has("other") ? promoting(in) : Outcome(); });
   add({"clone", "contiguous", "alias", "flip", "roll"}, like_self);
   add({"to", "_to_copy", "type_as"}, convert);
   add({"zeros", "ones", "empty", "full", "rand", "randn", "zeros_like", "ones_like", "empty_like", "full_like",
@@ -409,6 +399,10 @@ std::unordered_map<std::string_view, Row> make_rows() {
       [](const Call& in) { return in.gives(requested_dtype(in, in.self().dtype), in.self().sizes); });
   add({"layer_norm", "batch_norm", "group_norm", "instance_norm"}, like_float_self);
   add({"rms_norm"}, [](const Call& in) { return in.gives(shared_dtype(in), in.self().sizes); });
+  add({"cross_entropy_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"}, [](const Call& in) {
+    const Dtype dtype = in["target"].dtype == at::kLong && in.tensors.size() == 2 ? in.self().dtype : shared_dtype(in);
+    return in.gives(if_float(dtype), in["reduction"].as_int() > 0 ? Shape(std::vector<Size>()) : std::nullopt);
+  });
   add({"linear"}, linear);
   add({"matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm"}, product);
   add({"lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"}, recurrent);
@@ -431,6 +425,7 @@ const Row* find_row(std::string_view name) {
 }
 
 bool updates_elements(const Operator& op) {
+  if (op.row) return true;
   std::string_view name = short_name(op);
   if (!name.ends_with('_') || name.starts_with('_')) return false;
   const Row* row = find_row(name.substr(0, name.size() - 1));
@@ -459,7 +454,8 @@ bool may_reshape_in_place(const Operator& op) {
 Outcome dispatcher_outcome(const Operator& op, Operands operands, c10::ScalarType default_dtype) {
   if (op.name_space() != "aten" || operands.empty() || may_reshape_in_place(op)) return {};
   if (op.schema->is_mutable()) return operands[0]->kinds.is(Kind::Tensor) ? known(*operands[0]) : Outcome();
-  const Row* row = find_row(short_name(op));
+  static constexpr Row kPointwise{pointwise, true};
+  const Row* row = op.row && op.row->gives != PointwiseRow::Gives::AsAsked ? &kPointwise : find_row(short_name(op));
   if (!row) return {};
 
   bool may_raise = false;

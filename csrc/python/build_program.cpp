@@ -140,6 +140,7 @@ std::shared_ptr<BoundProgram> build_program(py::iterable functions, py::iterable
   if (py::len(links) > 0) {
     const std::vector<bool> stored = find_stored_slots(program);
     for (size_t slot = 0; slot < stored.size(); ++slot) program.slots[slot].constant &= !stored[slot];
+    program.is_frozen = std::ranges::any_of(program.slots, &Slot::constant);  // it holds a frozen module
   }
   return std::make_shared<BoundProgram>(Executable::create(std::move(program)));
 }

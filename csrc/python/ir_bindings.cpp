@@ -1,6 +1,7 @@
 // _C.ir: the IR's text form, passes and operator table, as the tests see them.
 #include <pybind11/stl.h>
 
+#include "ir/pointwise.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
 #include "passes/pipeline.h"
@@ -14,7 +15,7 @@ Program read_program(const std::string& text, const py::list& slots, const std::
   Program program = parse_program(text);
   Mirror mirror;
   for (py::handle value : slots) program.slots.push_back({mirror.to_value(value)});
-  for (size_t index : constants) program.slots.at(index).constant = true;
+  for (size_t index : constants) program.slots.at(index).constant = program.is_frozen = true;
   verify(program);
   for (const Function& function : program.functions) {
     Method& method = program.methods.emplace_back(Method{function.name, function.name});
@@ -30,7 +31,8 @@ std::string transform(const std::string& text, const std::vector<std::string>& p
   Program program = read_program(text, slots, constants);
   for (const std::string& pass : passes) {
     for (Function& function : program.functions) {
-      if (!run_pass(pass, function, {program.slots, grad_enabled})) throw py::value_error("no pass " + pass);
+      if (!run_pass(pass, function, {program.slots, program.is_frozen, grad_enabled}))
+        throw py::value_error("no pass " + pass);
     }
     verify(program);
   }
@@ -56,11 +58,21 @@ py::dict describe_effects(const std::string& name) {
   return description;
 }
 
+// For each name: whether it has a formula, and whether it can be an epilogue.
+py::dict describe_rows() {
+  py::dict rows;
+  for (const auto& [name, row] : pointwise_rows()) {
+    if (find_operator(name)) rows[name.c_str()] = py::make_tuple(row->formula != nullptr, row->epilogue != nullptr);
+  }
+  return rows;
+}
+
 }  // namespace
 
 void bind_ir(py::module_& module) {
   using namespace py::literals;
   py::module_ ir = module.def_submodule("ir");
+  ir.def("pointwise_rows", &describe_rows);
   ir.def("effects", &describe_effects);
   ir.def("transform", &transform, "text"_a, "passes"_a = py::tuple(), "slots"_a = py::list(),
          "constants"_a = py::tuple(), "grad_enabled"_a = py::none());

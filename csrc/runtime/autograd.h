@@ -1,4 +1,4 @@
-// The autograd:: operators, which docs/ir.md describes. They build on PyTorch's engine and need no Python.
+// The autograd:: operators, which docs/internals/ir.md describes. They build on PyTorch's engine and need no Python.
 #pragma once
 
 #include "values/primitive.h"

@@ -13,6 +13,7 @@
 #include "passes/signature.h"
 #include "runtime/bytecode.h"
 #include "runtime/settings.h"
+#include "values/stand_in.h"
 
 namespace torchscribe {
 namespace {
@@ -28,8 +29,8 @@ struct Modes {
   static Modes present() {
     c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
     return {c10::GradMode::is_enabled(), c10::InferenceMode::is_enabled(),
-            !keys.excluded_.isSupersetOf(c10::autocast_dispatch_keyset),
-            !c10::default_included_set.isSupersetOf(keys.included_), c10::get_default_dtype_as_scalartype()};
+            !keys.excluded_.isSupersetOf(c10::autocast_dispatch_keyset), stand_in::is_intercepted(),
+            c10::get_default_dtype_as_scalartype()};
   }
   bool operator==(const Modes&) const = default;
 };
@@ -69,6 +70,7 @@ struct CodeCache::Entry {
 CodeCache::CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<ModuleState> state, Use use)
     : program_(std::move(program)),
       state_(std::move(state)),
+      is_frozen_(program_->is_frozen && use == Use::Everyday),
       constant_slots_(state_->snapshot()),
       constant_tensors_(constant_slots_.size()),
       derived_(std::make_shared<DerivedObjects>()),
@@ -126,6 +128,7 @@ Function CodeCache::optimized_for(size_t function, const Specialization& call) c
   c10::InferenceMode normal_tensors(false);
   c10::impl::ForceDispatchKeyGuard plain_dispatch(c10::impl::LocalDispatchKeySet(c10::impl::PODLocalDispatchKeySet{}));
   optimize(copy, {.slots = constant_slots_,
+                  .is_frozen = is_frozen_,
                   .grad_enabled = call.modes.grad_enabled,
                   .settings = call.settings,
                   .constant_tensors = &constant_tensors_,

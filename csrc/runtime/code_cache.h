@@ -50,6 +50,7 @@ class CodeCache : public std::enable_shared_from_this<CodeCache> {
 
   std::shared_ptr<const Program> program_;
   std::shared_ptr<ModuleState> state_;
+  bool is_frozen_;
   std::vector<Slot> constant_slots_;  // the others hold None
   std::vector<bool> constant_tensors_;
   std::optional<WeightWatch> weights_;

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "values/fast_tensors.h"
+#include "values/stand_in.h"
 
 namespace torchscribe {
 namespace {
@@ -21,29 +22,20 @@ constexpr int64_t kMaxCopiedElements = 32768;
 // Beyond this, its vector code does.
 constexpr int64_t kMaxAssignedElements = 2048;
 
+// Beyond the guard, these paths need autograd's usual record of views and versions, which they keep themselves.
 bool modes_are_plain() {
-  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  return c10::default_included_set.isSupersetOf(keys.included_) &&
-         keys.excluded_.isSupersetOf(c10::autocast_dispatch_keyset) &&
-         !keys.excluded_.has(c10::DispatchKey::ADInplaceOrView) &&
+  return stand_in::modes_are_plain() && !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::ADInplaceOrView) &&
          !c10::AutogradState::get_tls_state().get_view_replay_enabled();
 }
 
-// Null unless the value is a dense CPU tensor with elements, of which neither kind of autograd takes notice.
 const at::Tensor* plain_tensor(const Value& value) {
-  using Key = c10::DispatchKey;
-  constexpr c10::DispatchKeySet kUsual({Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU});
-  if (!value.is_tensor()) return nullptr;
-  const at::Tensor& tensor = value.as_tensor();
-  if (!kUsual.isSupersetOf(tensor.key_set()) || tensor.numel() == 0) return nullptr;
-  const autograd::AutogradMeta* meta = autograd::impl::get_autograd_meta(tensor);
-  if (!meta) return &tensor;
-  if (meta->requires_grad() || meta->fw_grad_) return nullptr;
-  if (!meta->is_view_) return &tensor;
-  auto* view = static_cast<const autograd::DifferentiableViewMeta*>(meta);
-  if (!view->shared_view_info()) return nullptr;
-  const autograd::AutogradMeta* base = autograd::impl::get_autograd_meta(view->get_backward_view().base_);
-  return base && base->fw_grad_ ? nullptr : &tensor;
+  const at::Tensor* tensor = stand_in::plain_tensor(value);
+  if (!tensor || !tensor->is_cpu()) return nullptr;
+  const auto* meta = static_cast<const autograd::AutogradMeta*>(tensor->unsafeGetTensorImpl()->autograd_meta());
+  if (!meta) return tensor;
+  const bool is_odd_view =
+      meta->is_view_ && !static_cast<const autograd::DifferentiableViewMeta*>(meta)->shared_view_info();
+  return is_odd_view || meta->requires_grad() ? nullptr : tensor;
 }
 
 std::optional<int64_t> wrapped(const Value& position, int64_t count) {
@@ -273,18 +265,6 @@ bool gather_rows(const View& view, const at::Tensor& index, Value& result) {
   return true;
 }
 
-// A storage can be cut short under its tensors.
-bool has_its_elements(const at::Tensor& tensor) {
-  int64_t last = tensor.storage_offset();
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim) last += (tensor.sizes()[dim] - 1) * tensor.strides()[dim];
-  return (last + 1) * tensor.itemsize() <= tensor.storage().nbytes();
-}
-
-const at::Tensor* readable_tensor(const Value& value) {
-  const at::Tensor* tensor = plain_tensor(value);
-  return tensor && has_its_elements(*tensor) ? tensor : nullptr;
-}
-
 // Narrows the view by an index. Tensors may be in it if there is a place for `rows`, which picks along dimension 0.
 bool apply_index(View& view, const Value& index, const at::Tensor** rows) {
   std::span<const Value> parts = index.is(Kind::Tuple) ? index.as_tuple().items : std::span(&index, 1);
@@ -303,7 +283,7 @@ bool apply_index(View& view, const Value& index, const at::Tensor** rows) {
       dim += skipped;
     } else if (part.is(Kind::Slice)) {
       if (!view.slice(dim++, part.as_slice().start, part.as_slice().stop, part.as_slice().step)) return false;
-    } else if (const at::Tensor* tensor = rows ? readable_tensor(part) : nullptr; !tensor) {
+    } else if (const at::Tensor* tensor = rows ? plain_tensor(part) : nullptr; !tensor) {
       if (!view.select(dim, part)) return false;
     } else if (tensor->dim() == 0 && tensor->scalar_type() == at::kLong) {
       if (!view.select(dim, *tensor->const_data_ptr<int64_t>())) return false;
@@ -322,7 +302,7 @@ bool index_tensor(Args args, Value& result) {
   if (!self || !modes_are_plain()) return false;
   View view(*self);
   if (!apply_index(view, args[1], kTakesTensors ? &rows : nullptr)) return false;
-  if (rows) return has_its_elements(*self) && gather_rows(view, *rows, result);
+  if (rows) return gather_rows(view, *rows, result);
   result = view.make();
   return true;
 }
@@ -349,7 +329,7 @@ bool read_element(const Value& number, c10::ScalarType dtype, void* element) {
 }
 
 bool assign(Args args, Value&) {
-  const at::Tensor *self = readable_tensor(args[0]), *given = readable_tensor(args[2]), *rows = nullptr;
+  const at::Tensor *self = plain_tensor(args[0]), *given = plain_tensor(args[2]), *rows = nullptr;
   if (!self || !modes_are_plain() || (self->is_inference() && !c10::InferenceMode::is_enabled())) return false;
   View view(*self);
   if (!apply_index(view, args[1], &rows) || rows || view.rank() > 2) return false;
@@ -377,10 +357,10 @@ bool assign(Args args, Value&) {
 bool stack(Args args, Value& result) {
   if (!args[0].is_sequence() || !args[1].is_int() || args[1].as_int() != 0 || !modes_are_plain()) return false;
   const std::vector<Value>& items = args[0].as_sequence().items;
-  const at::Tensor* first = items.empty() ? nullptr : readable_tensor(items[0]);
+  const at::Tensor* first = items.empty() ? nullptr : plain_tensor(items[0]);
   if (!first || first->dim() > 2 || first->numel() > kMaxCopiedElements / 8) return false;
   for (const Value& item : items) {
-    const at::Tensor* part = readable_tensor(item);
+    const at::Tensor* part = plain_tensor(item);
     if (!part || part->sizes() != first->sizes() || part->dtype() != first->dtype() || !part->is_contiguous())
       return false;
   }
@@ -395,7 +375,7 @@ bool stack(Args args, Value& result) {
 }
 
 bool item(Args args, Value& result) {
-  const at::Tensor* self = readable_tensor(args[0]);
+  const at::Tensor* self = plain_tensor(args[0]);
   if (!self || self->numel() != 1 || !modes_are_plain()) return false;
   switch (self->scalar_type()) {
     case at::kBool: result = *static_cast<const uint8_t*>(self->const_data_ptr()) != 0; return true;

@@ -85,8 +85,7 @@ std::shared_ptr<Executable> freeze(const Executable& original) {
     program.slots[index] = {copier.copy(copy->slot(index)), !stored[index]};
   }
   seal_constants(program.slots);
-  // A constant slot is what shows that a program is frozen, and a function may have had none.
-  if (std::ranges::none_of(program.slots, &Slot::constant)) program.slots.push_back({Value(), true});
+  program.is_frozen = true;
   return Executable::create(std::move(program));
 }
 

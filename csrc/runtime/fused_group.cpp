@@ -14,12 +14,12 @@
 #include "kernels/render.h"
 #include "passes/fuse.h"
 #include "system/forking.h"
+#include "values/stand_in.h"
 
 namespace torchscribe {
 namespace {
 
 using c10::DispatchKey;
-using c10::DispatchKeySet;
 using kernels::Target;
 using Inputs = std::span<const Value>;
 
@@ -33,20 +33,7 @@ constexpr size_t kLastingPlans = 4;
 std::atomic<int64_t> plans_in_all = 0;
 thread_local FusionObserver* current_observer = nullptr;
 
-// Any other key, such as Conjugate, Python or NestedTensor, changes what an operator does.
-constexpr DispatchKeySet kPlainCpu({DispatchKey::CPU, DispatchKey::AutogradCPU, DispatchKey::ADInplaceOrView,
-                                    DispatchKey::AutocastCPU});
-constexpr DispatchKeySet kPlainCuda({DispatchKey::CUDA, DispatchKey::AutogradCUDA, DispatchKey::ADInplaceOrView,
-                                     DispatchKey::AutocastCUDA});
-
-bool is_plain(const at::Tensor& tensor) {
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  return (kPlainCpu.isSupersetOf(impl.key_set()) || kPlainCuda.isSupersetOf(impl.key_set())) && impl.has_storage() &&
-         !impl.is_wrapped_number() && impl.numel() > 0 && impl.storage_initialized() &&
-         (!impl.autograd_meta() || !tensor._fw_grad(0).defined());
-}
-
-// The one device of the tensors among the inputs, if they are all plain, dense and not empty. As in eager, 0-d tensors
+// The one device of the tensors among the inputs, if they are all plain. As in eager, 0-d tensors
 // on the CPU may join those of a CUDA device.
 std::optional<c10::Device> plain_device(Inputs inputs) {
   std::optional<c10::Device> device;
@@ -54,7 +41,7 @@ std::optional<c10::Device> plain_device(Inputs inputs) {
   for (const Value& input : inputs) {
     if (!input.is_tensor()) continue;
     const at::Tensor& tensor = input.as_tensor();
-    if (!is_plain(tensor)) return std::nullopt;
+    if (!stand_in::plain_tensor(input)) return std::nullopt;
     if (tensor.is_cpu() && tensor.dim() == 0) {
       on_cpu = true;
       continue;
@@ -63,12 +50,6 @@ std::optional<c10::Device> plain_device(Inputs inputs) {
     device = tensor.device();
   }
   return !device && on_cpu ? c10::Device(c10::kCPU) : device;
-}
-
-bool autograd_records(Inputs inputs) {
-  return c10::GradMode::is_enabled() && std::ranges::any_of(inputs, [](const Value& input) {
-           return input.is_tensor() && input.as_tensor().requires_grad();
-         });
 }
 
 bool has_autocast_rule(const Function& body, DispatchKey autocast) {
@@ -91,7 +72,7 @@ std::optional<kernels::Lowered> lower_if_worthwhile(const Function& body, Inputs
 
 // Returns whether there are kernels.
 bool list_sources(const Function& body, Inputs inputs, Target target, std::vector<std::string>& sources) {
-  if (!plain_device(inputs)) return false;
+  if (const c10::NoGradGuard as_if; !plain_device(inputs)) return false;
   const std::optional<kernels::Lowered> lowered = lower_if_worthwhile(body, inputs, target);
   const std::optional<kernels::Schedule> schedule =
       lowered ? kernels::schedule(*lowered, inputs, target) : std::nullopt;
@@ -144,7 +125,6 @@ class FusedGroup::Cache {
   const Function& body() const { return *body_; }
 
   bool run(Inputs inputs, std::span<Value> outputs) {
-    if (autograd_records(inputs)) return false;
     const std::optional<c10::Device> device = plain_device(inputs);
     Key key;
     if (!device || modes_interfere(*device) || !describe</*kLayouts=*/true>(inputs, *device, key)) return false;
@@ -180,11 +160,8 @@ class FusedGroup::Cache {
   }
 
   bool modes_interfere(c10::Device device) const {
-    const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-    // A dispatch mode, a tracer or a functorch transform has to see every operator.
-    if (!c10::default_included_set.isSupersetOf(local.included_)) return true;
-    return device.is_cuda() ? cuda_autocasts_ && !local.excluded_.has(DispatchKey::AutocastCUDA)
-                            : cpu_autocasts_ && !local.excluded_.has(DispatchKey::AutocastCPU);
+    const bool has_rule = device.is_cuda() ? cuda_autocasts_ : cpu_autocasts_;
+    return stand_in::is_intercepted() || (has_rule && stand_in::autocasts(device.type()));
   }
 
   // All that kernels::lower() depends on and, with the layouts, all that kernels::schedule() does.

@@ -15,7 +15,7 @@ struct Caller {
   LocationId location;
 };
 
-// The operands are those of the intrinsics, which docs/ir.md lists.
+// The operands are those of the intrinsics, which docs/internals/ir.md lists.
 void warn(const Caller& caller, const Value& message, const Value& category, int64_t stack_level);
 void filter_warnings(Args operands);
 Value enter_warning_scope();  // gives a handle for modes::leave()

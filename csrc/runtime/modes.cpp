@@ -41,17 +41,11 @@ class InferenceScope final : public Scope {
 
 class AutocastScope final : public Scope {
  public:
-  explicit AutocastScope(const AutocastState& state) : previous_(AutocastState::of(state.device)) {
-    state.apply();
-    at::autocast::increment_nesting();
-  }
+  explicit AutocastScope(const AutocastState& state) : previous_(AutocastState::of(state.device)) { state.enter(); }
   std::string_view type_name() const override { return "autocast"; }
 
  private:
-  void restore() override {
-    if (at::autocast::decrement_nesting() == 0) at::autocast::clear_cache();
-    previous_.apply();
-  }
+  void restore() override { previous_.restore(); }
 
   AutocastState previous_;
 };
@@ -131,15 +125,11 @@ void leave(const Value& scope) {
   while (!open.empty() && !open.back().as_opaque<Scope>().is_open()) open.pop_back();
 }
 
-bool is_autocast_enabled(const std::string& device_type) {
-  return at::autocast::is_autocast_enabled(parse_type(device_type));
-}
+bool is_autocast_enabled(const std::string& device_type) { return AutocastState::of(parse_type(device_type)).enabled; }
 
-Value autocast_dtype(const std::string& device_type) {
-  return at::autocast::get_autocast_dtype(parse_type(device_type));
-}
+Value autocast_dtype(const std::string& device_type) { return AutocastState::of(parse_type(device_type)).dtype; }
 
-bool is_autocast_cache_enabled() { return at::autocast::is_autocast_cache_enabled(); }
+bool is_autocast_cache_enabled() { return AutocastState::of(c10::kCPU).cache_enabled; }
 
 int64_t swap_attention_backends(int64_t allowed) {
   at::Context& context = at::globalContext();

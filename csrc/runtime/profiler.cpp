@@ -54,7 +54,7 @@ std::vector<Profiler::Row> Profiler::rows() const {
 }
 
 std::string describe_group(const Node& node) {
-  if (node.native) return node.native->name();
+  if (node.native) return std::string(node.native->layer().name());
   std::vector<std::string> names;
   for (const Node& member : node.body->blocks[0].nodes) {
     std::string name = member.op->name.substr(member.op->name.find("::") + 2);

@@ -174,7 +174,7 @@ bool matches_form(const Value& value, std::string_view form, std::span<const Val
   fail(TypeError, "malformed spec '", form, "'");
 }
 
-// A spec is a kind's name, "Any", or a tuple of a form and its parts; docs/primitives.md lists the forms.
+// A spec is a kind's name, "Any", or a tuple of a form and its parts; docs/internals/primitives.md lists the forms.
 bool matches(const Value& value, const Value& spec) {
   if (spec.is_str()) {
     const std::string& name = spec.as_str();

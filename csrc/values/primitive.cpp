@@ -1,7 +1,5 @@
 #include "values/primitive.h"
 
-#include <algorithm>
-
 #include "values/internal.h"
 
 namespace torchscribe {
@@ -15,16 +13,9 @@ std::span<const Primitive> primitives() {
                       tensor_property_rows()}) {
       all.insert(all.end(), rows.begin(), rows.end());
     }
-    std::ranges::sort(all, {}, &Primitive::name);
     return all;
   }();
   return table;
-}
-
-const Primitive* find_primitive(std::string_view name) {
-  std::span<const Primitive> table = primitives();
-  auto row = std::ranges::lower_bound(table, name, {}, &Primitive::name);
-  return row != table.end() && row->name == name ? &*row : nullptr;
 }
 
 namespace values {

@@ -62,6 +62,5 @@ struct Primitive {
 };
 
 std::span<const Primitive> primitives();
-const Primitive* find_primitive(std::string_view name);  // null if there is none
 
 }  // namespace torchscribe

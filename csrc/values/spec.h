@@ -1,4 +1,4 @@
-// Specs: the constants by which a program tests what a value is. docs/primitives.md lists their forms.
+// Specs: the constants by which a program tests what a value is. docs/internals/primitives.md lists their forms.
 #pragma once
 
 #include "values/value.h"

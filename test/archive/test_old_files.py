@@ -14,11 +14,11 @@ import torchscribe
 FOLDER = Path(__file__).with_name("old_files")
 FILES = sorted(FOLDER.glob("*.scribe"))
 
-# The vocabulary of docs/file-format.md and docs/ir.md.
+# The vocabulary of docs/file-format.md and docs/internals/ir.md.
 FIELDS = """methods name function parameters passing default modules class children attributes role slot baked slots
     value constant classes module qualname mro fields storages entry device tensors storage dtype sizes strides offset
     conj neg shares_version_with layout indices values coalesced compressed_indices requires_grad grad_dtype kind real
-    imag start stop step index items same_as types version key_orders customs snapshot missing_attributes"""
+    imag start stop step index items same_as types version key_orders customs snapshot missing_attributes frozen"""
 WORDS = {
     "kind": "float complex dtype layout memory_format device ellipsis slice Tensor class symbol tuple list dict set"
     " object",

@@ -48,6 +48,7 @@ inline unsigned short narrow_f16(float x) { return __builtin_bit_cast(unsigned s
 FROM_LIBM(fabs, ONE) FROM_LIBM(sqrt, ONE) FROM_LIBM(floor, ONE) FROM_LIBM(ceil, ONE) FROM_LIBM(trunc, ONE)
 FROM_LIBM(rint, ONE) FROM_LIBM(exp, ONE) FROM_LIBM(expm1, ONE) FROM_LIBM(log, ONE) FROM_LIBM(log1p, ONE)
 FROM_LIBM(log2, ONE) FROM_LIBM(sin, ONE) FROM_LIBM(cos, ONE) FROM_LIBM(tanh, ONE) FROM_LIBM(erf, ONE)
+FROM_LIBM(atan, ONE)
 FROM_LIBM(copysign, TWO) FROM_LIBM(fmod, TWO) FROM_LIBM(pow, TWO) FROM_LIBM(fma, THREE)
 // clang-format on
 #endif

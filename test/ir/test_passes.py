@@ -581,3 +581,71 @@ def test_only_a_node_that_has_always_run_replaces_another():
         }
         """,
     )
+
+
+# skip_idle_handlers
+
+HANDLED = """
+    func @f(%x: Tensor) {
+      jump ^1
+    ^1 unwind ^2:
+      %y: Tensor = aten::sin(self=%x)
+      return %y
+    ^2:
+      %error: object = py::caught()
+      CLEANUP
+      raise %error
+    }
+    """
+
+
+def test_handler_that_only_raises_again_is_skipped():
+    check(
+        "skip_idle_handlers",
+        HANDLED.replace("CLEANUP", ""),
+        """
+        func @f(%x: Tensor) {
+          jump ^1
+        ^1:
+          %y: Tensor = aten::sin(self=%x)
+          return %y
+        }
+        """,
+    )
+
+
+def test_handler_that_cleans_up_stays():
+    check_unchanged("skip_idle_handlers", HANDLED.replace("CLEANUP", "aten::set_grad_enabled(True)"))
+
+
+# choose_without_branches
+
+
+def test_sides_that_differ_only_in_arguments_become_a_choice():
+    text = """
+        func @f(%c: bool, %a: int) {
+          branch %c, ^1(%a, 1), ^1(%a, 2)
+        ^1(%same: int, %other: int):
+          %sum: int = py::add(%same, %other)
+          return %sum
+        }
+        """
+    after = ir.transform(dedent(text), ["choose_without_branches"])
+    assert "branch" not in after and after.count("py::choose") == 1
+    assert [ir.load(after).methods()["f"](flag, 10) for flag in (True, False)] == [11, 12]
+
+
+def test_side_that_computes_keeps_its_branch():
+    check_unchanged(
+        "choose_without_branches",
+        """
+        func @f(%c: bool, %a: int) {
+          branch %c, ^1, ^2(0)
+        ^1:
+          %quotient: int = py::floordiv(1, %a)
+          jump ^2(%quotient)
+        ^2(%result: int):
+          return %result
+        }
+        """,
+    )

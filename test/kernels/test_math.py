@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-FUNCTIONS = "exp expm1 log log1p log2 sin cos tanh erf sigmoid".split()
+FUNCTIONS = "exp expm1 log log1p log2 sin cos tanh erf atan sigmoid".split()
 INF, NAN = float("inf"), float("nan")
 
 
@@ -65,3 +65,12 @@ def test_product_and_sum_round_separately(chain):
     program = chain(lambda aten, x, y, z: [aten.sub.Tensor(aten.mul.Tensor(x, y), z)])
     x, y = torch.randn(2, 100)
     assert not program.check(x, y, x * y)[0].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_angle_in_every_quadrant_and_on_every_axis(chain, dtype):
+    values = torch.cat([torch.tensor([0.0, -0.0, INF, -INF, NAN, 1, -1, 1e-30, -1e30]), torch.randn(200)]).to(dtype)
+    y, x = values.repeat_interleave(len(values)), values.repeat(len(values))
+    [got] = chain(lambda aten, y, x: [aten.neg(aten.atan2(y, x))]).run(y, x)
+    assert_within_4_ulp("atan2", got, -torch.atan2(y.double(), x.double()))
+    assert torch.equal(got.signbit()[~got.isnan()], ~y.signbit()[~got.isnan()])

@@ -144,9 +144,8 @@ def scaled_total(x, scale):
     return (x * scale + 1).sum()
 
 
-@pytest.mark.parametrize("shape, scale", [((5, 7), (7,)), ((300_000,), (1,))], ids=["unmerged", "long"])
-def test_pointwise_part_stays_fused_where_eager_reduces(agrees, shape, scale):
-    agrees(ts.script(scaled_total), scaled_total, torch.randn(shape), torch.randn(scale), runs=(1, 1))
+def test_pointwise_part_stays_fused_where_eager_reduces(agrees):
+    agrees(ts.script(scaled_total), scaled_total, torch.randn(5, 7), torch.randn(7), runs=(1, 1))
 
 
 def test_what_eager_rejects_or_warns_of_is_left_to_it():
@@ -217,3 +216,21 @@ def test_one_operator_is_a_kernel_only_in_a_frozen_program(agrees):
     inputs = torch.randn(5, 9), torch.randn(4, 20)
     agrees(ts.script(function), function, *inputs, runs=(0, 0))
     agrees(ts.freeze(ts.script(function)), function, *inputs, runs=(2, 0))
+
+
+@pytest.mark.parametrize("shape", [(131_073,), (3, 200_001), (9_000_001,)], ids=str)
+def test_long_rows_are_shared_among_threads(agrees, shape):
+    def function(x):
+        y = x * 2
+        return y.mean(-1), y.argmax(-1), (y > 9).any(-1), (y > 0).sum(-1), y.softmax(-1), y.var(-1)
+
+    program, x, threads = ts.script(function), torch.randn(shape), torch.get_num_threads()
+    x[..., -1] = 7
+    results = agrees(
+        program, lambda x: [one.float() if one.is_floating_point() else one for one in function(x.double())], x
+    )
+    torch.set_num_threads(1)
+    try:
+        torch.testing.assert_close(list(program(x)), results, rtol=0, atol=0)
+    finally:
+        torch.set_num_threads(threads)

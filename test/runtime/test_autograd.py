@@ -242,3 +242,15 @@ def test_gradient_through_a_checkpoint_needs_no_python(tmp_path):
     options = ["--inputs", "in", "--outputs", "out", "--requires-grad", "arg0"]
     subprocess.run([runner, "model", *options], cwd=tmp_path, check=True)
     torch.testing.assert_close(load_file(tmp_path / "out")["output.0"], x.exp().cos() * x.exp())
+
+
+def test_checkpoint_leaves_pythons_engine_to_everything_else():
+    """Checkpoints replace the function that gives PyTorch's default engine, for want of a public way to hook."""
+    x, packed = torch.randn(2, 2, requires_grad=True), []
+    load(CHECKPOINT)(x, torch.tensor(0), True).sum().backward()
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: packed.append(saved) or saved, lambda saved: saved):
+        x.sin()
+    assert len(packed) == 1
+    with pytest.warns(UserWarning, match="Traceback of forward call"), torch.autograd.set_detect_anomaly(True):
+        with pytest.raises(RuntimeError, match="nan"):
+            (x * 0).sqrt().mul(0).sum().backward()

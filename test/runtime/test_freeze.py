@@ -1,10 +1,12 @@
 """Module state, and freezing it, below the level of nn.Module."""
 
 import contextlib
+import io
 
 import pytest
 import torch
 
+import torchscribe as ts
 from torchscribe import _C
 
 COUNTER = """
@@ -83,3 +85,11 @@ def test_weights_stop_requiring_grad_but_inputs_get_gradients(ambient):
     assert weight.requires_grad and not frozen.slot(0).requires_grad and not frozen.slot(0).is_inference()
     x = torch.ones((), requires_grad=True)
     assert torch.autograd.grad(frozen.methods()["f"](x), x) == (3,)
+
+
+def test_frozen_function_needs_no_slot_to_say_so():
+    ts.save(ts.freeze(ts.script(lambda a, b: a @ b)), file := io.BytesIO())
+    loaded = ts.load(io.BytesIO(file.getvalue()))
+    assert "kernel(product)" in loaded.graph_for(torch.ones(3, 4), torch.ones(4, 5))
+    with pytest.raises(IndexError):
+        loaded._program.slot(0)

@@ -27,11 +27,11 @@ void activate(float* values, int64_t rows, int64_t columns, int64_t stride, cons
   switch (epilogue.activation) {
     case Activation::None: return epilogue.factor ? apply([](Vector x) { return x; }) : void();
     case Activation::Clamp: return apply([=](Vector x) { return clamp(x, low, high); });
-    case Activation::Gelu: return apply([](Vector x) __attribute__((always_inline)) { return gelu(x); });
-    case Activation::GeluTanh: return apply([](Vector x) __attribute__((always_inline)) { return gelu_tanh(x); });
+    case Activation::Gelu: return apply([](Vector x) __attribute__((always_inline)) { return gelu_f32(x); });
+    case Activation::GeluTanh: return apply([](Vector x) __attribute__((always_inline)) { return gelu_tanh_f32(x); });
     case Activation::Silu: return apply([](Vector x) __attribute__((always_inline)) { return silu(x); });
-    case Activation::Sigmoid: return apply([](Vector x) __attribute__((always_inline)) { return sigmoid(x); });
-    case Activation::Tanh: return apply([](Vector x) __attribute__((always_inline)) { return tanh(x); });
+    case Activation::Sigmoid: return apply([](Vector x) __attribute__((always_inline)) { return sigmoid_f32(x); });
+    case Activation::Tanh: return apply([](Vector x) __attribute__((always_inline)) { return tanh_f32(x); });
     case Activation::Hardswish: return apply([](Vector x) { return hardswish(x); });
     case Activation::Hardsigmoid: return apply([](Vector x) { return hardsigmoid(x); });
   }

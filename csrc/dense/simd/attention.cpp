@@ -2,6 +2,7 @@
 
 #include "dense/product.h"
 #include "dense/simd/math.h"
+#include "system/integers.h"
 
 namespace torchscribe::dense::TORCHSCRIBE_ISA {
 namespace {
@@ -11,7 +12,6 @@ constexpr int64_t kMinQueriesToPack = 4;
 // The scores of this many queries stay in the cache between the two products.
 constexpr int64_t kBlockQueries = 4 * kTileRows;
 
-int64_t round_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
 // Odd in cache lines, so that the rows fall into different sets of the cache.
 int64_t score_stride(int64_t keys) { return round_up(keys, 16) | 16; }
 
@@ -38,7 +38,7 @@ float weigh(float* scores, int64_t count, int64_t length, const float* mask, flo
   if (shift == -kInfinity) shift = 0;
   Vector sums = {};
   for (j = 0; j < count; j += kVectorLanes) {
-    const Vector weights = exp_of_negative(load(scores + j) - shift);
+    const Vector weights = exp_of_negative_f32(load(scores + j) - shift);
     store(scores + j, weights);
     sums += weights;
   }

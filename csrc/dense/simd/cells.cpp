@@ -11,14 +11,14 @@ void step_cell(const CellStep& step) {
     const auto gate = [&](int index) { return read(step.from_input, index) + read(step.from_hidden, index); };
     Vector hidden;
     if (step.cell == Cell::Lstm) {
-      const Vector memory = sigmoid(gate(1)) * read(step.memory) + sigmoid(gate(0)) * tanh(gate(2));
+      const Vector memory = sigmoid_f32(gate(1)) * read(step.memory) + sigmoid_f32(gate(0)) * tanh_f32(gate(2));
       store(step.next_memory + j, memory, left);
-      hidden = sigmoid(gate(3)) * tanh(memory);
+      hidden = sigmoid_f32(gate(3)) * tanh_f32(memory);
     } else if (step.cell == Cell::Gru) {
-      const Vector fresh = tanh(read(step.from_input, 2) + sigmoid(gate(0)) * read(step.from_hidden, 2));
-      hidden = (read(step.hidden) - fresh) * sigmoid(gate(1)) + fresh;
+      const Vector fresh = tanh_f32(read(step.from_input, 2) + sigmoid_f32(gate(0)) * read(step.from_hidden, 2));
+      hidden = (read(step.hidden) - fresh) * sigmoid_f32(gate(1)) + fresh;
     } else {
-      hidden = step.cell == Cell::Tanh ? tanh(gate(0)) : at_least(gate(0), Vector{});
+      hidden = step.cell == Cell::Tanh ? tanh_f32(gate(0)) : at_least(gate(0), Vector{});
     }
     store(step.next_hidden + j, hidden, left);
   }

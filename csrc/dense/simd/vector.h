@@ -7,16 +7,23 @@
 
 namespace torchscribe::dense::TORCHSCRIBE_ISA {
 
+#define VECTOR_BYTES (4 * TORCHSCRIBE_LANES)
+#define WIDEST_BITS 32
+#include "simd/vectors.h"
+#define FAMILY f
+#define BITS 32
+#include "simd/element.h"
+
 inline constexpr int kVectorLanes = TORCHSCRIBE_LANES;
 inline constexpr float kInfinity = __builtin_inff();
 
-using Vector = float __attribute__((vector_size(4 * kVectorLanes)));
-using IntVector = int32_t __attribute__((vector_size(4 * kVectorLanes)));
+using Vector = f32;
+using IntVector = i32;
 using UnalignedVector = float __attribute__((vector_size(4 * kVectorLanes), aligned(4), may_alias));
 
 TORCHSCRIBE_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-TORCHSCRIBE_INLINE Vector splat(float value) { return value - Vector{}; }
+TORCHSCRIBE_INLINE Vector splat(float value) { return splat_f32(value); }
 TORCHSCRIBE_INLINE Vector load(const float* from) { return *reinterpret_cast<const UnalignedVector*>(from); }
 TORCHSCRIBE_INLINE void store(float* to, Vector value) { *reinterpret_cast<UnalignedVector*>(to) = value; }
 

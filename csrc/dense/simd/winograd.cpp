@@ -126,7 +126,7 @@ TilePixels light_windows(const WinogradTile t, const float* image) {
       const int64_t channel = smaller(next, t.channels - kVectorLanes);
       EVERY for (int x = 0; x < kSide; ++x) {
         if (!Inside && (t.left + x < 0 || t.left + x >= t.width)) continue;
-        const Vector size = abs(load(image + (start + x * t.pixel_step + channel)));
+        const Vector size = fabs_f32(load(image + (start + x * t.pixel_step + channel)));
         masses[x] += size;
         largest[x % 2] = at_least(largest[x % 2], size);
       }
@@ -170,8 +170,8 @@ TilePixels output_tile(const WinogradTile t, const float* positions, const Epilo
       Vector m[kSide];
       EVERY for (int y = 0; y < kSide; ++y) m[y] = load(from + y * kSide * t.position_step);
       output_line(m, columns[x]);
-      Vector largest = abs(m[0]);
-      EVERY for (int y = 1; y < kSide; ++y) largest = at_least(largest, abs(m[y]));
+      Vector largest = fabs_f32(m[0]);
+      EVERY for (int y = 1; y < kSide; ++y) largest = at_least(largest, fabs_f32(m[y]));
       limit = at_least(limit, largest);
     }
     limit *= kLeastResult;
@@ -187,7 +187,7 @@ TilePixels output_tile(const WinogradTile t, const float* positions, const Epilo
         if (x >= width) break;
         const int64_t at = start + x * t.pixel_step;
         line += sums[x];
-        margins[y * Tile + x] = at_most(margins[y * Tile + x], abs(sums[x]) - limit);
+        margins[y * Tile + x] = at_most(margins[y * Tile + x], fabs_f32(sums[x]) - limit);
         Vector value = sums[x] + bias;
         if (addend) value += load(addend + at, count);
         store(image + at, clamp(value, low, high), count);

@@ -298,6 +298,10 @@ def frozen(make):
     return make().eval().requires_grad_(False), ts.freeze(ts.script(make()))
 
 
+def squared(x):
+    return x @ x
+
+
 ONES, PAIR = "torch.ones(2)", "torch.tensor([1.0, 2.0], requires_grad=True)"
 STATE = "dict(m.state_dict(keep_vars=True))"
 VALUES = "shared atoms names containers objects".split()
@@ -334,6 +338,7 @@ FILES = {
             *("m.load_state_dict(m.state_dict() | {'_extra_state': {'scale': 3.0}}) and None", f"m({COLUMNS}, 'w2')"),
         ],
     ),
+    "frozen_function": (lambda: (squared, ts.freeze(ts.script(squared))), ["m(torch.arange(4.0).view(2, 2))"]),
     "primitives": (lambda: (lambda x: x, every_primitive()), ["m(1)"]),
 }
 

@@ -142,7 +142,7 @@ intrinsic(super)(lambda ev, cls, instance: Super(ev.need(cls), instance))
 intrinsic(bool, operator.truth)(lambda ev, value=False: operators.truth(ev, value))
 intrinsic(len)(lambda ev, value: operators.call_special(ev, value, "__len__", (), "object of type '{}' has no len()"))
 intrinsic(abs, operator.abs)(lambda ev, value: operators.unary(ev, "abs", value))
-intrinsic(typing.cast, "torchscribe.frontend.markers.annotate", "torch.jit.annotate")(lambda ev, typ, val: val)
+intrinsic(typing.cast, "torchscribe.frontend.source.markers.annotate", "torch.jit.annotate")(lambda ev, typ, val: val)
 intrinsic(object.__init__, object.__init_subclass__)(lambda ev, subject: None)
 intrinsic(*(m for cls in iteration.ITERATOR_CLASSES for m in methods("__iter__", cls)))(lambda ev, iterator: iterator)
 intrinsic(*(m for name in ("lt", "le", "gt", "ge") for m in methods(f"__{name}__", *_COMPARED_BY_IDENTITY)))(

@@ -1,23 +1,23 @@
-// What the tables of pointwise rules share. A rule gives the kernel IR that does what an operator's eager kernel does.
+// What the rows of pointwise operators are written with. ir/pointwise.h says what a row holds.
 #pragma once
 
 #include <c10/core/DefaultDtype.h>
 
+#include "dense/product.h"
+#include "ir/pointwise.h"
 #include "kernels/operator_call.h"
 
-namespace torchscribe::kernels {
+namespace torchscribe::ops {
 
-struct PointwiseRule {
-  std::string_view name;
-  std::initializer_list<std::string_view> overloads;  // empty for the one without a name
-  Rule rule;
-};
-std::span<const PointwiseRule> arithmetic_rules();
-std::span<const PointwiseRule> function_rules();
-std::span<const PointwiseRule> selection_rules();
+using Rows = std::span<const PointwiseRow>;
+Rows arithmetic_rows();
+Rows function_rows();
+Rows selection_rows();
 
-namespace formulas {
-
+using namespace kernels;
+using enum PointwiseRow::Gives;
+using dense::Activation;
+using Raises = Effects::Raises;
 using c10::ScalarType;
 using Call = OperatorCall;
 inline constexpr ScalarType kBool = ScalarType::Bool;
@@ -61,5 +61,4 @@ inline Expr smaller(Expr a, Expr b) {
   return a.apply(is_float(a.element()) ? Op::Minimum : Op::Min, b);
 }
 
-}  // namespace formulas
-}  // namespace torchscribe::kernels
+}  // namespace torchscribe::ops

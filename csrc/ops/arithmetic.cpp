@@ -1,10 +1,8 @@
-// Rules for sums, products, quotients and powers.
-#include "kernels/formulas.h"
+// The rows of sums, products, quotients and powers.
+#include "ops/formulas.h"
 
-namespace torchscribe::kernels {
+namespace torchscribe::ops {
 namespace {
-
-using namespace formulas;
 
 // Eager's half-precision kernels read some single values before they are rounded to the result's dtype.
 Expr unrounded_if_single(Call& call, size_t i, ScalarType dtype) {
@@ -166,28 +164,28 @@ int32_t power(Call& call) {
   return call.result(base.apply(Op::Pow, call.operand(1, dtype)), dtype, kRule);
 }
 
-const PointwiseRule kRules[] = {
-    {"add", {"Tensor", "Scalar"}, add<false>},
-    {"sub", {"Tensor", "Scalar"}, add<true>},
-    {"rsub", {"Tensor", "Scalar"}, add<true, 1, 0>},
-    {"mul", {"Tensor", "Scalar"}, multiply},
-    {"div", {"Tensor", "Scalar"}, divide},
-    {"true_divide", {"Tensor", "Scalar"}, divide},
-    {"div", {"Tensor_mode", "Scalar_mode"}, divide_with_mode},
-    {"floor_divide", {}, floor_divide},
-    {"floor_divide", {"Scalar"}, floor_divide},
-    {"remainder", {"Tensor", "Scalar", "Scalar_Tensor"}, remainder<true>},
-    {"fmod", {"Tensor", "Scalar"}, remainder<false>},
-    {"addcmul", {}, add_product},
-    {"addcdiv", {}, add_quotient},
-    {"lerp", {"Tensor", "Scalar"}, interpolate},
-    {"pow", {"Tensor_Scalar"}, power_of_tensor},
-    {"pow", {"Tensor_Tensor"}, power<StrideRule::Iterator>},
-    {"pow", {"Scalar"}, power<StrideRule::Contiguous>},
+const PointwiseRow kRows[] = {
+    {"add", {"Tensor", "Scalar"}, Promoted, add<false>},
+    {"sub", {"Tensor", "Scalar"}, Promoted, add<true>},
+    {"rsub", {"Tensor", "Scalar"}, Promoted, add<true, 1, 0>},
+    {"mul", {"Tensor", "Scalar"}, Promoted, multiply},
+    {"div", {"Tensor", "Scalar"}, Quotient, divide},
+    {"true_divide", {"Tensor", "Scalar"}, Floating, divide},
+    {"div", {"Tensor_mode", "Scalar_mode"}, Quotient, divide_with_mode, nullptr, Raises::OnValues},
+    {"floor_divide", {}, Promoted, floor_divide, nullptr, Raises::OnValues},
+    {"floor_divide", {"Scalar"}, Promoted, floor_divide, nullptr, Raises::OnValues},
+    {"remainder", {"Tensor", "Scalar", "Scalar_Tensor"}, Promoted, remainder<true>, nullptr, Raises::OnValues},
+    {"fmod", {"Tensor", "Scalar"}, Promoted, remainder<false>, nullptr, Raises::OnValues},
+    {"addcmul", {}, SharedFloat, add_product},
+    {"addcdiv", {}, SharedFloat, add_quotient},
+    {"lerp", {"Tensor", "Scalar"}, SharedFloat, interpolate},
+    {"pow", {"Tensor_Scalar"}, PromotedIfFloat, power_of_tensor},
+    {"pow", {"Tensor_Tensor"}, PromotedIfFloat, power<StrideRule::Iterator>},
+    {"pow", {"Scalar"}, PromotedIfFloat, power<StrideRule::Contiguous>},
 };
 
 }  // namespace
 
-std::span<const PointwiseRule> arithmetic_rules() { return kRules; }
+Rows arithmetic_rows() { return kRows; }
 
-}  // namespace torchscribe::kernels
+}  // namespace torchscribe::ops

@@ -1,12 +1,10 @@
-// Rules for operators that compare, choose, convert or fill.
+// The rows of operators that compare, choose, convert or fill.
 #include <limits>
 
-#include "kernels/formulas.h"
+#include "ops/formulas.h"
 
-namespace torchscribe::kernels {
+namespace torchscribe::ops {
 namespace {
-
-using namespace formulas;
 
 // Bounds
 
@@ -38,6 +36,18 @@ int32_t hardtanh(Call& call) {
   const ScalarType dtype = only_floating(call.dtype(0));
   const Expr x = at_least(call.operand(0, dtype), call.setting(1, dtype, /*may_be_nan=*/false));
   return call.result(at_most(x, call.setting(2, dtype, /*may_be_nan=*/false)), dtype, StrideRule::Preserve);
+}
+
+std::optional<EpilogueForm> clamp_epilogue(const Node& node) {
+  const auto bound = [&](size_t i, float absent) {
+    const Value& given = node.inputs[i].constant();
+    if (node.inputs[i].is_constant() && given.is_none()) return absent;
+    const float number = given.is_int() || given.is_float() ? static_cast<float>(given.as_float()) : NAN;
+    return std::isfinite(number) ? number : NAN;
+  };
+  const float low = bound(1, -INFINITY), high = bound(2, INFINITY);
+  if (!(low <= high) || (std::isinf(low) && std::isinf(high))) return std::nullopt;
+  return EpilogueForm{Activation::Clamp, low, high, node.op->row->name == "hardtanh"};
 }
 
 Expr larger_number(Expr a, Expr b) {
@@ -180,54 +190,58 @@ int32_t full_like(Call& call) {
   return call.result(call.setting(1, dtype), dtype, StrideRule::Preserve);
 }
 
-const PointwiseRule kRules[] = {
-    {"clamp", {}, clamp<1, 2>},
-    {"clip", {}, clamp<1, 2>},
-    {"clamp_min", {}, clamp<1, kNoBound>},
-    {"clamp_max", {}, clamp<kNoBound, 1>},
-    {"clamp", {"Tensor"}, clamp_between_tensors},
-    {"clip", {"Tensor"}, clamp_between_tensors},
-    {"hardtanh", {}, hardtanh},
-    {"maximum", {}, promotes<larger>},
-    {"minimum", {}, promotes<smaller>},
-    {"max", {"other"}, promotes<larger>},
-    {"min", {"other"}, promotes<smaller>},
-    {"fmax", {}, promotes<larger_number>},
-    {"fmin", {}, promotes<smaller_number>},
+const PointwiseRow kRows[] = {
+    {"clamp", {}, PromotedIfFloat, clamp<1, 2>, clamp_epilogue},
+    {"clip", {}, PromotedIfFloat, clamp<1, 2>},
+    {"clamp_min", {}, PromotedIfFloat, clamp<1, kNoBound>},
+    {"clamp_max", {}, PromotedIfFloat, clamp<kNoBound, 1>},
+    {"clamp", {"Tensor"}, PromotedIfFloat, clamp_between_tensors},
+    {"clip", {"Tensor"}, PromotedIfFloat, clamp_between_tensors},
+    {"hardtanh", {}, SharedFloat, hardtanh, clamp_epilogue},
+    {"maximum", {}, Promoted, promotes<larger>},
+    {"minimum", {}, Promoted, promotes<smaller>},
+    {"max", {"other"}, Promoted, promotes<larger>},
+    {"min", {"other"}, Promoted, promotes<smaller>},
+    {"fmax", {}, Promoted, promotes<larger_number>},
+    {"fmin", {}, Promoted, promotes<smaller_number>},
 
-    {"eq", {"Tensor", "Scalar"}, compare<Op::Equal>},
-    {"ne", {"Tensor", "Scalar"}, compare<Op::NotEqual>},
-    {"lt", {"Tensor", "Scalar"}, compare<Op::Less>},
-    {"le", {"Tensor", "Scalar"}, compare<Op::LessEqual>},
-    {"gt", {"Tensor", "Scalar"}, compare<Op::Less, true>},
-    {"ge", {"Tensor", "Scalar"}, compare<Op::LessEqual, true>},
-    {"bitwise_and", {"Tensor", "Scalar"}, bitwise<Op::And>},
-    {"bitwise_or", {"Tensor", "Scalar"}, bitwise<Op::Or>},
-    {"bitwise_xor", {"Tensor", "Scalar"}, bitwise<Op::Xor>},
-    {"__and__", {"Tensor", "Scalar"}, bitwise<Op::And>},
-    {"__or__", {"Tensor", "Scalar"}, bitwise<Op::Or>},
-    {"__xor__", {"Tensor", "Scalar"}, bitwise<Op::Xor>},
-    {"bitwise_not", {}, bitwise_not},
-    {"logical_and", {}, logical<Op::And>},
-    {"logical_or", {}, logical<Op::Or>},
-    {"logical_xor", {}, logical<Op::Xor>},
-    {"logical_not", {}, logical_not},
-    {"isnan", {}, is_nan},
-    {"isinf", {}, compare_with_infinity<true>},
-    {"isfinite", {}, is_finite},
-    {"nan_to_num", {}, nan_to_num},
-    {"where", {"self", "ScalarSelf", "ScalarOther", "Scalar"}, where},
-    {"masked_fill", {"Scalar"}, masked_fill},
+    {"eq", {"Tensor", "Scalar"}, Bool, compare<Op::Equal>},
+    {"ne", {"Tensor", "Scalar"}, Bool, compare<Op::NotEqual>},
+    {"lt", {"Tensor", "Scalar"}, Bool, compare<Op::Less>},
+    {"le", {"Tensor", "Scalar"}, Bool, compare<Op::LessEqual>},
+    {"gt", {"Tensor", "Scalar"}, Bool, compare<Op::Less, true>},
+    {"ge", {"Tensor", "Scalar"}, Bool, compare<Op::LessEqual, true>},
+    {"bitwise_and", {"Tensor", "Scalar", "Scalar_Tensor"}, Promoted, bitwise<Op::And>},
+    {"bitwise_or", {"Tensor", "Scalar", "Scalar_Tensor"}, Promoted, bitwise<Op::Or>},
+    {"bitwise_xor", {"Tensor", "Scalar", "Scalar_Tensor"}, Promoted, bitwise<Op::Xor>},
+    {"__and__", {"Tensor", "Scalar"}, Promoted, bitwise<Op::And>},
+    {"__or__", {"Tensor", "Scalar"}, Promoted, bitwise<Op::Or>},
+    {"__xor__", {"Tensor", "Scalar"}, Promoted, bitwise<Op::Xor>},
+    {"bitwise_not", {}, Promoted, bitwise_not},
+    {"logical_and", {}, Bool, logical<Op::And>},
+    {"logical_or", {}, Bool, logical<Op::Or>},
+    {"logical_xor", {}, Bool, logical<Op::Xor>},
+    {"logical_not", {}, Bool, logical_not},
+    {"isnan", {}, Bool, is_nan},
+    {"isinf", {}, Bool, compare_with_infinity<true>},
+    {"isfinite", {}, Bool, is_finite},
+    {"nan_to_num", {}, SharedFloat, nan_to_num},
+    {"where", {"self", "ScalarSelf", "ScalarOther", "Scalar"}, Promoted, where},
+    {"masked_fill", {"Scalar"}, OwnDtype, masked_fill},
 
-    {"to", {"dtype"}, to_dtype},
-    {"type_as", {}, type_as},
-    {"zeros_like", {}, constant_like<0>},
-    {"ones_like", {}, constant_like<1>},
-    {"full_like", {}, full_like},
+    {"to", {"dtype"}, AsAsked, to_dtype, nullptr, Raises::OnMisuse, Effects::Operands::Aliased},
+    {"type_as", {}, AsAsked, type_as, nullptr, Raises::OnMisuse, Effects::Operands::Aliased},
+    {"zeros_like", {}, AsAsked, constant_like<0>},
+    {"ones_like", {}, AsAsked, constant_like<1>},
+    {"full_like", {}, AsAsked, full_like},
+
+    {"clamp_min", {"Tensor"}, PromotedIfFloat},
+    {"clamp_max", {"Tensor"}, PromotedIfFloat},
+    {"masked_fill", {"Tensor"}, OwnDtype},
 };
 
 }  // namespace
 
-std::span<const PointwiseRule> selection_rules() { return kRules; }
+Rows selection_rows() { return kRows; }
 
-}  // namespace torchscribe::kernels
+}  // namespace torchscribe::ops

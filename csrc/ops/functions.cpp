@@ -1,0 +1,187 @@
+// The rows of mathematical functions and activations.
+#include <numbers>
+
+#include "ops/formulas.h"
+
+namespace torchscribe::ops {
+namespace {
+
+// Functions of one tensor. Each wrapper stands for one way of choosing the result's dtype.
+
+template <Op kOp>
+Expr just(Expr x) {
+  return x.apply(kOp);
+}
+
+template <Op kOp>
+Expr to_whole(Expr x) {
+  return is_float(x.element()) ? x.apply(kOp) : x;
+}
+
+Expr magnitude(Expr x) { return is_float(x.element()) ? x.apply(Op::Abs) : is_negative(x).select(-x, x); }
+Expr sign(Expr x) { return is_positive(x).select(x.literal(1), is_negative(x).select(x.literal(-1), x.literal(0))); }
+Expr square(Expr x) { return x * x; }
+Expr relu(Expr x) { return at_least(x, x.literal(0)); }
+Expr rsqrt(Expr x) { return inverse(x.apply(Op::Sqrt)); }
+Expr sigmoid(Expr x) { return inverse(plus((-x).apply(Op::Exp), 1)); }
+Expr silu(Expr x) { return x / plus((-x).apply(Op::Exp), 1); }
+Expr mish(Expr x) { return x * x.apply(Op::Exp).apply(Op::Log1p).apply(Op::Tanh); }
+Expr hardsigmoid(Expr x) { return zero_to_six(plus(x, 3)) / x.literal(6); }
+Expr hardswish(Expr x) { return x * zero_to_six(plus(x, 3)) / x.literal(6); }
+
+template <Expr (*kFormula)(Expr)>
+int32_t keeps_dtype(Call& call) {
+  const ScalarType dtype = not_bool(call.dtype(0));
+  return call.result(kFormula(call.operand(0, dtype)), dtype);
+}
+
+template <Expr (*kFormula)(Expr)>
+int32_t gives_floats(Call& call) {
+  const ScalarType dtype = to_floating(call.dtype(0));
+  return call.result(kFormula(call.operand(0, dtype)), dtype);
+}
+
+template <Expr (*kFormula)(Expr), StrideRule kRule = StrideRule::Iterator>
+int32_t takes_floats(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0));
+  return call.result(kFormula(call.operand(0, dtype)), dtype, kRule);
+}
+
+int32_t log_add_exp(Call& call) {
+  const ScalarType dtype = only_floating(call.promote({0, 1}));
+  const Expr a = call.operand(0, dtype);
+  const Expr b = call.operand(1, dtype);
+  const Expr gap = (a == b).select(a.literal(0), (a - b).apply(Op::Abs));  // equal infinities have none
+  return call.result(larger(a, b) + (-gap).apply(Op::Exp).apply(Op::Log1p), dtype);
+}
+
+int32_t angle(Call& call) {
+  const ScalarType dtype = to_floating(call.promote({0, 1}));
+  const Expr y = call.operand(0, dtype);
+  const Expr x = call.operand(1, dtype);
+  const Expr rise = y.apply(Op::Abs), run = x.apply(Op::Abs);
+  // Two zeros or two infinities have no quotient.
+  const Expr slope = (rise == run).select(is_nonzero(rise).select(x.literal(1), rise), rise / run);
+  const Expr acute = slope.apply(Op::Atan), is_left = is_negative(x.literal(1).apply(Op::CopySign, x));
+  return call.result(is_left.select(plus(-acute, std::numbers::pi), acute).apply(Op::CopySign, y), dtype);
+}
+
+// Activations with settings
+
+int32_t gelu(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0));
+  fuse_only_if(is_text(call, 1, "none") || is_text(call, 1, "tanh"));
+  return call.result(call.operand(0, dtype).apply(is_text(call, 1, "tanh") ? Op::GeluTanh : Op::Gelu), dtype);
+}
+
+int32_t log_sigmoid(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0));
+  const Expr x = call.operand(0, dtype);
+  const Expr result = at_most(x, x.literal(0)) - (-x.apply(Op::Abs)).apply(Op::Exp).apply(Op::Log1p);
+  return call.result(result, dtype, call.target() == Target::Cpu ? StrideRule::Contiguous : StrideRule::Preserve);
+}
+
+int32_t leaky_relu(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0));
+  const Expr x = call.operand(0, dtype);
+  return call.result(is_positive(x).select(x, x * call.setting(1, computed_in(dtype))), dtype);
+}
+
+Expr exponential_unit(Expr x, Expr alpha, Expr scale, Expr input_scale) {
+  return is_negative(x).select((x * input_scale).apply(Op::Expm1) * (alpha * scale), x * scale);
+}
+
+Expr selu(Expr x) {
+  const Expr alpha = x.literal(1.6732632423543772), scale = x.literal(1.0507009873554805);
+  return exponential_unit(x, alpha, scale, x.literal(1));
+}
+
+int32_t elu(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0));
+  const Expr x = call.operand(0, dtype);
+  const Expr alpha = call.setting(1, computed_in(dtype));
+  const Expr scale = call.setting(2, computed_in(dtype));
+  const Expr input_scale = call.setting(3, computed_in(dtype));
+  return call.result(exponential_unit(x, alpha, scale, input_scale), dtype);
+}
+
+int32_t softplus(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0));
+  const Expr x = call.operand(0, dtype);
+  const Expr beta = call.setting(1, computed_in(dtype));
+  const Expr threshold = call.setting(2, computed_in(dtype));
+  const Expr scaled = x * beta;
+  return call.result((threshold < scaled).select(x, scaled.apply(Op::Exp).apply(Op::Log1p) / beta), dtype);
+}
+
+// As epilogues
+
+template <Activation kActivation>
+std::optional<EpilogueForm> activates(const Node&) {
+  return EpilogueForm{kActivation};
+}
+
+std::optional<EpilogueForm> relu_epilogue(const Node&) { return EpilogueForm{Activation::Clamp, 0, INFINITY}; }
+std::optional<EpilogueForm> relu6_epilogue(const Node&) { return EpilogueForm{Activation::Clamp, 0, 6, true}; }
+
+std::optional<EpilogueForm> gelu_epilogue(const Node& node) {
+  const Value& form = node.inputs[1].constant();
+  if (!form.is_str() || (form.as_str() != "none" && form.as_str() != "tanh")) return std::nullopt;
+  return EpilogueForm{form.as_str() == "tanh" ? Activation::GeluTanh : Activation::Gelu};
+}
+
+const PointwiseRow kRows[] = {
+    {"neg", {}, Promoted, keeps_dtype<just<Op::Neg>>},
+    {"abs", {}, Promoted, keeps_dtype<magnitude>},
+    {"sign", {}, Promoted, keeps_dtype<sign>},
+    {"square", {}, SharedFloat, keeps_dtype<square>},
+    {"relu", {}, Promoted, keeps_dtype<relu>, relu_epilogue},
+    {"floor", {}, Promoted, keeps_dtype<to_whole<Op::Floor>>},
+    {"ceil", {}, Promoted, keeps_dtype<to_whole<Op::Ceil>>},
+    {"trunc", {}, Promoted, keeps_dtype<to_whole<Op::Trunc>>},
+    {"round", {}, SharedFloat, keeps_dtype<to_whole<Op::Round>>},
+    {"reciprocal", {}, Floating, gives_floats<inverse>},
+    {"sqrt", {}, Floating, gives_floats<just<Op::Sqrt>>},
+    {"rsqrt", {}, Floating, gives_floats<rsqrt>},
+    {"exp", {}, Floating, gives_floats<just<Op::Exp>>},
+    {"expm1", {}, Floating, gives_floats<just<Op::Expm1>>},
+    {"log", {}, Floating, gives_floats<just<Op::Log>>},
+    {"log1p", {}, Floating, gives_floats<just<Op::Log1p>>},
+    {"log2", {}, Floating, gives_floats<just<Op::Log2>>},
+    {"sin", {}, Floating, gives_floats<just<Op::Sin>>},
+    {"cos", {}, Floating, gives_floats<just<Op::Cos>>},
+    {"tanh", {}, Floating, gives_floats<just<Op::Tanh>>, activates<Activation::Tanh>},
+    {"erf", {}, Floating, gives_floats<just<Op::Erf>>},
+    {"sigmoid", {}, Floating, gives_floats<sigmoid>, activates<Activation::Sigmoid>},
+    {"atan", {}, Floating, gives_floats<just<Op::Atan>>},
+    {"atan2", {}, Floating, angle},
+    {"logaddexp", {}, SharedFloat, log_add_exp},
+
+    {"silu", {}, SharedFloat, takes_floats<silu>, activates<Activation::Silu>},
+    {"mish", {}, SharedFloat, takes_floats<mish>},
+    {"hardsigmoid", {}, SharedFloat, takes_floats<hardsigmoid>, activates<Activation::Hardsigmoid>},
+    {"hardswish", {}, SharedFloat, takes_floats<hardswish>, activates<Activation::Hardswish>},
+    {"relu6", {}, SharedFloat, takes_floats<zero_to_six, StrideRule::Preserve>, relu6_epilogue},
+    {"gelu", {}, SharedFloat, gelu, gelu_epilogue},
+    {"log_sigmoid", {}, SharedFloat, log_sigmoid},
+    {"leaky_relu", {}, SharedFloat, leaky_relu},
+    {"elu", {}, SharedFloat, elu},
+    {"selu", {}, SharedFloat, takes_floats<selu>},
+    {"softplus", {}, SharedFloat, softplus},
+
+    {"round", {"decimals"}, SharedFloat},
+    {"tan", {}, Floating},
+    {"sinh", {}, Floating},
+    {"cosh", {}, Floating},
+    {"asin", {}, Floating},
+    {"acos", {}, Floating},
+    {"exp2", {}, Floating},
+    {"log10", {}, Floating},
+    {"erfc", {}, Floating},
+};
+
+}  // namespace
+
+Rows function_rows() { return kRows; }
+
+}  // namespace torchscribe::ops

@@ -1,0 +1,38 @@
+// The basic operations on vectors of one element: see vectors.h.
+INLINE VEC OF(splat)(NUM x) { return x - (VEC){}; }
+INLINE VEC OF(blend)(INTS m, VEC a, VEC b) { return (VEC)((m & (INTS)a) | (~m & (INTS)b)); }
+INLINE VEC OF(select)(mask m, VEC a, VEC b) { return OF(blend)(convert(m, INTS), a, b); }
+
+#if IS_FLOAT && X86
+INLINE VEC OF(max)(VEC a, VEC b) { return X86_BINARY("vmax", a, b); }
+INLINE VEC OF(min)(VEC a, VEC b) { return X86_BINARY("vmin", a, b); }
+#else
+INLINE VEC OF(max)(VEC a, VEC b) { return OF(blend)((INTS)(a > b), a, b); }
+INLINE VEC OF(min)(VEC a, VEC b) { return OF(blend)((INTS)(a < b), a, b); }
+#endif
+
+#if IS_FLOAT
+INLINE VEC OF(fma)(VEC a, VEC b, VEC c) {
+#if X86 && defined(__cplusplus)  // where the compiler is told to contract, and picks the best of three instructions
+  a = a * b + c;
+#elif X86
+  __asm__("vfmadd213" X86_TYPE " %2, %1, %0" : "+v"(a) : "v"(b), "vm"(c));
+#elif defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
+  EACH_LANE a[lane] = LIBM(fma)(a[lane], b[lane], c[lane]);
+#else
+#define FMA_ROUNDS_TWICE
+  a = a * b + c;
+#endif
+  return a;
+}
+INLINE VEC OF(sqrt)(VEC x) { return UNARY(sqrt, "vsqrt", "", x); }
+INLINE VEC OF(rint)(VEC x) { return UNARY(rint, X86_ROUND, "$8, ", x); }
+INLINE VEC OF(floor)(VEC x) { return UNARY(floor, X86_ROUND, "$9, ", x); }
+INLINE VEC OF(ceil)(VEC x) { return UNARY(ceil, X86_ROUND, "$10, ", x); }
+INLINE VEC OF(trunc)(VEC x) { return UNARY(trunc, X86_ROUND, "$11, ", x); }
+INLINE INTS OF(sign_bit)(VEC x) { return (INTS)x & (INTS)OF(splat)(-0.0); }
+INLINE VEC OF(fabs)(VEC x) { return (VEC)((INTS)x & ~(INTS)OF(splat)(-0.0)); }
+INLINE VEC OF(copysign)(VEC x, VEC sign) { return (VEC)((INTS)OF(fabs)(x) | OF(sign_bit)(sign)); }
+INLINE VEC OF(maximum)(VEC a, VEC b) { return (VEC)((INTS)OF(max)(a, b) | (INTS)(a != a)); }
+INLINE VEC OF(minimum)(VEC a, VEC b) { return (VEC)((INTS)OF(min)(a, b) | (INTS)(a != a)); }
+#endif
