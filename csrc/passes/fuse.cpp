@@ -7,6 +7,7 @@
 #include "ir/effects.h"
 #include "kernels/lowering.h"
 #include "passes/overwrites.h"
+#include "passes/signature.h"
 
 namespace torchscribe {
 namespace {
@@ -66,12 +67,12 @@ class BlockFuser {
  public:
   // With no `steady`, only pointwise operators fuse.
   BlockFuser(const Function& function, Block& block, const std::vector<int32_t>& uses, const std::vector<bool>* steady,
-             bool alone, const std::vector<Overwrite>& overwrites)
+             bool alone, bool in_order, const std::vector<Overwrite>& overwrites)
       : function_(function),
         nodes_(block.nodes),
         uses_(uses),
         alone_(alone),
-        keeps_order_(may_recover(function, block)),
+        keeps_order_(in_order || may_recover(function, block)),
         users_(nodes_.size()),
         overwriters_(nodes_.size()),
         groups_(nodes_.size()) {
@@ -298,29 +299,44 @@ class BlockFuser {
   std::vector<Positions> groups_;       // the members of the group that it ends
 };
 
-bool fuse(Function& function, const std::vector<bool>* steady, bool alone) {
+bool fuse(Function& function, const std::vector<bool>* steady, bool alone, bool in_order) {
   const std::vector<std::vector<Overwrite>> overwrites = claim_overwrites(function);
   const std::vector<int32_t> uses = count_uses(function);
   bool changed = false;
   for (size_t b = 0; b < function.blocks.size(); ++b) {
     changed |= !overwrites[b].empty();
-    changed |= BlockFuser(function, function.blocks[b], uses, steady, alone, overwrites[b]).run();
+    changed |= BlockFuser(function, function.blocks[b], uses, steady, alone, in_order, overwrites[b]).run();
   }
   return changed;
 }
 
 }  // namespace
 
-bool fuse_operators(Function& function, bool alone) {
-  const std::vector<bool> steady = find_steady(function);
-  return fuse(function, &steady, alone);
+bool may_be_recorded(const Function& function, const PassContext& context) {
+  bool has_leaves = !context.signature || context.signature->may_require_grad, is_on = context.grad_enabled != false;
+  for (const Block& block : function.blocks) {
+    for (const Node& node : block.nodes) {
+      has_leaves |= node.op->name == "aten::requires_grad_" || node.op->name == "tensor::set_requires_grad" ||
+                    (node.op->effects.writes == Effects::kEverything && !node.body);
+      is_on |= node.op->intrinsic == Intrinsic::SetGradEnabled || node.op->intrinsic == Intrinsic::EnterInference;
+    }
+  }
+  return has_leaves && is_on;
 }
 
-bool fuse_pointwise(Function& function) { return fuse(function, nullptr, /*alone=*/false); }
+bool fuse_operators(Function& function, const PassContext& context) {
+  const std::vector<bool> steady = find_steady(function);
+  return fuse(function, &steady, context.is_frozen, may_be_recorded(function, context));
+}
+
+bool fuse_pointwise(Function& function, const PassContext& context) {
+  return fuse(function, nullptr, /*alone=*/false, may_be_recorded(function, context));
+}
 
 Function fallback_of(const Function& body) {
   Function fallback = body;
-  if (!std::ranges::all_of(body.blocks.front().nodes, kernels::is_pointwise)) fuse_pointwise(fallback);
+  if (!std::ranges::all_of(body.blocks.front().nodes, kernels::is_pointwise))
+    fuse(fallback, nullptr, /*alone=*/false, /*in_order=*/true);
   return fallback;
 }
 

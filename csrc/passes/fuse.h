@@ -1,8 +1,12 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/pipeline.h"
 
 namespace torchscribe {
+
+// Whether autograd may record the function's operators. They then keep their order, since backward adds up a tensor's
+// gradients in the reverse of it, and the first one to arrive decides the strides of the sum.
+bool may_be_recorded(const Function& function, const PassContext& context);
 
 // Gathers connected operators of a block into ts::fused nodes: pointwise operators, reductions, and the views, gathers
 // and concatenations between them. It needs no dtypes or ranks: whether a group runs as kernels is decided each time it
@@ -11,11 +15,11 @@ namespace torchscribe {
 // A group stands where its last member stood. The other members move down to it, but only past nodes that neither use
 // their results nor conflict with their effects, so never past a write or a mode switch.
 //
-// With `alone`, one operator on the CPU makes a group too: a kernel starts sooner than the dispatcher gets to eager's.
-bool fuse_operators(Function& function, bool alone);
+// In a frozen program one operator on the CPU makes a group too: a kernel starts sooner than the dispatcher does.
+bool fuse_operators(Function& function, const PassContext& context);
 
 // The same, for pointwise operators alone.
-bool fuse_pointwise(Function& function);
+bool fuse_pointwise(Function& function, const PassContext& context);
 
 // What runs when a group's kernels cannot: its body, with the pointwise parts of a wider group still fused.
 Function fallback_of(const Function& body);

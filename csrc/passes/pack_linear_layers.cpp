@@ -8,7 +8,7 @@
 #include "ir/pointwise.h"
 #include "layers/linear.h"
 #include "layers/plain.h"
-#include "passes/pipeline.h"
+#include "passes/fuse.h"
 
 namespace torchscribe {
 namespace {
@@ -191,6 +191,7 @@ class Group {
 
 bool pack_linear_layers(Function& function, const PassContext& context) {
   const std::vector<int32_t> uses = count_uses(function);
+  const bool in_order = may_be_recorded(function, context);
   bool changed = false;
   for (Block& block : function.blocks) {
     std::vector<Node>& nodes = block.nodes;
@@ -201,7 +202,7 @@ bool pack_linear_layers(Function& function, const PassContext& context) {
         if (!nodes[index].op) continue;
         if (group.take(nodes[index])) {
           nodes[index].op = nullptr;
-        } else if (!group.pass(nodes[index])) {
+        } else if (!group.pass(nodes[index]) || (in_order && nodes[index].op->is_dispatched())) {
           break;
         }
       }

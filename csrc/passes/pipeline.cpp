@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "passes/fuse.h"
-
 namespace torchscribe {
 
 struct Pass {
@@ -33,18 +31,9 @@ constexpr Pass kStraightening = PASS(choose_without_branches);
 
 // These run once, afterwards: the passes above do not look inside a group.
 constexpr Pass kLowerings[] = {
-    PASS(mark_constant_tensors),
-    PASS(fold_tensor_constants),
-    PASS(fuse_convolutions),
-    PASS(grow_caches_in_place),
-    PASS(pack_linear_layers),
-    PASS(pack_self_attention),
-    PASS(pack_recurrent_layers),
-    PASS(fuse_products),
-    PASS(fuse_attention),
-    {"fuse_operators",
-     [](Function& function, const PassContext& context) { return fuse_operators(function, context.is_frozen); }},
-    {"fuse_pointwise", [](Function& function, const PassContext&) { return fuse_pointwise(function); }},
+    PASS(mark_constant_tensors), PASS(fold_tensor_constants), PASS(fuse_convolutions),     PASS(grow_caches_in_place),
+    PASS(pack_linear_layers),    PASS(pack_self_attention),   PASS(pack_recurrent_layers), PASS(fuse_products),
+    PASS(fuse_attention),        PASS(fuse_operators),        PASS(fuse_pointwise),
 };
 
 void simplify(Function& function, const PassContext& context) {

@@ -14,6 +14,7 @@ struct Signature {
   bool inference_mode = false;
   bool autocast = false;  // on any device
   c10::ScalarType default_dtype{};
+  bool may_require_grad = true;  // an argument or a weight
 };
 
 }  // namespace torchscribe

@@ -35,6 +35,18 @@ struct Modes {
   bool operator==(const Modes&) const = default;
 };
 
+// It does not look into a dict or an object.
+bool may_require_grad(const Value& value, int depth = 0) {
+  if (value.is_tensor()) return value.as_tensor().requires_grad();
+  if (!value.is_sequence() || depth == 3) return value.is_instance();
+  return std::ranges::any_of(value.as_sequence().items,
+                             [&](const Value& item) { return may_require_grad(item, depth + 1); });
+}
+
+bool any_may_require_grad(std::span<const Value> values) {
+  return std::ranges::any_of(values, [](const Value& value) { return may_require_grad(value); });
+}
+
 bool still_holds(const Setting& setting) {
   return same_constant(settings::read(setting.name, setting.value), setting.value);
 }
@@ -56,6 +68,7 @@ struct CodeCache::Specialization {
   Modes modes;
   std::vector<Setting> settings;
   std::optional<Signature> signature;
+  bool arguments_require_grad = false;
   bytecode::Code code;
   const Specialization* older = nullptr;
 };
@@ -116,6 +129,8 @@ auto CodeCache::describe_call(size_t function, std::optional<std::span<const Val
   Signature& signature = call->signature.emplace(Signature{.inference_mode = call->modes.inference,
                                                            .autocast = call->modes.autocast,
                                                            .default_dtype = call->modes.default_dtype});
+  call->arguments_require_grad = any_may_require_grad(*arguments);
+  signature.may_require_grad = call->arguments_require_grad || (!is_frozen_ && !constant_slots_.empty());
   for (const Value& argument : *arguments) signature.arguments.push_back(observe(argument, Sizes::Dynamic));
   signature.slots.resize(constant_slots_.size());
   for (size_t slot : entries_[function].watched_slots) signature.slots[slot] = observe(state_->get(slot), Sizes::Fixed);
@@ -143,6 +158,7 @@ Function CodeCache::optimized(size_t function, std::optional<std::span<const Val
 
 auto CodeCache::find(const Entry& entry, std::span<const Value> arguments) const -> const Specialization* {
   Modes modes = Modes::present();
+  const bool requires_grad = any_may_require_grad(arguments);
   const Specialization* generic = nullptr;
   for (const Specialization* known = entry.newest.load(std::memory_order_acquire); known; known = known->older) {
     if (known->modes != modes || !std::ranges::all_of(known->settings, still_holds)) continue;
@@ -152,7 +168,8 @@ auto CodeCache::find(const Entry& entry, std::span<const Value> arguments) const
     }
     const Signature& signature = *known->signature;
     auto is_as_observed = [&](size_t slot, const Value& value) { return observed_in(*signature.slots[slot], value); };
-    if (std::ranges::equal(signature.arguments, arguments, observed_in) &&
+    if (known->arguments_require_grad == requires_grad &&
+        std::ranges::equal(signature.arguments, arguments, observed_in) &&
         state_->all_of(entry.watched_slots, is_as_observed)) {
       return known;
     }

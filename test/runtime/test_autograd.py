@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
+import torchscribe as ts
 from torchscribe import _C
 
 
@@ -254,3 +255,14 @@ def test_checkpoint_leaves_pythons_engine_to_everything_else():
     with pytest.warns(UserWarning, match="Traceback of forward call"), torch.autograd.set_detect_anomaly(True):
         with pytest.raises(RuntimeError, match="nan"):
             (x * 0).sqrt().mul(0).sum().backward()
+
+
+def test_fusion_leaves_a_callers_gradient_as_it_is_in_eager():
+    def function(x):
+        return (x * x * (x / (x.abs() + 1)).relu().sum(1, keepdim=True)).sum()
+
+    program, x = ts.script(function), torch.randn(3, 3).t()
+    program(x)  # the code for an argument that does not require grad must not serve the next call
+    x.requires_grad_()
+    got, want = (torch.autograd.grad(one(x), x)[0] for one in (program, function))
+    assert torch.equal(got, want) and got.stride() == want.stride()

@@ -52,7 +52,9 @@ def parse() -> argparse.Namespace:
 
 def symptom(kind: str, detail: str) -> str:
     """What has to stay the same while a program shrinks, so that it does not drift to another fault."""
-    return re.sub(r"`.*?`|\d+", "", detail)[:40] + kind if kind in ("refused", "crashed") else kind
+    if kind in ("refused", "crashed"):
+        return re.sub(r"`.*?`|\d+", "", detail)[:40] + kind
+    return kind + "".join(re.findall(r"(?:saw|saw raised =) '(\w+)'", detail)[:1])
 
 
 def main() -> int:

@@ -100,7 +100,7 @@ def main() -> int:
                 counts[library][verdict.kind] += 1
             if options.all or verdict.kind not in ("pass", "unfit"):
                 seconds = f" {time.perf_counter() - start:.1f} s" if options.all else ""
-                line = f"{verdict.kind:8}{library}.{family.name} ({verdict.member}){seconds}: {verdict.detail}"
+                line = f"{verdict.kind:9}{library}.{family.name} ({verdict.member}){seconds}: {verdict.detail}"
                 print(line.removesuffix(": "), flush=True)
             start = time.perf_counter()
     print(table(counts) if counts else "No family was picked.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import index
 from typing import Any
 
 import torch
@@ -16,6 +17,11 @@ _backward = operator("autograd::backward", may_raise=True)
 _is_plain_backward = operator("autograd::is_plain_backward", t.BOOL)
 _set_version = operator("tensor::set_version", may_raise=True)
 _Function: Any = torch.autograd.Function
+
+
+def _flags(*values: Any) -> list[bool]:
+    """The engine takes an integer for a flag."""
+    return [value if isinstance(value, bool) else index(value) != 0 for value in values]
 
 
 def _as_tuple(tensors: Any, count: int = 0) -> Any:
@@ -43,7 +49,7 @@ def grad(
     outputs, inputs = _as_tuple(outputs), _as_tuple(inputs)
     retains = create_graph if retain_graph is None else retain_graph
     allows = materialize_grads if allow_unused is None else allow_unused
-    found = gradients(outputs, inputs, _as_tuple(grad_outputs, len(outputs)), retains, create_graph, allows)
+    found = gradients(outputs, inputs, _as_tuple(grad_outputs, len(outputs)), *_flags(retains, create_graph, allows))
     if not materialize_grads:
         return found
     pairs = zip(inputs, found, strict=False)
@@ -56,7 +62,7 @@ def backward(
 ) -> None:
     tensors = _as_tuple(tensors)
     retains = create_graph if retain_graph is None else retain_graph
-    _backward(tensors, _as_tuple(grad_tensors, len(tensors)), retains, create_graph, _as_tuple(inputs))
+    _backward(tensors, _as_tuple(grad_tensors, len(tensors)), *_flags(retains, create_graph), _as_tuple(inputs))
 
 
 class _HookHandle:

@@ -1,5 +1,7 @@
 """Faults that `tools/fuzz` and `tools/sweep` have found, each cut down to a few lines."""
 
+import contextlib
+
 import torch
 from harness import case
 from torch import nn
@@ -213,3 +215,50 @@ def loop_carries_closures_of_two_calls(x, n: int, flag: bool):
         x = step(x)
         step = first() if index % 2 else second()
     return step(x)
+
+
+@case(switches, raises=True)
+def stop_iteration_passes_through_a_context_manager(x, n: int, flag: bool):
+    @contextlib.contextmanager
+    def idle():
+        yield
+
+    with idle():
+        return next(x for _ in range(n))
+
+
+def transposed():
+    return [(torch.randn(3, 3).t(),)]
+
+
+@case(transposed)
+def order_of_operators_decides_a_gradients_strides(x):
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        total = (x * x * (x / (x.abs() + 1)).relu().sum(1, keepdim=True)).sum()
+        return torch.autograd.grad(total, x, create_graph=0)[0].stride()
+
+
+@case(switches)
+class FirstFloatingParameter(nn.Module):
+    """The loops of the generators share one set, which moves to run time while the compiler tries to roll them."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.layers = nn.Embedding(2, 3), nn.Sequential()
+        for _ in range(2):
+            attention = nn.Sequential(nn.LayerNorm(3), nn.Dropout())
+            attention.query, attention.key = nn.Parameter(torch.ones(1)), nn.Parameter(torch.ones(1))
+            self.layers.append(nn.Sequential(attention, nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 3))))
+
+    def forward(self, x, n: int, flag: bool):
+        return x.to(next(one.dtype for one in self.parameters() if one.is_floating_point()))
+
+
+@case(switches, raises=True)
+def item_of_a_list_that_is_empty_on_one_path(x, n: int, flag: bool):
+    sizes = list(x.shape)
+    if not n:
+        sizes = [n]
+        sizes.append([one for one in sizes if one][n])
+    return sizes

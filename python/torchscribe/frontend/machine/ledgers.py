@@ -62,8 +62,9 @@ class Calls:
 
 @dataclass(slots=True)
 class Lookups:
-    """What `attributes` and `state` have looked up before."""
+    """For `attributes`, `state` and `objects`."""
 
     class_attributes: dict[tuple[type, str], Value] = field(default_factory=dict)
     changed_class_attributes: set[str] = field(default_factory=set)
     tensors: dict[int, Dynamic] = field(default_factory=dict)  # the module's, by identity
+    lost: set[Record] = field(default_factory=set)  # objects whose contents a loop's pattern does not know

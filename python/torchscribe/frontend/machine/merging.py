@@ -166,6 +166,8 @@ class _Merger:
         if unknown := [value.guards for value in values.values() if type(value) is Unknown]:
             return Unknown(frozenset().union(*unknown))
         values = {index: self._narrow(index, value) for index, value in values.items()}
+        # An item of a container that is always empty has no alternatives. Its path has raised, and has no say.
+        values = {index: one for index, one in values.items() if type(one) is not Choice or one.alternatives} or values
         groups: dict[Any, _ByPath] = {}
         for index, value in values.items():
             groups.setdefault(self.group(value, values), {})[index] = value

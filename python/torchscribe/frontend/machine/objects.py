@@ -128,6 +128,8 @@ def _locate(ev: Evaluator, subject: Any, key: Any) -> Slot:
 def load(ev: Evaluator, subject: Any, key: Any = CONTENTS) -> Value:
     """What an object holds under a key of its record. It may be a choice."""
     record, key = _locate(ev, subject, key)
+    if record in ev.lookups.lost and key is CONTENTS:
+        raise ev.error("a container that several objects in this loop share would have to exist at run time here")
     if ev.calls.reads is not None:
         ev.calls.reads.add(record)
     return ev.read(record, key)

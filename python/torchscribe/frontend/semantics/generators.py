@@ -9,6 +9,7 @@ from ..machine import objects, walker
 from ..machine.evaluator import Evaluator
 from ..model import frames
 from ..model.frames import CODE, FINISHED, GLOBALS, RESUME, Frame
+from ..model.heap import ATTRIBUTES
 from ..model.values import Value
 from . import binding, unwinding
 
@@ -39,8 +40,17 @@ def resume(ev: Evaluator, generator: Value, arrival: Arrival) -> Value:
     ends = walker.run_frame(ev, frame)
     ev.exits += [end._replace(kind="stop") for end in ev.take_exits(exits, "return") + ends]
     for leaked in unwinding.take_raises(ev, raises, StopIteration):
-        ev.run(lambda: ev.throw(RuntimeError, "generator raised StopIteration"), leaked.path)
+        ev.run(functools.partial(_replace_stop, ev, leaked.value), leaked.path)
     return ev.join(ev.take_exits(exits, "yield"))
+
+
+def _replace_stop(ev: Evaluator, stop: Value) -> None:
+    """By its cause, `contextlib` knows a `StopIteration` that has only passed through its generator."""
+    error = objects.new_exception(ev, RuntimeError, ("generator raised StopIteration",))
+    stop = objects.own_copy(ev, stop)
+    for name, value in (("__cause__", stop), ("__context__", stop), ("__suppress_context__", True)):
+        objects.set_entry(ev, error, name, value, ATTRIBUTES)
+    unwinding.raise_value(ev, error)
 
 
 @functools.cache

@@ -107,6 +107,9 @@ class Carried:
         for (record, key), spot in self.roots.items():
             if spot.forms:
                 self.ev.heap.write(record, key, self._build(spot, shells))
+        # Nothing has filled the shell of an object that has moved to run time since it was found to have aliases.
+        records = map(self.ev.heap.record, shells.values())
+        self.ev.lookups.lost.update(record for record in records if not record.slots.keys() - {ALIVE})
 
     def _shell(self, spot: _Spot, form: Any, shells: dict[Any, Any]) -> Any:
         if (spot, form) not in shells:
