@@ -7,8 +7,8 @@ import pytest
 from torchscribe._C import ir
 
 
-def fuse(text):
-    return ir.transform(dedent(text), ["fuse_pointwise"])
+def fuse(text, grad_enabled=False):
+    return ir.transform(dedent(text), ["fuse_pointwise"], grad_enabled=grad_enabled)
 
 
 def check(before, after):
@@ -162,3 +162,16 @@ def test_running_total_does_not_keep_every_term_alive():
 def test_long_chain_is_cut_into_groups():
     lines = [f"%v{i + 1}: Tensor = aten::sin(self=%v{i})" for i in range(960)]
     assert fuse("func @f(%v0: Tensor) {\n" + "\n".join(lines) + "\nreturn %v960\n}").count("ts::fused") == 10
+
+
+@pytest.mark.parametrize("grad_enabled", [False, True, None])
+def test_operators_keep_their_order_where_autograd_may_record(grad_enabled):
+    text = """
+        func @f(%x: Tensor) {
+          %a: Tensor = aten::relu(self=%x)
+          %b: Tensor = aten::mm(self=%x, mat2=%x)
+          %c: Tensor = aten::mul.Tensor(self=%a, other=%b)
+          return %c
+        }
+        """
+    assert ("ts::fused" in fuse(text, grad_enabled)) == (grad_enabled is False)
