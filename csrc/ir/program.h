@@ -67,7 +67,7 @@ struct ModuleInfo {
   std::vector<Attribute> attributes;
   std::vector<std::string> baked;  // attributes whose values were compiled in
   int64_t state_version = 1;       // nn.Module._version, by which a class tells the layouts of its state_dict apart
-  // Python code of its own for checkpoints, by what it serves ("saving", "loading"). Only Python reads this.
+  // Python code of its own, by what it serves ("saving", "loading"), as `_customs.py` describes it.
   std::map<std::string, std::string> customs;
 };
 

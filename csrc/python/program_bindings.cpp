@@ -103,9 +103,9 @@ py::list profile(const py::function& call) {
   return rows;
 }
 
-ProgramRef frozen(BoundProgram& program) {
+ProgramRef frozen(BoundProgram& program, bool is_switched) {
   std::shared_ptr<Executable> copy;
-  program.with_state([&](Mirror&) { copy = freeze(program.executable()); });
+  program.with_state([&](Mirror&) { copy = freeze(program.executable(), is_switched); });
   return std::make_shared<BoundProgram>(std::move(copy));
 }
 

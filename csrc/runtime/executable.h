@@ -41,7 +41,7 @@ class Executable {
 void set_training(Executable& executable, std::optional<bool> mode);
 
 // A copy in eval mode whose weights do not require grad. It shares no tensor or container with the original.
-std::shared_ptr<Executable> freeze(const Executable& original);
+std::shared_ptr<Executable> freeze(const Executable& original, bool is_switched);
 
 // A deep copy of module state that keeps shared containers, tensors and storages shared.
 std::vector<Slot> copy_slots(const std::vector<Slot>& slots);

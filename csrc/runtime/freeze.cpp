@@ -70,11 +70,11 @@ std::vector<Slot> copy_slots(const std::vector<Slot>& slots) {
   return copies;
 }
 
-std::shared_ptr<Executable> freeze(const Executable& original) {
+std::shared_ptr<Executable> freeze(const Executable& original, bool is_switched) {
   Program program = original.program();
   program.slots = copy_slots(original.slots());
   const std::shared_ptr<Executable> copy = Executable::create(program);
-  {
+  if (!is_switched) {
     const c10::InferenceMode outside_inference(false);
     set_training(*copy, std::nullopt);
   }

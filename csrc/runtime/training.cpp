@@ -1,4 +1,6 @@
 // nn.Module's `train` and `eval`, for callers that have no Python.
+#include <algorithm>
+
 #include "runtime/executable.h"
 
 namespace torchscribe {
@@ -12,11 +14,19 @@ bool call_upkeep(Executable& executable, int32_t module, const std::string& meth
   return true;
 }
 
+// Whether the module's own `train` could not be compiled, but is known to add nothing while it stays in this mode.
+bool stays_idle(const Executable& executable, const ModuleInfo& module, bool mode) {
+  const auto idle = module.customs.find("uncompiled_train");
+  if (idle == module.customs.end() || idle->second != (mode ? "train" : "eval")) return false;
+  const auto flag = std::ranges::find(module.attributes, ModuleInfo::Role::Training, &ModuleInfo::Attribute::role);
+  return flag != module.attributes.end() && same_constant(executable.slot(flag->slot), mode);
+}
+
 void train(Executable& executable, int32_t index, bool mode, std::vector<bool>& done) {
   if (done[index]) return;  // a module that is shared at every level would be met exponentially often
   done[index] = true;
-  if (call_upkeep(executable, index, "train", {mode})) return;
   const ModuleInfo& module = executable.program().modules[index];
+  if (!stays_idle(executable, module, mode) && call_upkeep(executable, index, "train", {mode})) return;
   for (const auto& [name, role, slot] : module.attributes) {
     // Setting a slot of a frozen module discards its optimised code.
     if (role == ModuleInfo::Role::Training && !same_constant(executable.slot(slot), mode))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import io
 import os
@@ -76,8 +77,13 @@ def script(
 
 def freeze(program: Any) -> Any:
     """A new program that behaves as a copy of `program.eval()` whose weights do not require grad."""
+    source = _program_of(program, "freeze")
     with _neutral_modes():
-        frozen = wrap(_program_of(program, "freeze").freeze())
+        is_switched = isinstance(program, CompiledModule) and any(m._needs_python_for_eval() for m in program.modules())
+        if is_switched:
+            program = copy.deepcopy(program).eval()
+            source = program._program
+        frozen = wrap(source.freeze(is_switched))
     if isinstance(frozen, CompiledModule):
         take_over(frozen, program)
     return _carrying(frozen, vars(program).get("_extra_files"))

@@ -283,16 +283,27 @@ class CompiledModule(Compiled, torch.nn.Module):
         return self._class_name
 
     def train(self, mode: bool = True) -> Any:
-        if "train" not in self._upkeep or not isinstance(mode, bool):
+        if "train" not in self._upkeep or not isinstance(mode, bool) or self._stays_idle(mode):
             return super().train(mode)
-        self._upkeep["train"](mode)
-        return self
+        return self._switch("train", mode)
 
     def eval(self) -> Any:
-        if "eval" not in self._upkeep:
-            return self.train(False)
-        self._upkeep["eval"]()
+        return self._switch("eval") if "eval" in self._upkeep else self.train(False)
+
+    def _stays_idle(self, mode: bool) -> bool:
+        return self.training == mode and self._customs.get("uncompiled_train") == _customs.mode_name(mode)
+
+    def _switch(self, name: str, *arguments: bool) -> Any:
+        if f"uncompiled_{name}" in self._customs and self._blueprint:
+            with StandIns(self, "switching", True) as twin:
+                getattr(twin, name)(*arguments)
+        else:
+            self._upkeep[name](*arguments)
         return self
+
+    def _needs_python_for_eval(self) -> bool:
+        has_own_train = "uncompiled_train" in self._customs and not self._stays_idle(False)
+        return self._blueprint is not None and (has_own_train or "uncompiled_eval" in self._customs)
 
     def state_dict(self, *args: Any, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
         if "saving" not in self._customs:

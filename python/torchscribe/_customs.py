@@ -30,6 +30,10 @@ def overrides(module: Any, name: str) -> bool:
     return name in vars(module) or getattr(type(module), name) is not getattr(torch.nn.Module, name)
 
 
+def mode_name(training: bool) -> str:
+    return "train" if training else "eval"
+
+
 def saves_by_itself(module: Any) -> bool:
     has_hooks = any(vars(module).get(name) for name in _SAVING_HOOKS)
     return has_hooks or any(
@@ -112,6 +116,8 @@ def _shallow_copy(value: Any) -> Any:
 
 
 def _is_unchanged(old: Any, new: Any) -> bool:
+    if isinstance(old, types.MethodType) and isinstance(new, types.MethodType):  # perhaps bound to a stand-in
+        return old.__func__ is new.__func__ and type(old.__self__) is type(new.__self__)
     if type(old) is not type(new) or not isinstance(old, (list, tuple, dict, set, int, float, str)):
         return old is new
     if isinstance(old, dict):

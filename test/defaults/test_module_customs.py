@@ -80,10 +80,49 @@ class Unfollowable(nn.Linear):
         return super().train(mode)
 
 
-def test_own_train_that_does_not_compile_raises_when_it_is_called():
+def test_own_train_that_does_not_compile_runs_in_python_and_raises_after_loading():
     program = ts.script(Unfollowable(4, 4))
     with pytest.raises(RuntimeError, match=r"numpy\(\)\.fill"):
-        program.eval()
+        reloaded(program).eval()
+    assert not ts.freeze(program).weight.any() and program.weight.all()
+    assert not program.eval().training and not program.weight.any()
+
+
+class Reconfiguring(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(4, 4), nn.Dropout())
+        self.set_up_for = True
+
+    def train(self, mode=True):
+        if mode != self.set_up_for:
+            self[0].weight.detach().numpy()[0] += 1
+            self.set_up_for = mode
+        return super().train(mode)
+
+
+@every_form
+def test_own_train_that_compiles_only_for_staying_in_its_mode(form):
+    eager, program = pair(lambda: nn.Sequential(Reconfiguring()).eval(), form)
+    program[0][1].train()
+    assert_close(ts.freeze(program)(X), eager(X))
+    assert flags(program.eval()) == flags(eager)
+    if form is reloaded:
+        with pytest.raises(RuntimeError, match="could not be compiled"):
+            program.train()
+    else:
+        assert_close(ts.freeze(program.train())(X), eager.train().eval()(X))
+
+
+def test_a_checkpoint_of_transformers_freezes_and_switches_modes(tmp_path):
+    from transformers import AutoModel, LlamaConfig
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    AutoModel.from_config(LlamaConfig(vocab_size=9, use_cache=False, **sizes)).save_pretrained(tmp_path)
+    eager, ids = AutoModel.from_pretrained(tmp_path), torch.arange(6)[None]
+    program = ts.script(eager, example_inputs=(ids,))
+    for frozen in ts.freeze(program), ts.freeze(reloaded(program)), ts.freeze(program.train()):
+        assert_close(frozen(ids).last_hidden_state, eager(ids).last_hidden_state)
+    assert all(flags(program)) and not any(flags(program.eval()))
 
 
 class Scaled(nn.Linear):

@@ -13,6 +13,13 @@ def train(module: Any) -> Callable[[bool], None]:
     return run
 
 
+def train_as(module: Any, mode: bool) -> Callable[[], None]:
+    def run() -> None:
+        module.train(mode)
+
+    return run
+
+
 def evaluate(module: Any) -> Callable[[], None]:
     def run() -> None:
         module.eval()

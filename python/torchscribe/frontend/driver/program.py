@@ -42,10 +42,12 @@ def compile_program(
     has_example = example_inputs is not None or example_kwargs is not None
     example = (tuple(example_inputs or ()), dict(example_kwargs or {})) if has_example else None
     root = target if isinstance(target, torch.nn.Module) else None
+    modules = list(torch.nn.Module.modules(root)) if root is not None else []
 
     def with_upkeep(plans: list[upkeep.Plan]) -> _C.Program:
         state = ModuleState(root, example)
         state.customs = {id(module): _customs.describe(module) for module in state.modules}
+        upkeep.note_switching(plans, modules, state.customs)
         for path in mutable:
             state.make_mutable(path)
         methods = _methods(target, example, state)
@@ -54,7 +56,7 @@ def compile_program(
         return build(state, methods + [plan.method(state) for plan in plans])
 
     with deep_stack():
-        plans = upkeep.plans(list(torch.nn.Module.modules(root)) if root is not None else [])
+        plans = upkeep.plans(modules)
     try:
         return with_upkeep(plans)
     except CompileError as error:  # perhaps because of what the upkeep has made state of

@@ -1,6 +1,7 @@
 """Compiles a module's own `train`, `eval`, and code for checkpoints, so that they work after loading too.
 
-Each becomes a method named "#<index of the module>.<name>". One that cannot be compiled raises when it is called.
+Each becomes a method named "#<index of the module>.<name>". One that cannot be compiled raises when it is called,
+unless Python can run it.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ class Plan(NamedTuple):
     entry: Any
     example: tuple[Any, ...] | None = None
     failure: str | None = None
+    is_idle_as_it_is: bool = False  # a `train` that failed, but adds nothing while the module stays in its present mode
 
     def failing(self, error: Exception) -> Plan:
         reason = portable_text(error) if isinstance(error, CompileError) else str(error)
@@ -52,15 +54,36 @@ def plans(modules: list[torch.nn.Module]) -> list[Plan]:
     found = []
     for index, module in enumerate(modules):
         for plan in _candidates(index, module):
-            state = ModuleState(module, None)  # by itself, so that a failure leaves no mark
-            state.probed = module if plan.name in ("train", "eval") else None
             try:
-                (function,) = compile_all([plan.method(state)])
+                found += [] if _only_passes_on(_probe(plan, module), False) else [plan]
             except (CompileError, TypeError) as error:
-                found.append(plan.failing(error))
-            else:
-                found += [] if _only_passes_on(function) else [plan]
+                found.append(plan.failing(error)._replace(is_idle_as_it_is=_is_idle_as_it_is(plan, module)))
     return found
+
+
+def note_switching(plans: list[Plan], modules: list[torch.nn.Module], customs: dict[int, dict[str, str]]) -> None:
+    for plan in plans:
+        if plan.failure and plan.name in ("train", "eval"):
+            module = modules[plan.number]
+            idle_mode = _customs.mode_name(module.training) if plan.is_idle_as_it_is else ""
+            customs[id(module)] = customs[id(module)] | {f"uncompiled_{plan.name}": idle_mode}
+
+
+def _probe(plan: Plan, module: torch.nn.Module) -> Function:
+    state = ModuleState(module, None)  # by itself, so that a failure leaves no mark
+    state.probed = module if plan.name in ("train", "eval") else None
+    (function,) = compile_all([plan.method(state)])
+    return function
+
+
+def _is_idle_as_it_is(plan: Plan, module: torch.nn.Module) -> bool:
+    if plan.name != "train":
+        return False
+    try:
+        staying = plan._replace(entry=entries.train_as(module, module.training))
+        return _only_passes_on(_probe(staying, module), module.training)
+    except (CompileError, TypeError):
+        return False
 
 
 def _candidates(index: int, module: Any) -> Iterator[Plan]:
@@ -92,9 +115,9 @@ def _inherited_train(ev: Evaluator, module: Value, mode: Value = True) -> Value:
     return module
 
 
-def _only_passes_on(function: Function) -> bool:
+def _only_passes_on(function: Function, fixed_mode: bool) -> bool:
     """Whether an override does nothing but call nn.Module's `train`, once and with its own mode."""
     work = [node for node in function.nodes() if node.op not in ("state::get", "py::expect", "copy")]
     is_straight = all(block.terminator[0] in ("jump", "return") for block in function.blocks())
-    expected: list[Any] = [*function.parameters] or [False]
+    expected: list[Any] = [*function.parameters] or [fixed_mode]
     return is_straight and [(node.op, list(node.operands)) for node in work] == [(_PROBE, expected)]
