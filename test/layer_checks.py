@@ -26,11 +26,17 @@ def frozen(module, *inputs):
 
 def check(program, eager, *inputs):
     """Compares values and strides, and returns the names of the operators that a second call dispatched."""
+    names = dispatched(program, *inputs)
     with torch.no_grad():
-        expected = eager(*inputs)
-        program(*inputs)
-        with torch.autograd.profiler.profile(use_kineto=False) as profile:
-            actual = program(*inputs)
+        actual, expected = program(*inputs), eager(*inputs)
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-5, equal_nan=True)
     assert [leaf.stride() for leaf in tree_leaves(actual)] == [leaf.stride() for leaf in tree_leaves(expected)]
+    return names
+
+
+def dispatched(program, *inputs):
+    with torch.no_grad():
+        program(*inputs)
+        with torch.autograd.profiler.profile(use_kineto=False) as profile:
+            program(*inputs)
     return {event.name.removeprefix("aten::") for event in profile.function_events if event.name.startswith("aten::")}

@@ -10,7 +10,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "system/forking.h"
+#include "values/fast_tensors.h"
 
 #include "values/value.h"
 
@@ -104,39 +104,12 @@ std::string_view find_header(std::string_view bytes) {
   return bytes.substr(kLengthSize, length);
 }
 
-// Only a storage whose deleter takes its own address can be sealed, so that address has to lead to the buffer.
-class Loans {
- public:
-  static c10::DataPtr lend(void* start, const Buffer& buffer) {
-    const std::lock_guard lock(all().mutex_);
-    all().buffers_.emplace(start, buffer);
-    return {start, start, &give_back, c10::kCPU};
-  }
-
- private:
-  static Loans& all() {
-    static auto* instance = new Loans;  // never freed, as tensors may outlive this library's statics
-    return *instance;
-  }
-
-  static void give_back(void* start) {
-    const std::lock_guard lock(all().mutex_);
-    all().buffers_.erase(all().buffers_.find(start));
-  }
-
-  Mutex mutex_;
-  std::unordered_multimap<const void*, Buffer> buffers_;
-};
-
 }  // namespace
 
 bool has_dtype(c10::ScalarType dtype) { return find_dtype(dtype) != std::end(kDtypes); }
 
 c10::Storage File::storage(const Entry& entry) const {
-  char* const start = const_cast<char*>(entry.bytes.data());
-  c10::DataPtr data = entry.bytes.empty() ? c10::GetCPUAllocator()->allocate(0) : Loans::lend(start, buffer);
-  // With an allocator, resize_ and out= can move the storage out of the file.
-  return {c10::Storage::use_byte_size_t(), entry.bytes.size(), std::move(data), c10::GetCPUAllocator(), true};
+  return borrowed_storage({buffer.data, const_cast<char*>(entry.bytes.data())}, entry.bytes.size());
 }
 
 File parse(Buffer buffer) {

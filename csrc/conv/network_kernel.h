@@ -23,7 +23,7 @@ class NetworkKernel final : public NativeKernel {
   NetworkKernel(Network network, Ports ports) : network_(std::move(network)), ports_(std::move(ports)) {}
 
   Layer layer() const override {
-    return {Layer::Kind::Convolutions, WeightFormat{c10::kFloat, WeightFormat::Layout::Filters}};
+    return {Layer::Kind::Convolutions, WeightFormat{Precision::Float32, WeightFormat::Layout::Filters}};
   }
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override;
 

@@ -1,6 +1,9 @@
 #include "dense/isa.h"
 
 #include <ATen/Version.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 namespace torchscribe::dense {
 
@@ -10,6 +13,18 @@ Isa host_isa() {
     return name == "AVX512" ? Isa::Avx512 : name == "AVX2" ? Isa::Avx2 : Isa::Baseline;
   }();
   return isa;
+}
+
+bool host_has_vnni() {
+#if defined(__x86_64__)
+  constexpr unsigned kAvxVnni = 1 << 4;
+  unsigned features, unused;
+  if (host_isa() == Isa::Avx512) return __builtin_cpu_supports("avx512vnni");
+  return host_isa() == Isa::Avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) &&
+         features & kAvxVnni;
+#else
+  return false;
+#endif
 }
 
 }  // namespace torchscribe::dense

@@ -8,6 +8,8 @@ enum class Isa { Baseline, Avx2, Avx512 };
 
 // The one that PyTorch's own kernels use, so ATEN_CPU_CAPABILITY lowers it.
 Isa host_isa();
+// Whether the CPU sums products of bytes in one instruction, on vectors of that width.
+bool host_has_vnni();
 
 }  // namespace torchscribe::dense
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "dense/isa.h"
+#include "values/narrow_layout.h"
 
 namespace torchscribe::dense {
 
@@ -43,6 +44,10 @@ struct Product {
   int64_t panel_stride = 0;
   int64_t b_stride = 0;   // 0 for packed panels, where it is the width. A plain matrix has panel_stride = width.
   bool prefetch = false;  // B is probably not in the cache: fetch each panel while the one before it is in use
+
+  // Or B is a narrow matrix. A is then plain: one tap, and rows at `a_stride`.
+  Precision precision = Precision::Float32;
+  const uint8_t* narrow = nullptr;
 
   float* c = nullptr;
   int64_t c_stride = 0;

@@ -4,11 +4,14 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <new>
 
+#include "dense/narrow.h"
 #include "system/forking.h"
 #include "system/integers.h"
+#include "values/fast_tensors.h"
 
 namespace torchscribe::dense {
 namespace {
@@ -27,6 +30,8 @@ constexpr int64_t kRowsPerRead = 5;
 constexpr int64_t kBlockDepth = 512;
 constexpr int64_t kBlockFloats = 56 << 10;
 
+constexpr int64_t kPieceValues = 1 << 20;
+
 std::shared_ptr<char> map_region(size_t bytes) {
   const size_t length = bytes + kHugePage;
   void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -38,18 +43,47 @@ std::shared_ptr<char> map_region(size_t bytes) {
   return {aligned, [=](char*) { munmap(start, length); }};
 }
 
+int64_t column_unit(const Product& p) { return p.narrow ? kNarrowColumns : panel_width(); }
+
 // Among how many threads to share the columns; the rest share the rows. A thread reads all of its part of A and of B.
-int64_t choose_column_parts(int64_t rows, int64_t columns, int64_t threads) {
-  constexpr int64_t kCostOfReadingA = 2;
+int64_t choose_column_parts(const Product& p, int64_t threads) {
+  const int64_t rows = p.rows, columns = p.columns, unit = column_unit(p);
+  const int64_t cost_of_reading_a = p.narrow ? 16 : 2;  // with its rounding
   int64_t best = 1, best_cost = INT64_MAX;
   for (int64_t parts = threads; parts >= 1; --parts) {
     if (threads % parts) continue;
-    const int64_t width = divide_up(divide_up(columns, panel_width()), parts) * panel_width();
+    const int64_t width = divide_up(divide_up(columns, unit), parts) * unit;
     const int64_t height = divide_up(rows, threads / parts);
-    const int64_t cost = height * width + kRowsPerRead * width + kCostOfReadingA * height;
+    const int64_t cost = height * width + kRowsPerRead * width + cost_of_reading_a * height;
     if (cost < best_cost) best = parts, best_cost = cost;
   }
   return best;
+}
+
+// One thread's share. Products of as many rows and columns are cut alike.
+Product share_of(const Product& p, int64_t thread, int64_t threads) {
+  if (threads == 1) return p;
+  const int64_t across = choose_column_parts(p, threads), down = threads / across, unit = column_unit(p);
+  const int64_t row = boundary(p.rows, 1, thread / across, down);
+  const int64_t column = boundary(p.columns, unit, thread % across, across);
+  return part_of(p, row, boundary(p.rows, 1, thread / across + 1, down) - row, column,
+                 boundary(p.columns, unit, thread % across + 1, across) - column);
+}
+
+void multiply_shares(std::span<const Product> products, int64_t thread, int64_t threads) {
+  c10::SmallVector<Product, 4> waiting;  // narrow ones that round the same rows
+  const auto flush = [&] {
+    if (!waiting.empty()) multiply_narrow_in_blocks(waiting.data(), waiting.size());
+    waiting.clear();
+  };
+  const auto rows_of = [](const Product& p) { return std::tie(p.a, p.a_stride, p.rows, p.depth, p.precision); };
+  for (const Product& whole : products) {
+    const Product share = share_of(whole, thread, threads);
+    if (share.rows == 0 || share.columns == 0) continue;
+    if (!waiting.empty() && rows_of(share) != rows_of(waiting[0])) flush();
+    share.narrow ? waiting.push_back(share) : multiply_in_blocks(share);
+  }
+  flush();
 }
 
 }  // namespace
@@ -75,6 +109,41 @@ std::shared_ptr<float> allocate_weights(int64_t count) {
   return {region, reinterpret_cast<float*>(region.get() + used - bytes)};
 }
 
+at::Tensor narrow_matrix(const at::Tensor& matrix, Precision precision) {
+  const int64_t columns = matrix.size(0), depth = matrix.size(1), panel_bytes = narrow_panel_bytes(precision, depth);
+  const int64_t panels = divide_up(columns, kNarrowColumns), blocks = divide_up(depth, kNarrowDepth);
+  const std::shared_ptr<float> memory = allocate_weights(panels * panel_bytes / sizeof(float));
+  // A piece at a time, since a matrix of another dtype or device has to be copied.
+  const int64_t piece = divide_up(kPieceValues, depth * kNarrowColumns) * kNarrowColumns;
+  std::atomic<bool> is_finite = true;
+  for (int64_t first = 0; first < columns && is_finite; first += piece) {
+    const at::Tensor floats = matrix.slice(0, first, first + piece).to(c10::Device(c10::kCPU), c10::kFloat);
+    uint8_t* bytes = reinterpret_cast<uint8_t*>(memory.get()) + first / kNarrowColumns * panel_bytes;
+    at::parallel_for(0, divide_up(floats.size(0), kNarrowColumns), 4, [&](int64_t panel, int64_t end) {
+      for (; panel < end; ++panel) {
+        const int64_t column = panel * kNarrowColumns;
+        if (!TORCHSCRIBE_HOST_ISA(narrow_panel)(precision, floats.const_data_ptr<float>() + column * floats.stride(0),
+                                                depth, floats.size(0) - column, floats.stride(1), floats.stride(0),
+                                                bytes + panel * panel_bytes)) {
+          is_finite = false;
+        }
+      }
+    });
+  }
+  if (!is_finite) return {};
+  return empty_cpu({0}, c10::kByte)
+      .set_(borrowed_storage(memory, panels * panel_bytes), 0, {panels, blocks, panel_bytes / blocks});
+}
+
+PackedMatrix::PackedMatrix(at::Tensor bytes, Precision precision, int64_t depth, int64_t columns, const float* bias)
+    : depth_(depth), columns_(columns), precision_(precision), narrow_(std::move(bytes)) {
+  if (!bias) return;
+  const int64_t padded = round_up(columns, std::max<int64_t>(panel_width(), kNarrowColumns));
+  panels_ = allocate_weights(padded);
+  std::fill(std::copy_n(bias, columns, panels_.get()), panels_.get() + padded, 0.0f);
+  bias_ = panels_.get();
+}
+
 PackedMatrix::PackedMatrix(const float* source, int64_t depth, int64_t columns, int64_t depth_stride,
                            int64_t column_stride, const float* bias)
     : depth_(depth), columns_(columns) {
@@ -96,6 +165,8 @@ Product PackedMatrix::product() const {
           .b = panels_.get(),
           .panel_stride = depth_ * panel_width(),
           .prefetch = true,
+          .precision = precision_,
+          .narrow = narrow_.defined() ? static_cast<const uint8_t*>(narrow_.const_data_ptr()) : nullptr,
           .epilogue = {.bias = bias_}};
 }
 
@@ -110,7 +181,11 @@ Product part_of(const Product& product, int64_t row, int64_t rows, int64_t colum
   } else {
     part.a += row * part.a_stride;
   }
-  if (column) part.b += column / panel_width() * part.panel_stride;
+  if (part.narrow) {
+    part.narrow += column / kNarrowColumns * narrow_panel_bytes(part.precision, part.depth);
+  } else if (column) {
+    part.b += column / panel_width() * part.panel_stride;
+  }
   part.c += row * part.c_stride + column;
   Epilogue& epilogue = part.epilogue;
   if (epilogue.bias) epilogue.bias += column;
@@ -124,6 +199,7 @@ int64_t boundary(int64_t size, int64_t unit, int64_t index, int64_t parts) {
 }
 
 void multiply_in_blocks(const Product& whole) {
+  if (whole.narrow) return multiply_narrow_in_blocks(&whole, 1);
   if (whole.rows <= kTileRows) return multiply(whole);
   const bool splits_depth = whole.taps == 1 && !whole.a_pointers && whole.depth > kBlockDepth;
   const int64_t layers = splits_depth ? divide_up(whole.depth, kBlockDepth) : 1;
@@ -160,17 +236,9 @@ void multiply_in_parallel(std::span<const Product> products) {
   int64_t work = 0;
   for (const Product& p : products) work += work_of(p.rows, p.columns, p.taps * p.depth);
   const int64_t threads = threads_for(work);
-  if (threads == 1) return void(std::ranges::for_each(products, multiply_in_blocks));
-  at::parallel_for(0, threads, 1, [&](int64_t first, int64_t last) {
-    for (const Product& p : products) {
-      const int64_t across = choose_column_parts(p.rows, p.columns, threads), down = threads / across;
-      for (int64_t thread = first; thread < last; ++thread) {
-        const int64_t row = boundary(p.rows, 1, thread / across, down);
-        const int64_t column = boundary(p.columns, panel_width(), thread % across, across);
-        multiply_in_blocks(part_of(p, row, boundary(p.rows, 1, thread / across + 1, down) - row, column,
-                                   boundary(p.columns, panel_width(), thread % across + 1, across) - column));
-      }
-    }
+  if (threads == 1) return multiply_shares(products, 0, 1);
+  at::parallel_for(0, threads, 1, [&](int64_t thread, int64_t end) {
+    for (; thread < end; ++thread) multiply_shares(products, thread, threads);
   });
 }
 

@@ -1,6 +1,8 @@
 // Memory for packed weights, and the threaded product over them.
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -12,12 +14,19 @@ namespace torchscribe::dense {
 // Long-lived floats, aligned to a cache line and not initialised. They lie in huge pages where the system grants them.
 std::shared_ptr<float> allocate_weights(int64_t count);
 
+// The bytes of a [columns, depth] matrix at that precision, on the CPU. Undefined unless all its values are and stay
+// finite.
+at::Tensor narrow_matrix(const at::Tensor& matrix, Precision precision);
+
 // The right-hand side of a product with its bias. Copies share the memory.
 class PackedMatrix {
  public:
   // B(k, j) = source[k * depth_stride + j * column_stride]. The bias is null, or contiguous.
   PackedMatrix(const float* source, int64_t depth, int64_t columns, int64_t depth_stride, int64_t column_stride,
                const float* bias = nullptr);
+
+  // It reads the bytes where they are.
+  PackedMatrix(at::Tensor bytes, Precision precision, int64_t depth, int64_t columns, const float* bias);
 
   // A product with this matrix's depth, columns, panels and bias. With taps, divide its depth by their number.
   Product product() const;
@@ -30,6 +39,8 @@ class PackedMatrix {
   int64_t columns_;
   std::shared_ptr<float> panels_;
   const float* bias_ = nullptr;
+  Precision precision_ = Precision::Float32;
+  at::Tensor narrow_;
 };
 
 // The given rows and columns of a product. The first column starts a panel.
@@ -46,7 +57,7 @@ int64_t threads_for(int64_t work);
 void multiply_in_blocks(const Product& product);
 
 // The same for several products, on ATen's threads if they are large enough. A product's addend or
-// factor may be the result of an earlier one that has the same rows and columns.
+// factor may be the result of an earlier one that has the same rows, columns and precision.
 void multiply_in_parallel(std::span<const Product> products);
 
 }  // namespace torchscribe::dense

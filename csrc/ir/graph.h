@@ -12,6 +12,7 @@
 
 #include "ir/operator.h"
 #include "ir/type.h"
+#include "values/narrow_layout.h"
 #include "values/value.h"
 
 namespace torchscribe {
@@ -51,13 +52,14 @@ bool same_operand(const Operand& a, const Operand& b);
 bool same_operands(const std::vector<Operand>& a, const std::vector<Operand>& b);
 
 struct Function;
+struct NarrowWeight;
 
 // How a layer holds its constant weights.
 struct WeightFormat {
   enum class Layout : uint8_t { Panels, Filters };  // as dense/weights.h and conv/filter.h pack them
 
-  c10::ScalarType dtype;
-  Layout layout;
+  Precision precision = Precision::Float32;
+  Layout layout = Layout::Panels;
 };
 
 // What a native kernel computes. The body of its node spells that out in plain operators.
@@ -70,7 +72,8 @@ struct Layer {
     Encoder,
     Recurrence,
     AppendRows,
-    Convolutions
+    Convolutions,
+    Lookup
   };
 
   Kind kind;
@@ -138,6 +141,7 @@ struct Variable {
   std::string hint;  // a name for printing; need not be unique
   TensorFacts facts;
   Value constant;  // a tensor that the variable always holds and that nothing writes; else None
+  std::shared_ptr<const NarrowWeight> narrow;  // if it is such a tensor on the CPU, widened
 };
 
 struct Function {

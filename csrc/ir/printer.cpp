@@ -43,7 +43,8 @@ std::string describe(const Layer& layer) {
   const std::string text = " kernel(" + std::string(layer.name()) + ")";
   if (!layer.weights) return text;
   const bool in_panels = layer.weights->layout == WeightFormat::Layout::Panels;
-  return text + " weights(" + std::string(dtype_name(layer.weights->dtype)) + (in_panels ? " panels)" : " filters)");
+  return text + " weights(" + kBlockLayouts[static_cast<int>(layer.weights->precision)].name +
+         (in_panels ? " panels)" : " filters)");
 }
 
 // Hands out distinct names: a hint as it is, then with a suffix, and a number where there is no hint.
@@ -228,9 +229,15 @@ std::string location_table(const std::vector<Location>& locations) {
 }  // namespace
 
 std::string_view Layer::name() const {
-  constexpr std::string_view kNames[] = {
-      "packed_linear",        "product",           "attention",   "packed_self_attention",
-      "packed_encoder_layer", "packed_recurrence", "append_rows", "convolutions"};
+  constexpr std::string_view kNames[] = {"packed_linear",
+                                         "product",
+                                         "attention",
+                                         "packed_self_attention",
+                                         "packed_encoder_layer",
+                                         "packed_recurrence",
+                                         "append_rows",
+                                         "convolutions",
+                                         "lookup"};
   return kNames[static_cast<size_t>(kind)];
 }
 

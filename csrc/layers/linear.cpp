@@ -4,6 +4,7 @@
 #include <array>
 
 #include "layers/plain.h"
+#include "values/autocast_state.h"
 
 namespace torchscribe::layers {
 namespace {
@@ -26,15 +27,23 @@ std::optional<int64_t> row_stride(const at::Tensor& tensor) {
 // One call. Products wait in a queue until something needs a result, so that they share one start of the threads.
 class Call {
  public:
-  explicit Call(std::span<const Value> inputs) : inputs_(inputs) {}
+  explicit Call(std::span<const Value> inputs) : inputs_(inputs) {
+    if (stand_in::autocasts(c10::kCPU)) autocast_ = AutocastState::of(c10::kCPU).dtype;
+  }
 
   bool add(const LinearStep& step) {
-    const dense::PackedMatrix& matrix = step.weights->packed();
+    const c10::ScalarType dtype = autocast_.value_or(step.weights->dtype());
     const at::Tensor* input = &tensor(step.input);
+    if (!autocast_ && input->scalar_type() != dtype) return false;
+    if (dtype != c10::kFloat && (step.has_epilogue() || step.input >= std::ssize(inputs_))) return false;
+    const dense::PackedMatrix& matrix = step.weights->packed(dtype);
     if (input->dim() == 0 || input->sizes().back() != matrix.depth() || (step.needs_matrix && input->dim() != 2)) {
       return false;
     }
-    if (is_queued(step.input)) flush();
+    // Threads cut products of two precisions differently, so one could not read the other's result.
+    if (is_queued(step.input) || (!queue_.empty() && queue_[0].precision != matrix.product().precision)) flush();
+    dtypes_[count_] = dtype;
+    if (dtype != c10::kFloat) input = &as_floats(step.input, dtype);
     std::optional<int64_t> stride = row_stride(*input);
     if (!stride) input = &copies_.emplace_back(input->contiguous()), stride = matrix.depth();
 
@@ -76,11 +85,18 @@ class Call {
     }
   }
 
-  at::Tensor take(size_t step) { return std::move(results_[step]); }
+  at::Tensor take(size_t step) { return with_dtype(std::exchange(results_[step], {}), dtypes_[step]); }
 
  private:
   const at::Tensor& tensor(size_t value) const {
     return value < inputs_.size() ? inputs_[value].as_tensor() : results_[value - inputs_.size()];
+  }
+
+  const at::Tensor& as_floats(int value, c10::ScalarType dtype) {
+    if (widened_value_ == value) return widened_;
+    flush();
+    widened_value_ = value;
+    return widened_ = with_dtype(with_dtype(tensor(value), dtype), c10::kFloat);
   }
 
   bool is_queued(size_t value) const { return value >= inputs_.size() + count_ - queue_.size(); }
@@ -88,7 +104,7 @@ class Call {
   // Has the product read the operand, if that is like the result or like one of its rows.
   bool attach(const Side& side, const at::Tensor& result, const float*& data, int64_t& stride) const {
     const at::Tensor& operand = tensor(side.value);
-    if (!operand.is_contiguous()) return false;
+    if (!operand.is_contiguous() || operand.scalar_type() != c10::kFloat) return false;
     if (operand.sizes() == result.sizes()) {
       stride = result.sizes().back();
     } else if (operand.dim() != 1 || operand.numel() != result.sizes().back() || is_queued(side.value)) {
@@ -102,7 +118,7 @@ class Call {
   template <typename Operation>
   bool combine(const Side& side, at::Tensor& result, Operation operation) {
     const at::Tensor& operand = tensor(side.value);
-    if (side.in_place) return false;
+    if (side.in_place || operand.scalar_type() != c10::kFloat) return false;
     for (int64_t dim = -1; dim >= -std::min(operand.dim(), result.dim()); --dim) {
       if (operand.size(dim) != result.size(dim) && operand.size(dim) != 1 && result.size(dim) != 1) return false;
     }
@@ -113,7 +129,11 @@ class Call {
 
   std::span<const Value> inputs_;
   std::array<at::Tensor, kMaxLinearSteps> results_;
+  std::array<c10::ScalarType, kMaxLinearSteps> dtypes_;  // which those are to have
   size_t count_ = 0;
+  std::optional<c10::ScalarType> autocast_;
+  int widened_value_ = -1;
+  at::Tensor widened_;
   c10::SmallVector<dense::Product, kMaxLinearSteps> queue_;  // the last steps
   c10::SmallVector<at::Tensor, kMaxLinearSteps> copies_;     // of inputs that the queue reads
 };
@@ -134,10 +154,11 @@ class LinearKernel final : public NativeKernel {
     for (int output : outputs_) last_readers_[output] = steps_.size();
   }
 
-  Layer layer() const override { return {Layer::Kind::Linear, Weights::kFormat}; }
+  Layer layer() const override { return {Layer::Kind::Linear, steps_[0].weights->format()}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
-    if (!modes_are_plain() || !std::ranges::all_of(checked_, [&](int index) { return plain_tensor(inputs[index]); })) {
+    if (stand_in::is_intercepted() ||
+        !std::ranges::all_of(checked_, [&](int index) { return any_floats(inputs[index]); })) {
       return false;
     }
     Call call(inputs);
@@ -158,25 +179,6 @@ class LinearKernel final : public NativeKernel {
 };
 
 }  // namespace
-
-std::string Weights::Source::key() const {
-  std::string key = transposed ? "linear:t" : "linear:";
-  for (const at::Tensor& tensor : {matrix, bias}) {
-    if (tensor.defined()) key += c10::str(tensor.const_data_ptr(), tensor.sizes(), tensor.strides());
-  }
-  return key;
-}
-
-const dense::PackedMatrix& Weights::packed() const {
-  std::call_once(once_, [&] {
-    const at::Tensor& matrix = source_.matrix;
-    const int depth = source_.transposed, columns = !source_.transposed;
-    const at::Tensor bias = source_.bias.defined() ? source_.bias.contiguous() : at::Tensor();
-    packed_.emplace(matrix.const_data_ptr<float>(), matrix.size(depth), matrix.size(columns), matrix.stride(depth),
-                    matrix.stride(columns), bias.defined() ? bias.const_data_ptr<float>() : nullptr);
-  });
-  return *packed_;
-}
 
 std::shared_ptr<const NativeKernel> make_linear_kernel(std::vector<LinearStep> steps, size_t inputs,
                                                        std::vector<int> outputs) {

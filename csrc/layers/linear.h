@@ -1,44 +1,15 @@
 // Runs a few frozen linear layers, each with the operators that follow it, as products over packed weights.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <vector>
 
-#include "dense/weights.h"
-#include "ir/graph.h"
+#include "layers/weights.h"
 
 namespace torchscribe::layers {
 
-// A constant matrix and bias. They are packed at their first use, so code that never runs costs no memory.
-class Weights {
- public:
-  struct Source {
-    at::Tensor matrix;
-    bool transposed = false;  // [columns, depth], as linear takes it
-    at::Tensor bias;          // undefined, or [columns]
-
-    // Equal for sources that pack alike. Weights hold their source, so no other tensor can come to have its addresses.
-    std::string key() const;
-  };
-
-  static constexpr WeightFormat kFormat{c10::kFloat, WeightFormat::Layout::Panels};
-
-  explicit Weights(Source source) : source_(std::move(source)) {}
-
-  int64_t depth() const { return source_.matrix.size(source_.transposed); }
-  const dense::PackedMatrix& packed() const;
-
- private:
-  Source source_;
-  mutable std::once_flag once_;
-  mutable std::optional<dense::PackedMatrix> packed_;
-};
-
-// result = activation(input @ weights + addend) * factor
+// result = activation(input @ weights + addend) * factor. Only float32 has the last three, since eager rounds in
+// between.
 struct LinearStep {
   // Values are numbered: first the node's inputs, then the result of each step.
   struct Side {
@@ -54,6 +25,8 @@ struct LinearStep {
   Side addend;
   dense::Epilogue epilogue;  // the activation and its bounds
   Side factor;
+
+  bool has_epilogue() const { return addend || factor || epilogue.activation != dense::Activation::None; }
 };
 
 inline constexpr size_t kMaxLinearSteps = 6;

@@ -11,11 +11,25 @@ const at::Tensor* plain_tensor(const Value& value, c10::ScalarType dtype) {
   return tensor && tensor->is_cpu() && tensor->scalar_type() == dtype ? tensor : nullptr;
 }
 
-bool may_be_plain(const Function& function, const Operand& operand) {
+const at::Tensor* any_floats(const Value& value) {
+  const c10::ScalarType dtype = value.is_tensor() ? value.as_tensor().scalar_type() : c10::kFloat;
+  return plain_tensor(value, dtype == c10::kBFloat16 || dtype == c10::kHalf ? dtype : c10::kFloat);
+}
+
+bool may_be_any_floats(const Function& function, const Operand& operand) {
+  return may_be_plain(function, operand) || may_be_plain(function, operand, c10::kBFloat16) ||
+         may_be_plain(function, operand, c10::kHalf);
+}
+
+at::Tensor with_dtype(const at::Tensor& tensor, c10::ScalarType dtype) {
+  if (tensor.scalar_type() == dtype) return tensor;
+  return empty_cpu(tensor.sizes(), dtype).copy_(tensor);
+}
+
+bool may_be_plain(const Function& function, const Operand& operand, c10::ScalarType dtype) {
   if (operand.is_constant() || !function.type_of(operand).may_be(Kind::Tensor)) return false;
   const TensorFacts& facts = function.variables[operand.var()].facts;
-  return facts.dtype.value_or(c10::kFloat) == c10::kFloat &&
-         (facts.device.is_none() || facts.device.as_device().is_cpu());
+  return facts.dtype.value_or(dtype) == dtype && (facts.device.is_none() || facts.device.as_device().is_cpu());
 }
 
 Operand locate(const Operand& operand, const Node& group) {

@@ -15,8 +15,14 @@ using stand_in::modes_are_plain;
 // The value's tensor, if it is plain, on the CPU and of that dtype.
 const at::Tensor* plain_tensor(const Value& value, c10::ScalarType dtype = c10::kFloat);
 
-// Whether specialisation has left it open that the operand is a float32 tensor on the CPU.
-bool may_be_plain(const Function& function, const Operand& operand);
+// The same for float32, bfloat16 or float16, all of which some layers compute in float32.
+const at::Tensor* any_floats(const Value& value);
+
+// Whether specialisation has left it open that the operand is a tensor of that dtype on the CPU.
+bool may_be_plain(const Function& function, const Operand& operand, c10::ScalarType dtype = c10::kFloat);
+bool may_be_any_floats(const Function& function, const Operand& operand);
+
+at::Tensor with_dtype(const at::Tensor& tensor, c10::ScalarType dtype);
 
 // An operand of a node in a group's body that is a constant or one of the group's inputs.
 inline const Value& value_of(const Operand& operand, std::span<const Value> inputs) {

@@ -84,7 +84,7 @@ class RecurrentKernel final : public NativeKernel {
  public:
   explicit RecurrentKernel(Recurrence recurrence) : layer_(std::move(recurrence)) {}
 
-  Layer layer() const override { return {Layer::Kind::Recurrence, Weights::kFormat}; }
+  Layer layer() const override { return {Layer::Kind::Recurrence, layer_.directions[0].of_input->format()}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     const at::Tensor* input = plain_tensor(value_of(layer_.input, inputs));

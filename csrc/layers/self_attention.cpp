@@ -38,7 +38,9 @@ class SelfAttentionKernel final : public NativeKernel {
         2, {1});
   }
 
-  Layer layer() const override { return {rest_ ? Layer::Kind::Encoder : Layer::Kind::SelfAttention, Weights::kFormat}; }
+  Layer layer() const override {
+    return {rest_ ? Layer::Kind::Encoder : Layer::Kind::SelfAttention, attention_.in->format()};
+  }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     const Value& input = value_of(attention_.inputs[0], inputs);

@@ -40,10 +40,12 @@ struct FrozenArguments {
   std::shared_ptr<const layers::Weights> weights(const Operand& matrix, const Operand& bias, int64_t columns,
                                                  int64_t depth) {
     const bool has_bias = bias.is_var() || !bias.constant().is_none();
-    const layers::Weights::Source source{tensor(matrix, {columns, depth}), true,
-                                         has_bias ? tensor(bias, {columns}) : at::Tensor()};
+    auto source = matrix.is_var() ? layers::Weights::Source::of(function.variables[matrix.var()], true) : std::nullopt;
+    fits &= source && source->dtype() == c10::kFloat && (columns < 0 || source->columns() == columns) &&
+            (depth < 0 || source->depth() == depth);
+    if (fits && has_bias) source->bias = tensor(bias, {columns});
     if (!fits) return nullptr;
-    return derived.get<layers::Weights>(source.key(), [&] { return std::make_shared<layers::Weights>(source); });
+    return derived.get<layers::Weights>(source->key(), [&] { return std::make_shared<layers::Weights>(*source); });
   }
   std::shared_ptr<const layers::Weights> weights(std::string_view matrix, std::string_view bias, int64_t columns,
                                                  int64_t depth) {

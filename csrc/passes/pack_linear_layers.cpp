@@ -9,6 +9,7 @@
 #include "layers/linear.h"
 #include "layers/plain.h"
 #include "passes/fuse.h"
+#include "passes/signature.h"
 
 namespace torchscribe {
 namespace {
@@ -35,19 +36,27 @@ std::optional<Product> match_product(const Function& function, const Node& node)
   const bool linear = name == "aten::linear", addmm = name == "aten::addmm", mm = name == "aten::mm";
   if (!linear && !addmm && !mm && name != "aten::matmul") return std::nullopt;
   if (addmm && !(is_number(node.inputs[3], 1) && is_number(node.inputs[4], 1))) return std::nullopt;
-  const auto constant = [&](const Operand& operand, int64_t rank) {
-    const at::Tensor* tensor =
-        operand.is_var() ? layers::plain_tensor(function.variables[operand.var()].constant) : nullptr;
-    return tensor && tensor->dim() == rank ? *tensor : at::Tensor();
-  };
-  const Operand& input = node.inputs[addmm];
-  Weights::Source source{.matrix = constant(node.inputs[addmm + 1], 2), .transposed = linear};
-  if (!source.matrix.defined() || !layers::may_be_plain(function, input)) return std::nullopt;
+  const Operand &input = node.inputs[addmm], &matrix = node.inputs[addmm + 1];
+  if (matrix.is_constant() || !layers::may_be_any_floats(function, input)) return std::nullopt;
+  std::optional<Weights::Source> source = Weights::Source::of(function.variables[matrix.var()], linear);
+  if (!source) return std::nullopt;
   if (addmm || (linear && (node.inputs[2].is_var() || !node.inputs[2].constant().is_none()))) {
-    source.bias = constant(node.inputs[addmm ? 0 : 2], 1);
-    if (!source.bias.defined() || source.bias.numel() != source.matrix.size(linear ? 0 : 1)) return std::nullopt;
+    const Operand& operand = node.inputs[addmm ? 0 : 2];
+    const at::Tensor* bias =
+        operand.is_var() ? layers::plain_tensor(function.variables[operand.var()].constant, source->dtype()) : nullptr;
+    if (!bias || bias->dim() != 1 || bias->numel() != source->columns()) return std::nullopt;
+    source->bias = *bias;
   }
-  return Product{input.var(), std::move(source), addmm || mm};
+  return Product{input.var(), std::move(*source), addmm || mm};
+}
+
+bool may_autocast(const Function& function, const PassContext& context) {
+  const auto switches_on = [](const Node& node) {
+    return node.op->intrinsic == Intrinsic::EnterAutocast && !same_constant(node.inputs[2].constant(), false);
+  };
+  return (context.signature && context.signature->autocast) ||
+         std::ranges::any_of(function.blocks,
+                             [&](const Block& block) { return std::ranges::any_of(block.nodes, switches_on); });
 }
 
 bool is_idle_dropout(const Node& node) {
@@ -58,7 +67,8 @@ bool is_idle_dropout(const Node& node) {
 
 class Group {
  public:
-  Group(const Function& function, const std::vector<int32_t>& uses) : function_(function), uses_(uses) {}
+  Group(const Function& function, const std::vector<int32_t>& uses, bool autocasts)
+      : function_(function), uses_(uses), autocasts_(autocasts) {}
 
   // Makes the node a member if it can be one.
   bool take(const Node& node) {
@@ -115,6 +125,9 @@ class Group {
     return found == members_.end() ? -1 : found - members_.begin();
   }
 
+  // Whether eager rounds its result, before anything else reads it.
+  bool rounds(const Member& member) const { return autocasts_ || member.source.dtype() != c10::kFloat; }
+
   bool can_move_up(const Node& node) const {
     if (std::ranges::any_of(node.inputs, [&](const Operand& input) { return unavailable_.contains(input.var()); })) {
       return false;
@@ -126,6 +139,7 @@ class Group {
   bool take_product(const Node& node) {
     std::optional<Product> product = match_product(function_, node);
     if (!product || members_.size() == layers::kMaxLinearSteps) return false;
+    if (maker_of(product->input) >= 0 && rounds(members_[maker_of(product->input)])) return false;
     if (!passed_.empty() && maker_of(product->input) < 0 && !inner_uses_.contains(product->input)) return false;
     members_.push_back({{.input = product->input, .needs_matrix = product->needs_matrix},
                         std::move(product->source),
@@ -146,7 +160,7 @@ class Group {
     const bool second = (adds || multiplies) && maker_of(node.inputs[1].var()) > maker_of(node.inputs[0].var());
     const VarId var = node.inputs[second].var();
     const int maker = maker_of(var);
-    if (maker < 0 || (in_place && second)) return false;
+    if (maker < 0 || (in_place && second) || rounds(members_[maker])) return false;
     // What is written in place may keep its name, if no member has read it yet.
     const bool keeps_name = in_place && uses_[node.outputs[0]] == 0 && !inner_uses_.contains(var);
     if (!keeps_name && uses_[var] != 1) return false;
@@ -174,12 +188,13 @@ class Group {
   bool suits(const Operand& operand, const Member& member) const {
     if (!layers::may_be_plain(function_, operand) || !function_.type_of(operand).is(Kind::Tensor)) return false;
     const std::optional<std::vector<int64_t>>& sizes = function_.variables[operand.var()].facts.sizes;
-    return !sizes || (!sizes->empty() && (sizes->back() == TensorFacts::kUnknownSize ||
-                                          sizes->back() == member.source.matrix.size(!member.source.transposed)));
+    return !sizes || (!sizes->empty() &&
+                      (sizes->back() == TensorFacts::kUnknownSize || sizes->back() == member.source.columns()));
   }
 
   const Function& function_;
   const std::vector<int32_t>& uses_;
+  const bool autocasts_;
   std::vector<Member> members_;
   std::vector<Node> nodes_;
   std::unordered_map<VarId, int32_t> inner_uses_;
@@ -191,13 +206,13 @@ class Group {
 
 bool pack_linear_layers(Function& function, const PassContext& context) {
   const std::vector<int32_t> uses = count_uses(function);
-  const bool in_order = may_be_recorded(function, context);
+  const bool in_order = may_be_recorded(function, context), autocasts = may_autocast(function, context);
   bool changed = false;
   for (Block& block : function.blocks) {
     std::vector<Node>& nodes = block.nodes;
     for (size_t first = 0; first < nodes.size(); ++first) {
       if (!nodes[first].op || !match_product(function, nodes[first])) continue;
-      Group group(function, uses);
+      Group group(function, uses, autocasts);
       for (size_t index = first; index < nodes.size(); ++index) {
         if (!nodes[index].op) continue;
         if (group.take(nodes[index])) {

@@ -31,9 +31,10 @@ constexpr Pass kStraightening = PASS(choose_without_branches);
 
 // These run once, afterwards: the passes above do not look inside a group.
 constexpr Pass kLowerings[] = {
-    PASS(mark_constant_tensors), PASS(fold_tensor_constants), PASS(fuse_convolutions),     PASS(grow_caches_in_place),
-    PASS(pack_linear_layers),    PASS(pack_self_attention),   PASS(pack_recurrent_layers), PASS(fuse_products),
-    PASS(fuse_attention),        PASS(fuse_operators),        PASS(fuse_pointwise),
+    PASS(mark_constant_tensors), PASS(mark_narrow_weights), PASS(fold_tensor_constants), PASS(fuse_convolutions),
+    PASS(grow_caches_in_place),  PASS(pack_linear_layers),  PASS(pack_self_attention),   PASS(pack_recurrent_layers),
+    PASS(fuse_products),         PASS(fuse_attention),      PASS(fuse_operators),        PASS(fuse_pointwise),
+    PASS(place_widenings),
 };
 
 void simplify(Function& function, const PassContext& context) {

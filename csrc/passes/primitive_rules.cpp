@@ -294,6 +294,15 @@ Outcome index_tensor(const Call& in) {
   return known(tensor_fact(in[0].dtype, in[0].device, in[0].sizes ? indexed_sizes(*in[0].sizes, parts) : std::nullopt));
 }
 
+Outcome widen(const Call& in) {
+  if (!is_plain_tensor(in[0]) || !in[2].items || !in[3].constant || !in[3].kinds.is(Kind::Dtype) || !in[4].as_bool())
+    return {};
+  std::vector<Size> sizes;
+  for (const Fact& size : *in[2].items) sizes.push_back(size.as_size());
+  if (*in[4].as_bool()) std::ranges::reverse(sizes);
+  return known(tensor_fact(in[3].constant->as_dtype(), in[0].device, std::move(sizes)));
+}
+
 using Rule = Outcome (*)(const Call&);
 
 std::unordered_map<std::string_view, Rule> make_rules() {
@@ -327,6 +336,7 @@ std::unordered_map<std::string_view, Rule> make_rules() {
       tensor_property);
   add({"tensor::item", "tensor::tolist"}, read_elements);
   add({"tensor::from_data"}, from_data);
+  add({"tensor::widen"}, widen);
   add({"tensor::index", "tensor::view_index"}, index_tensor);
   add({"tensor::default_dtype"}, [](const Call& in) { return answer(in.default_dtype); });
   return rules;

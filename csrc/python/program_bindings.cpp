@@ -10,7 +10,9 @@
 #include "python/composition.h"
 #include "python/host.h"
 #include "runtime/frozen_weights.h"
+#include "runtime/narrowing.h"
 #include "runtime/profiler.h"
+#include "values/narrow_weight.h"
 
 namespace torchscribe::python {
 namespace {
@@ -103,10 +105,28 @@ py::list profile(const py::function& call) {
   return rows;
 }
 
-ProgramRef frozen(BoundProgram& program, bool is_switched) {
+ProgramRef frozen(BoundProgram& program, bool is_switched, const std::string& precision, std::set<size_t> spared) {
+  const Narrowing narrowing{find_narrow_precision(precision).value_or(Precision::Float32), std::move(spared)};
   std::shared_ptr<Executable> copy;
-  program.with_state([&](Mirror&) { copy = freeze(program.executable(), is_switched); });
+  program.with_state([&](Mirror&) { copy = freeze(program.executable(), is_switched, narrowing); });
   return std::make_shared<BoundProgram>(std::move(copy));
+}
+
+// By slot, the operands of tensor::widen that follow the bytes.
+std::map<int64_t, py::object> narrow_slots(BoundProgram& program) {
+  std::map<int64_t, py::object> found;
+  for (const auto& [slot, description] : find_narrow_slots(program.executable().program())) {
+    found[slot] = Mirror().to_python(description);
+  }
+  return found;
+}
+
+py::object widen(py::handle operands) {
+  const Value tuple = Mirror().to_value(operands);
+  std::vector<const Value*> items;
+  for (const Value& item : tuple.as_sequence().items) items.push_back(&item);
+  if (items.size() != 5) throw py::value_error("widen takes the five operands of tensor::widen");
+  return Mirror().to_python(NarrowWeight::from(Args(items.data(), items.size())).widen());
 }
 
 void save_to_path(BoundProgram& program, const std::string& path, const ExtraFiles& extra_files) {
@@ -201,10 +221,12 @@ void bind_program(py::module_& module) {
       .def("slots_used", &slots_used)
       .def("calls_python", &calls_python)
       .def("copy", &copy_program, py::arg("tensors"), py::arg("objects") = py::none())
+      .def("narrow_slots", &narrow_slots)
       .def("freeze", &frozen)
       .def("save_to_path", &save_to_path)
       .def("save_to_stream", &save_to_stream);
 
+  module.def("widen", &widen);
   module.def("profile", &profile);
   module.def("draws", [](const std::string& name) {
     const Operator* op = find_operator(name);

@@ -11,10 +11,10 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/autocast_state.h"
 #include "runtime/autograd.h"
 #include "runtime/interpreter.h"
 #include "runtime/modes.h"
+#include "values/autocast_state.h"
 #include "values/error.h"
 #include "values/host.h"
 

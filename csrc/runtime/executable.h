@@ -11,6 +11,8 @@
 
 namespace torchscribe {
 
+struct Narrowing;
+
 using Keywords = std::vector<std::pair<std::string, Value>>;
 
 // Any number of threads may use one Executable at once. Nothing here needs Python's GIL.
@@ -41,7 +43,8 @@ class Executable {
 void set_training(Executable& executable, std::optional<bool> mode);
 
 // A copy in eval mode whose weights do not require grad. It shares no tensor or container with the original.
-std::shared_ptr<Executable> freeze(const Executable& original, bool is_switched);
+// `is_switched` says that the caller has seen to the mode.
+std::shared_ptr<Executable> freeze(const Executable& original, bool is_switched, const Narrowing& narrowing);
 
 // A deep copy of module state that keeps shared containers, tensors and storages shared.
 std::vector<Slot> copy_slots(const std::vector<Slot>& slots);

@@ -4,11 +4,14 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/link.h"
 #include "runtime/executable.h"
 #include "runtime/frozen_weights.h"
+#include "runtime/narrowing.h"
 #include "runtime/value_copier.h"
 #include "values/ivalue_conversion.h"
 
@@ -60,19 +63,41 @@ class LeafCopier {
 
 at::Tensor without_grad(const at::Tensor& tensor) { return tensor.requires_grad() ? tensor.variable_data() : tensor; }
 
-}  // namespace
-
-std::vector<Slot> copy_slots(const std::vector<Slot>& slots) {
-  LeafCopier leaves;
-  ValueCopier copier(std::ref(leaves));
+std::vector<Slot> copy_slots(const std::vector<Slot>& slots, ValueCopier::Replace replace) {
+  ValueCopier copier(std::move(replace));
   std::vector<Slot> copies;
   for (const Slot& slot : slots) copies.push_back({copier.copy(slot.value), slot.constant});
   return copies;
 }
 
-std::shared_ptr<Executable> freeze(const Executable& original, bool is_switched) {
+// Whether a module's own `train` or `eval` reads any state, and so could reach a tensor.
+bool may_switch_tensors(const Program& program) {
+  const auto reads_state = [](const Node& node) {
+    return node.op->intrinsic == Intrinsic::StateGet || node.op->intrinsic == Intrinsic::HostCall;
+  };
+  for (const Method& method : program.methods) {
+    if (!method.is_upkeep() || !(method.name.ends_with(".train") || method.name.ends_with(".eval"))) continue;
+    for (const Function* function : with_callees(program, method.function)) {
+      for (const Block& block : function->blocks) {
+        if (std::ranges::any_of(block.nodes, reads_state)) return true;
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<Slot> copy_slots(const std::vector<Slot>& slots) {
+  LeafCopier leaves;
+  return copy_slots(slots, std::ref(leaves));
+}
+
+std::shared_ptr<Executable> freeze(const Executable& original, bool is_switched, const Narrowing& narrowing) {
   Program program = original.program();
-  program.slots = copy_slots(original.slots());
+  // Weights that become narrow need no copy first, unless a module's own code might write them.
+  const bool copies_first = !is_switched && may_switch_tensors(program);
+  program.slots = copies_first ? copy_slots(original.slots()) : copy_slots(original.slots(), std::identity());
   const std::shared_ptr<Executable> copy = Executable::create(program);
   if (!is_switched) {
     const c10::InferenceMode outside_inference(false);
@@ -83,6 +108,18 @@ std::shared_ptr<Executable> freeze(const Executable& original, bool is_switched)
   const std::vector<bool> stored = find_stored_slots(program);
   for (size_t index = 0; index < stored.size(); ++index) {
     program.slots[index] = {copier.copy(copy->slot(index)), !stored[index]};
+  }
+  const std::vector<Slot> wide = program.slots;
+  if (narrowing.precision != Precision::Float32) narrow_weights(program, narrowing);
+  if (!copies_first) {
+    std::unordered_set<const void*> narrow;
+    for (size_t index = 0; index < wide.size(); ++index) {
+      const Value& value = program.slots[index].value;
+      if (value.is_tensor() && value.identity() != wide[index].value.identity()) narrow.insert(value.identity());
+    }
+    LeafCopier leaves;
+    program.slots = copy_slots(
+        program.slots, [&](const Value& leaf) { return narrow.contains(leaf.identity()) ? leaf : leaves(leaf); });
   }
   seal_constants(program.slots);
   program.is_frozen = true;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/autocast_state.h"
+#include "values/autocast_state.h"
 #include "values/value.h"
 
 namespace torchscribe::modes {

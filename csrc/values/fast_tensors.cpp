@@ -1,12 +1,17 @@
 #include "values/fast_tensors.h"
 
 #include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
 #include <array>
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <mutex>
+#include <unordered_map>
+
+#include "system/forking.h"
 
 namespace torchscribe {
 namespace {
@@ -93,9 +98,38 @@ c10::Allocator* allocator() {
   return instance;
 }
 
+// Only a storage whose deleter takes its own address can be sealed, so that address has to lead to the owner.
+class Loans {
+ public:
+  static c10::DataPtr lend(const std::shared_ptr<void>& memory) {
+    const std::lock_guard lock(all().mutex_);
+    all().owners_.emplace(memory.get(), memory);
+    return {memory.get(), memory.get(), &give_back, c10::kCPU};
+  }
+
+ private:
+  static Loans& all() {
+    static auto* instance = new Loans;  // never freed, as tensors may outlive this library's statics
+    return *instance;
+  }
+
+  static void give_back(void* start) {
+    const std::lock_guard lock(all().mutex_);
+    all().owners_.erase(all().owners_.find(start));
+  }
+
+  Mutex mutex_;
+  std::unordered_multimap<const void*, std::shared_ptr<void>> owners_;
+};
+
 constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
 
 }  // namespace
+
+c10::Storage borrowed_storage(std::shared_ptr<void> memory, size_t bytes) {
+  c10::DataPtr data = bytes ? Loans::lend(memory) : c10::GetCPUAllocator()->allocate(0);
+  return {c10::Storage::use_byte_size_t(), bytes, std::move(data), c10::GetCPUAllocator(), true};
+}
 
 at::Tensor empty_cpu(c10::IntArrayRef sizes, c10::ScalarType dtype) {
   return at::detail::empty_generic(sizes, allocator(), kCpu, dtype, std::nullopt);

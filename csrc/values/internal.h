@@ -121,6 +121,7 @@ Rows arithmetic_rows();
 Rows comparison_rows();
 Rows format_rows();
 Rows math_rows();
+Rows narrow_weight_rows();
 Rows number_rows();
 Rows object_rows();
 Rows sequence_rows();

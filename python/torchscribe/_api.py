@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import torch
 
-from torchscribe import _C, legacy
+from torchscribe import _C, _narrow, legacy
 from torchscribe._compiled import Compiled, CompiledModule, keep_in_touch, take_over, wrap
 from torchscribe._copying import whole
 from torchscribe.frontend import compile_program
@@ -75,15 +75,24 @@ def script(
     return compiled
 
 
-def freeze(program: Any) -> Any:
-    """A new program that behaves as a copy of `program.eval()` whose weights do not require grad."""
+def freeze(program: Any, precision: str | None = None, exclude: Iterable[str] = ()) -> Any:
+    """A new program that behaves as a copy of `program.eval()` whose weights do not require grad.
+
+    `precision` is "bfloat16", "int8" or "int4", to which the weights of its layers are then rounded. `exclude` names
+    the submodules or weights that stay as they are, with * for any text.
+    """
     source = _program_of(program, "freeze")
+    if precision is not None and precision not in _narrow.PRECISIONS:
+        raise ValueError(
+            f"precision must be None or one of {', '.join(map(repr, _narrow.PRECISIONS))}, not {precision!r}"
+        )
+    spared = _narrow.spared_slots(program, (exclude,) if isinstance(exclude, str) else exclude)
     with _neutral_modes():
         is_switched = isinstance(program, CompiledModule) and any(m._needs_python_for_eval() for m in program.modules())
         if is_switched:
             program = copy.deepcopy(program).eval()
             source = program._program
-        frozen = wrap(source.freeze(is_switched))
+        frozen = wrap(source.freeze(is_switched, precision or "", spared))
     if isinstance(frozen, CompiledModule):
         take_over(frozen, program)
     return _carrying(frozen, vars(program).get("_extra_files"))

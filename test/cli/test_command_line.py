@@ -57,6 +57,17 @@ class Hasty(Net):
     step = 2
 
 
+class Deep(nn.Sequential):
+    def __init__(self, gain=1):
+        super().__init__(nn.Linear(64, 64), nn.Linear(64, 64), nn.Linear(64, 32))
+        self[1].weight.data[:, 0] = 3 * gain  # coarse steps for its neighbours
+        self[0].weight.data[0], self[0].bias.data[0] = 0, 0
+
+
+def rows():
+    return torch.randn(8, 64)
+
+
 def modes(x):
     y = x.sin() + 1
     with torch.no_grad():
@@ -237,6 +248,22 @@ def test_inputs_may_be_parts_of_a_container_as_for_the_native_runner(cli):
     assert "agrees" in cli("check out.scribe cli_models:joined --inputs parts.safetensors")
 
 
+def test_narrow_weights_are_listed_and_check_names_the_one_that_costs_most(cli):
+    cli("compile cli_models:Deep --precision int4 --exclude 2 -o out.scribe")
+    weights = {
+        one["name"]: (one["dtype"], one["shape"]) for one in json.loads(cli("inspect out.scribe --json"))["weights"]
+    }
+    assert (weights["1.weight"], weights["2.weight"]) == (("int4", [64, 64]), ("float32", [32, 64]))
+    line = "check out.scribe cli_models:Deep --inputs cli_models:rows"
+    total, unexplained, _, first, second = cli(line).splitlines()
+    assert first.startswith("    1.weight (int4)") and second.startswith("    0.weight (int4)")
+    total, unexplained, first, second = (float(text.split()[-1]) for text in (total, unexplained, first, second))
+    assert total == pytest.approx(first, rel=0.1) and first > 2 * second and total > 10 * unexplained
+    assert len(cli(f"{line} --layers 0 --tolerance {total * 1.1}").splitlines()) == 2
+    assert "the tolerance is 0.01" in cli(f"{line} --tolerance 0.01", 1)
+    assert "1.weight was not rounded from the model's" in cli(line.replace("Deep", "Deep(-1)"), 1)
+
+
 def test_check_notices_other_weights_and_can_take_the_files(cli):
     torch.manual_seed(1)
     ts.save(ts.script(sys.modules["cli_models"].Net()), "out.scribe")
@@ -249,6 +276,9 @@ def test_check_notices_other_weights_and_can_take_the_files(cli):
     ("line", "status", "message"),
     [
         ("", 2, "name a command"),
+        ("compile cli_models:Net --precision int3 -o old", 2, "invalid choice"),
+        ("compile cli_models:Net --exclude first -o old", 1, "--exclude needs --precision"),
+        ("compile cli_models:Net --precision int8 --exclude third -o old", 1, "`third` names no submodule"),
         ("frobnicate", 2, "invalid choice"),
         ("compile cli_models.py:Net", 2, "required: -o"),
         ("compile cli_models.py -o old", 1, "expected FILE.py:NAME"),

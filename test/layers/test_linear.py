@@ -171,5 +171,13 @@ def test_narrower_instruction_sets(capability):
     wider = {"default": ("AVX2", "AVX512"), "avx2": ("AVX512",)}[capability]
     if torch.backends.cpu.get_cpu_capability() not in wider:
         pytest.skip("the other tests run on the narrowest already")
-    command = [sys.executable, "-m", "pytest", "-q", str(Path(__file__).parent), "-k", "every_shape or magnitudes"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        str(Path(__file__).parent),
+        "-k",
+        "every_shape or magnitudes or every_cpu",
+    ]
     subprocess.run(command, env={**os.environ, "ATEN_CPU_CAPABILITY": capability}, check=True)

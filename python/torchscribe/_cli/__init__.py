@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import torch
 
 from .._installation import PACKAGE, version
+from .._narrow import PRECISIONS
 from ..frontend import CompileError, InternalError
 from . import checking, commands, inspection, warming
 from .sources import printable
@@ -21,6 +22,7 @@ is called to make one; NAME(8, bias=False) passes literals"""
 _INPUTS = """the arguments of a call: a .safetensors file of tensors named after the parameters, a torch.save file, or
 FILE.py:NAME or MODULE:NAME. The last three give a tensor, a tuple or a dict"""
 _WEIGHTS = "a state_dict for the model: a .safetensors, .scribe or torch.save file"
+_FREEZING = ("--freeze", "--precision", "--exclude")
 _OPTIONS: dict[str, dict[str, Any]] = {
     "file": {"metavar": "FILE.scribe", "help": "a saved program"},
     "model": {"metavar": "MODEL", "help": _MODEL},
@@ -28,6 +30,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--weights": {"metavar": "FILE", "help": _WEIGHTS},
     "--output": {"metavar": "FILE.scribe", "required": True, "help": "where to save the program"},
     "--freeze": {"action": "store_true", "help": "save it frozen: in eval mode, with constant weights"},
+    "--precision": {"choices": PRECISIONS, "help": "save it frozen, with its layers' weights rounded to this"},
+    "--exclude": {
+        "metavar": "NAME",
+        "action": "append",
+        "default": [],
+        "help": "a layer to leave unrounded; * is any text",
+    },
     "--method": {"metavar": "NAME", "default": "forward", "help": "the method to call (default: forward)"},
     "--mmap": {"action": "store_true", "help": "map the file instead of reading it; it must then not change"},
     "--device": {"help": "put every tensor there, such as cpu or cuda:0"},
@@ -59,13 +68,13 @@ def _parser() -> argparse.ArgumentParser:
             add(option)
         return add
 
-    add = command("compile", commands.compile_model, "model", "--output", "--weights", "--freeze")
+    add = command("compile", commands.compile_model, "model", "--output", "--weights", *_FREEZING)
     add("--inputs", help=f"examples, which give types and never sizes. They are {_INPUTS}")
     add("--eval", action="store_true", help="put the model in eval mode first")
     add("--mutable", metavar="NAME", action="append", default=[], help="an attribute that stays assignable")
     add("--extra-file", metavar="FILE", action="append", default=[], help="a file to carry along, under its base name")
 
-    add = command("convert", commands.convert, "--output", "--freeze", "--device")
+    add = command("convert", commands.convert, "--output", *_FREEZING, "--device")
     add("archive", metavar="FILE.pt", help="what torch.jit.save wrote")
 
     add = command("inspect", inspection.run, "file", "--mmap")
@@ -80,6 +89,13 @@ def _parser() -> argparse.ArgumentParser:
     add = command("check", checking.run, "file", "model", "--mmap", "--weights", "--method", "--device")
     add("--inputs", action="append", required=True, help=f"{_INPUTS}. Repeat it for further calls")
     add("--tolerance", type=float, metavar="X", help="relative and absolute (default: by dtype, 1e-4 for float32)")
+    add(
+        "--layers",
+        type=int,
+        default=5,
+        metavar="N",
+        help="how many of the narrow weights that cost most to list (default: 5)",
+    )
 
     add = command("warm", warming.run, "file", "--mmap", "--method")
     add("--inputs", action="append", required=True, help=f"{_INPUTS}. Repeat it for other dtypes and layouts")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-import enum
+import functools
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,74 +13,18 @@ import torch
 import torchscribe
 
 from .._compiled import CompiledModule
-from .._objects import read_attributes
-from ..frontend.machine.objects import is_modelled
+from .._narrow import narrow_weights
+from .comparison import Comparison
+from .losses import Distance, Losses
 from .sources import Call, Mistake, device_of, doing, find_call, find_model, method_of, printable
 
-# Kernels round differently from eager's, and a deep model adds that up.
-_TOLERANCES = {torch.float64: 1e-9, torch.complex128: 1e-9, torch.float16: 1e-2, torch.bfloat16: 5e-2}
-_USUAL_TOLERANCE = 1e-4
 
-
-def _parts(value: Any) -> dict[str, Any] | None:
-    """None for a value that is compared whole."""
-    if isinstance(value, (list, tuple)):
-        return {f"[{index}]": item for index, item in enumerate(value)}
-    if isinstance(value, Mapping):
-        return {f"[{key!r}]": item for key, item in value.items()}
-    cls: Any = type(value)
-    if isinstance(value, (set, enum.Enum)) or callable(value) or not is_modelled(cls):
-        return None
-    return {f".{name}": item for name, item in read_attributes(value).items()}
-
-
-class _Comparison:
-    """Raises Mistake at the first difference."""
-
-    def __init__(self, tolerance: float | None) -> None:
-        self.tolerance, self.largest = tolerance, 0.0
-        self._seen: dict[tuple[int, int], Any] = {}
-
-    def compare(self, path: str, saved: Any, eager: Any) -> None:
-        if isinstance(saved, torch.Tensor) and isinstance(eager, torch.Tensor):
-            return self._compare_tensors(path, saved.detach(), eager.detach())
-        if type(saved).__qualname__ != type(eager).__qualname__:
-            raise Mistake(f"{path} is a {type(saved).__name__}, and in eager a {type(eager).__name__}")
-        if type(eager) in (float, complex):
-            return self._compare_tensors(path, torch.tensor(saved), torch.tensor(eager))
-        ours, theirs = _parts(saved), _parts(eager)
-        if ours is None or theirs is None:
-            if saved != eager and not callable(eager):
-                raise Mistake(f"{path} is {saved!r:.80}, and in eager {eager!r:.80}")
-        elif odd := sorted(ours.keys() ^ theirs.keys()):
-            raise Mistake(f"{path}{odd[0]} exists only in {'the file' if odd[0] in ours else 'eager'}")
-        elif (id(saved), id(eager)) not in self._seen:
-            self._seen[id(saved), id(eager)] = saved, eager  # either may hold itself
-            for key in theirs:
-                self.compare(path + key, ours[key], theirs[key])
-
-    def _compare_tensors(self, path: str, saved: torch.Tensor, eager: torch.Tensor) -> None:
-        if (saved.dtype, saved.shape, saved.layout) != (eager.dtype, eager.shape, eager.layout):
-            forms = [f"{one.dtype} {list(one.shape)} {one.layout}" for one in (saved, eager)]
-            raise Mistake(f"{path} is {forms[0]}, and in eager {forms[1]}")
-        saved, eager = saved.to_dense().cpu(), eager.to_dense().cpu()
-        if not (eager.is_floating_point() or eager.is_complex()):
-            if not torch.equal(saved, eager):
-                raise Mistake(f"{path} differs from eager in {int((saved != eager).sum())} of {eager.numel()} elements")
-            return
-        tolerance = _TOLERANCES.get(eager.dtype, _USUAL_TOLERANCE) if self.tolerance is None else self.tolerance
-        saved, eager = (one.to(torch.complex128 if one.is_complex() else torch.float64) for one in (saved, eager))
-        largest = float((saved - eager).abs().nan_to_num(0, 0, 0).max()) if eager.numel() else 0.0
-        self.largest = max(self.largest, largest)
-        if wrong := int((~torch.isclose(saved, eager, tolerance, tolerance, equal_nan=True)).sum()):
-            amount = f"by up to {largest:.3g}; the tolerance is {tolerance:g}" if largest else "which are not finite"
-            raise Mistake(f"{path} differs from eager in {wrong} of {eager.numel()} elements, {amount}")
-
-
-def _compare_state(comparison: _Comparison, program: Any, model: Any, when: str) -> None:
+def _compare_state(comparison: Comparison, program: Any, model: Any, when: str) -> None:
     if not isinstance(program, CompiledModule):
         return
-    comparison.compare(f"{when}, state_dict()", dict(program.state_dict()), _tensors(model))
+    narrow, states = narrow_weights(program), (program.state_dict(), _tensors(model))
+    wide = [{name: value for name, value in state.items() if name not in narrow} for state in states]
+    comparison.compare(f"{when}, state_dict()", *wide)
     for path, module in program.named_modules():
         for name in module._attributes:
             values = [getattr(one, name, None) for one in (module, model.get_submodule(path))]
@@ -104,6 +48,11 @@ def _run(function: Callable[..., Any], call: Call) -> dict[str, Any]:
     return {"the result": result, "arguments": call.arguments, "keyword arguments": call.keywords}
 
 
+def _run_eager(options: Namespace, inputs: str, call: Call, model: Any) -> dict[str, Any]:
+    with doing(f"for {inputs}, the eager model"):
+        return _run(model if options.method == "forward" else getattr(model, options.method), call)
+
+
 def run(options: Namespace) -> None:
     program = torchscribe.load(options.file, options.device, mmap=options.mmap)
     method, device = method_of(program, options.method), options.device or device_of(program)
@@ -116,17 +65,23 @@ def run(options: Namespace) -> None:
             if path not in counterparts:
                 raise Mistake(f"the submodule {path} exists only in the file")
             counterparts[path].training = module.training
+    losses = Losses(model, narrow_weights(program)) if program._program.narrow_slots() else None
     try:
-        _compare_state(_Comparison(options.tolerance), program, model, "before any call")
+        _compare_state(Comparison(options.tolerance), program, model, "before any call")
     except Mistake as difference:
-        raise Mistake(f"{difference}. To give the model the file's weights, add --weights {options.file}") from None
+        hint = "" if losses else f". To give the model the file's weights, add --weights {options.file}"
+        raise Mistake(f"{difference}{hint}") from None
     for inputs in options.inputs:
         call = find_call(inputs, method, device)
-        with doing(f"for {inputs}, the eager model"):
-            expected = _run(model if options.method == "forward" else getattr(model, options.method), call)
+        run_eager = functools.partial(_run_eager, options, inputs, call)
+        expected = {} if losses else run_eager(model)
         with doing(f"for {inputs}, the saved program"):
             found = _run(method, call)
-        comparison = _Comparison(options.tolerance)
+        if losses:
+            losses.report(inputs, found, run_eager, options.tolerance, options.layers)
+            _compare_state(Distance(), program, model, f"after {inputs}")
+            continue
+        comparison = Comparison(options.tolerance)
         for name in expected:
             comparison.compare(f"for {inputs}, {name}", found[name], expected[name])
         _compare_state(comparison, program, model, f"after {inputs}")

@@ -23,7 +23,11 @@ def _spare(output: str, *inputs: str | None) -> None:
 
 
 def _save(program: Any, options: Namespace, extra_files: dict[str, bytes]) -> None:
-    torchscribe.save(torchscribe.freeze(program) if options.freeze else program, options.output, extra_files)
+    if options.exclude and not options.precision:
+        raise Mistake("--exclude needs --precision")
+    if options.freeze or options.precision:
+        program = torchscribe.freeze(program, options.precision, options.exclude)
+    torchscribe.save(program, options.output, extra_files)
 
 
 def compile_model(options: Namespace) -> None:
@@ -35,7 +39,7 @@ def compile_model(options: Namespace) -> None:
         raise Mistake("two extra files have the same name")
     model = find_model(options.model, options.weights)
     is_module = isinstance(model, torch.nn.Module)
-    if is_module and (options.eval or options.freeze):
+    if is_module and (options.eval or options.freeze or options.precision):
         model.eval()
     function = model.forward if is_module else model
     arguments, keywords = (None, None) if options.inputs is None else find_call(options.inputs, function)

@@ -17,6 +17,7 @@ from .. import _C
 from .._compiled import CompiledModule
 from .._copying import take_apart
 from .._installation import version
+from .._narrow import narrow_weights
 from ..frontend.model import types as t
 from ..frontend.model.interface import Interface, MethodTypes
 from . import listing
@@ -62,6 +63,7 @@ def _report(path: str, mmap: bool) -> dict[str, Any]:
     weights: list[dict[str, Any]] = []
     attributes: dict[str, str] = {}
     first_names: dict[int, str] = {}
+    narrow = narrow_weights(program)
     for name, role, value, is_constant in list(_state(program)):
         if not isinstance(value, torch.Tensor):
             attributes[name] = f"{value!r:.200}"
@@ -71,8 +73,8 @@ def _report(path: str, mmap: bool) -> dict[str, Any]:
             {
                 "name": name,
                 "role": role,
-                "dtype": str(value.dtype).removeprefix("torch."),
-                "shape": list(value.shape),
+                "dtype": narrow[name].precision if name in narrow else str(value.dtype).removeprefix("torch."),
+                "shape": list(narrow[name].shape if name in narrow else value.shape),
                 "bytes": value.numel() * value.element_size(),
                 "frozen": is_constant,
                 "tied_to": None if first == name else first,

@@ -298,6 +298,26 @@ def frozen(make):
     return make().eval().requires_grad_(False), ts.freeze(ts.script(make()))
 
 
+class Narrow(torch.nn.Module):
+    """Its weights are whole numbers that each precision holds exactly."""
+
+    def __init__(self):
+        super().__init__()
+        for name in ("wide", "bytes", "halves"):
+            weight = (torch.arange(30 * 63) * 7 % 15 - 7.0).view(30, 63)
+            weight[:, ::32] = -8
+            setattr(self, name, torch.nn.Parameter(weight.T.clone() if name == "halves" else weight, False))
+
+    def forward(self, x):
+        linear = torch.nn.functional.linear
+        return [one.round().int() for one in (linear(x, self.wide), linear(x, self.bytes), x @ self.halves)]
+
+
+def narrow():
+    program = ts.freeze(ts.script(Narrow()), "int4", exclude=["wide", "bytes"])
+    return Narrow(), ts.freeze(ts.freeze(program, "int8", exclude="wide"), "bfloat16")
+
+
 def squared(x):
     return x @ x
 
@@ -339,6 +359,7 @@ FILES = {
         ],
     ),
     "frozen_function": (lambda: (squared, ts.freeze(ts.script(squared))), ["m(torch.arange(4.0).view(2, 2))"]),
+    "narrow": (narrow, ["m(torch.eye(63)[[1, 2, 7, 28, 37, 62]])"]),
     "primitives": (lambda: (lambda x: x, every_primitive()), ["m(1)"]),
 }
 

@@ -1,5 +1,5 @@
 // A file by itself, because PyTorch's header includes every operator and takes most of a minute to compile.
-#include "runtime/autocast_state.h"
+#include "values/autocast_state.h"
 
 #include <ATen/autocast_mode.h>
 
