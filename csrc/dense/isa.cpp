@@ -15,6 +15,14 @@ Isa host_isa() {
   return isa;
 }
 
+bool host_multiplies_bfloat16() {
+#if defined(__x86_64__)
+  return host_isa() == Isa::Avx512 && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 bool host_has_vnni() {
 #if defined(__x86_64__)
   constexpr unsigned kAvxVnni = 1 << 4;

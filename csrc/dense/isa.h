@@ -10,6 +10,8 @@ enum class Isa { Baseline, Avx2, Avx512 };
 Isa host_isa();
 // Whether the CPU sums products of bytes in one instruction, on vectors of that width.
 bool host_has_vnni();
+// Whether it has products of bfloat16, with which PyTorch's oneDNN outruns any in float32.
+bool host_multiplies_bfloat16();
 
 }  // namespace torchscribe::dense
 

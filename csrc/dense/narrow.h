@@ -17,7 +17,7 @@ TORCHSCRIBE_PER_ISA(
 // Rounds the product's rows into `scratch`, and multiplies. Returns false, with nothing written, if this instruction
 // set has no tile for the precision, or if a value is not finite. `is_rounded` says that the last call left them there.
 using NarrowMultiply = bool(const Product& product, void* scratch, bool is_rounded);
-inline constexpr int64_t kScratchForBlock = 128;  // bytes, for each row
+inline constexpr int64_t kScratchForBlock = 132;  // bytes, for each row
 
 TORCHSCRIBE_PER_ISA(NarrowMultiply multiply_narrow;)
 namespace avx2::with_vnni {

@@ -81,7 +81,7 @@ constexpr IntrinsicRow kIntrinsics[] = {
     {"logging::log", Intrinsic::Log, 8, 8, 0, checked(kReports)},
     {"lock::acquire", Intrinsic::AcquireLock, 3, 3, 1, checked(kMeetsOtherThreads)},
     {"lock::release", Intrinsic::ReleaseLock, 1, 1, 0, checked(kMeetsOtherThreads)},
-    {"ts::thread_value", Intrinsic::ThreadValue, 2, 2, 1, checked({.reads = Effects::kWorld})},
+    {"ts::thread_value", Intrinsic::ThreadValue, 2, 2, 1, checked({.reads = Effects::kThread})},
     {"mode::setting", Intrinsic::Setting, 2, 2, 1, kReadsModes},
     {"mode::enter_device", Intrinsic::EnterDevice, 1, 1, 1, kWritesModes},
     {"mode::exit_device", Intrinsic::ExitDevice, 1, 1, 0, kWritesModes},

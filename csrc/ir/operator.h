@@ -29,7 +29,8 @@ struct Effects {
     kModes = 8,       // the grad, inference and autocast modes
     kRandom = 16,     // random generators
     kWorld = 32,      // output, and whatever else lies outside the program
-    kEverything = 63,
+    kThread = 64,     // Python's thread-local values, which only a call of Python changes
+    kEverything = 127,
   };
   enum class Raises : uint8_t {
     Never,

@@ -5,21 +5,18 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
-#include <atomic>
 #include <cmath>
-#include <numeric>
 
-#include "dense/attention.h"
+#include "layers/heads.h"
 #include "layers/plain.h"
+#include "values/fast_tensors.h"
 
 namespace torchscribe::layers {
 namespace {
 
 enum Argument { kQuery, kKey, kValue, kMask, kDropout, kCausal, kScale, kGrouped };
 
-constexpr int64_t kMinWorkForThread = 100'000;  // multiply-adds
-constexpr int64_t kQueriesPerRead = 6;          // reading a key costs as much as using it this often
-constexpr int64_t kMinQueriesForTask = 48;      // each task packs the keys and values anew
+constexpr int64_t kMinFlagsForThread = 100'000;
 
 // Eager's result is laid out like the query in some releases, and always as [batch, query, head] in others.
 bool result_follows_query() {
@@ -39,24 +36,10 @@ at::Tensor new_result(const at::Tensor& query) {
   return new_floats(sizes, at::infer_dense_strides(sizes, query.strides()));
 }
 
-// A tensor's rows by batch, head and position.
-struct Heads {
-  const float* data = nullptr;
-  std::array<int64_t, 3> strides = {};
-
-  Heads() = default;
-  explicit Heads(const at::Tensor& tensor) : data(static_cast<const float*>(tensor.const_data_ptr())) {
-    std::copy_n(tensor.strides().begin(), 3, strides.begin());
-  }
-
-  dense::Attention::Rows from(int64_t batch, int64_t head, int64_t row) const {
-    return {data + batch * strides[0] + head * strides[1] + row * strides[2], strides[2]};
-  }
-};
-
 // The mask as floats to add to the scores. `converted` comes to own them if they are not the argument's own.
 std::optional<Heads> read_mask(const Value& argument, const at::Tensor& query, int64_t keys, at::Tensor& converted) {
-  const at::Tensor* floats = plain_tensor(argument);
+  const at::Tensor* floats = plain_tensor(argument, query.scalar_type());
+  if (floats) floats = &(converted = with_dtype(*floats, c10::kFloat));
   const at::Tensor* mask = floats ? floats : plain_tensor(argument, c10::kBool);
   if (!mask || (mask->dim() != 2 && mask->dim() != 4) || mask->requires_grad()) return std::nullopt;
   if (mask->size(-1) != keys || (keys > 1 && mask->stride(-1) != 1)) return std::nullopt;
@@ -68,13 +51,13 @@ std::optional<Heads> read_mask(const Value& argument, const at::Tensor& query, i
     if (size != 1 && stride != 0) sizes[dim] = size, heads.strides[dim] = stride;
   }
   if (floats) {
-    heads.data = static_cast<const float*>(mask->const_data_ptr());
+    heads.data = mask->const_data_ptr();
     return heads;
   }
   converted = new_floats({sizes[0], sizes[1], sizes[2], keys});
   const auto* allowed = static_cast<const uint8_t*>(mask->const_data_ptr());
   float* to = static_cast<float*>(converted.mutable_data_ptr());
-  at::parallel_for(0, sizes[0] * sizes[1] * sizes[2], kMinWorkForThread / keys + 1, [&](int64_t row, int64_t end) {
+  at::parallel_for(0, sizes[0] * sizes[1] * sizes[2], kMinFlagsForThread / keys + 1, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) {
       const int64_t offset = row / sizes[2] / sizes[1] * heads.strides[0] +
                              row / sizes[2] % sizes[1] * heads.strides[1] + row % sizes[2] * heads.strides[2];
@@ -88,14 +71,19 @@ std::optional<Heads> read_mask(const Value& argument, const at::Tensor& query, i
 
 class AttentionKernel final : public NativeKernel {
  public:
-  explicit AttentionKernel(std::vector<Operand> arguments) : arguments_(std::move(arguments)) {}
+  AttentionKernel(std::vector<Operand> arguments, bool takes_bfloat16)
+      : arguments_(std::move(arguments)), takes_bfloat16_(takes_bfloat16) {}
 
   Layer layer() const override { return {Layer::Kind::Attention}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     const auto argument = [&](Argument which) -> const Value& { return value_of(arguments_[which], inputs); };
+    const c10::ScalarType dtype =
+        takes_bfloat16_ && argument(kQuery).is_tensor() && argument(kQuery).as_tensor().scalar_type() == c10::kBFloat16
+            ? c10::kBFloat16
+            : c10::kFloat;
     const auto heads_of = [&](Argument which) -> const at::Tensor* {
-      const at::Tensor* tensor = plain_tensor(argument(which));
+      const at::Tensor* tensor = plain_tensor(argument(which), dtype);
       return tensor && tensor->dim() == 4 && tensor->strides()[3] == 1 ? tensor : nullptr;
     };
     const at::Tensor *query = heads_of(kQuery), *key = heads_of(kKey), *value = heads_of(kValue);
@@ -107,11 +95,13 @@ class AttentionKernel final : public NativeKernel {
     }
     const int64_t batches = query->size(0), heads = query->size(1), queries = query->size(2), size = query->size(3);
     const int64_t key_heads = key->size(1), keys = key->size(2);
+    if (dtype == c10::kBFloat16 && queries > dense::kFewQueries && dense::host_multiplies_bfloat16()) return false;
     if (key->sizes() != value->sizes() || (keys > 1 && value->stride(2) == 0) || key->size(0) != batches ||
         key->size(3) != size || (argument(kGrouped).as_bool() ? heads % key_heads != 0 : heads != key_heads)) {
       return false;
     }
-    const dense::Attention common{.keys = keys,
+    const dense::Attention common{.queries = queries,
+                                  .keys = keys,
                                   .size = size,
                                   .scale = static_cast<float>(scale.is_none() ? 1 / std::sqrt(size) : scale.as_float()),
                                   .causal = argument(kCausal).as_bool()};
@@ -125,46 +115,24 @@ class AttentionKernel final : public NativeKernel {
     at::Tensor result = new_result(*query);
     if (size > 1 && result.stride(3) != 1) return false;
 
-    const int64_t work = 2 * batches * heads * (queries + kQueriesPerRead) * keys * size;
-    const int64_t threads = std::clamp<int64_t>(work / kMinWorkForThread, 1, at::get_num_threads());
-    // Heads that do not divide among the threads are cut by query.
-    const int64_t cuts =
-        std::clamp<int64_t>(queries / kMinQueriesForTask, 1, threads / std::gcd(threads, batches * heads));
-    const int64_t tasks = batches * heads * cuts;
-    const Heads q(*query), k(*key), v(*value), out(result);
-    std::atomic<bool> finite = true;
-    const auto run_tasks = [&](int64_t first, int64_t last) {
-      const at::Tensor scratch = new_floats({TORCHSCRIBE_HOST_ISA(attention_scratch)(queries, keys, size)});
-      for (int64_t task = first; task < last; ++task) {
-        const int64_t batch = task / cuts / heads, head = task / cuts % heads, key_head = head / (heads / key_heads);
-        const int64_t row = queries * (task % cuts) / cuts;
-        dense::Attention part = common;
-        part.queries = queries * (task % cuts + 1) / cuts - row;
-        part.first_query = row;
-        part.query = q.from(batch, head, row);
-        part.key = k.from(batch, key_head, 0);
-        part.value = v.from(batch, key_head, 0);
-        part.mask = mask->from(batch, head, row);
-        part.result = const_cast<float*>(out.from(batch, head, row).data);
-        part.result_stride = out.strides[2];
-        if (!TORCHSCRIBE_HOST_ISA(attend)(part, static_cast<float*>(scratch.mutable_data_ptr()))) finite = false;
-      }
-    };
-    threads == 1 ? run_tasks(0, tasks) : at::parallel_for(0, tasks, (tasks + threads - 1) / threads, run_tasks);
+    const AllHeads all{batches,       heads, heads / key_heads, common, Heads(*query), Heads(*key),
+                       Heads(*value), *mask, Heads(result)};
     // How far a NaN spreads depends on how the work is blocked, so eager's kernel has to decide.
-    if (!finite) return false;
-    outputs[0] = std::move(result);
+    if (!attend_all(all)) return false;
+    outputs[0] =
+        dtype == c10::kFloat ? result : empty_strided_cpu(result.sizes(), result.strides(), dtype).copy_(result);
     return true;
   }
 
  private:
   std::vector<Operand> arguments_;
+  bool takes_bfloat16_;
 };
 
 }  // namespace
 
-std::shared_ptr<const NativeKernel> make_attention_kernel(std::vector<Operand> arguments) {
-  return std::make_shared<AttentionKernel>(std::move(arguments));
+std::shared_ptr<const NativeKernel> make_attention_kernel(std::vector<Operand> arguments, bool takes_bfloat16) {
+  return std::make_shared<AttentionKernel>(std::move(arguments), takes_bfloat16);
 }
 
 }  // namespace torchscribe::layers

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "layers/plain.h"
+#include "values/fast_tensors.h"
 
 namespace torchscribe::layers {
 namespace {
@@ -22,8 +23,9 @@ struct Buffer {
   static void destroy(void* buffer) { delete static_cast<Buffer*>(buffer); }
 };
 
-c10::Storage new_buffer(c10::IntArrayRef sizes, int64_t filled) {
-  auto* buffer = new Buffer{new_floats({sizes[0], sizes[1], filled + filled / 4 + kMinSpareRows, sizes[3]}), filled};
+c10::Storage new_buffer(c10::IntArrayRef sizes, int64_t filled, c10::ScalarType dtype) {
+  auto* buffer =
+      new Buffer{empty_cpu({sizes[0], sizes[1], filled + filled / 4 + kMinSpareRows, sizes[3]}, dtype), filled};
   return {c10::Storage::use_byte_size_t(), buffer->memory.nbytes(),
           c10::DataPtr(buffer->memory.mutable_data_ptr(), buffer, Buffer::destroy, c10::kCPU)};
 }
@@ -33,7 +35,9 @@ Buffer* buffer_of(const c10::Storage& storage) { return storage.data_ptr().cast_
 // Takes the rows after the cache's for the caller, if the cache is all that its buffer holds and there is room.
 bool claim_rows(const at::Tensor& cache, int64_t total) {
   Buffer* buffer = buffer_of(cache.storage());
-  if (!buffer || cache.storage_offset() != 0 || cache.strides() != buffer->memory.strides()) return false;
+  if (!buffer || cache.dtype() != buffer->memory.dtype() || cache.storage_offset() != 0 ||
+      cache.strides() != buffer->memory.strides())
+    return false;
   for (int64_t dim = 0; dim < kRank; ++dim) {
     const int64_t size = buffer->memory.size(dim);
     if (dim == kPositions ? total > size : cache.size(dim) != size) return false;
@@ -45,14 +49,15 @@ bool claim_rows(const at::Tensor& cache, int64_t total) {
 void copy_rows(const at::Tensor& from, const at::Tensor& to, int64_t first_row) {
   const c10::IntArrayRef sizes = from.sizes(), strides = from.strides();
   const int64_t run = strides[kPositions] == sizes[3] ? sizes[kPositions] : 1;
-  const float* source = static_cast<const float*>(from.const_data_ptr());
-  float* target = static_cast<float*>(to.mutable_data_ptr()) + first_row * sizes[3];
+  const int64_t item = from.itemsize(), row_bytes = sizes[3] * item;
+  const char* source = static_cast<const char*>(from.const_data_ptr());
+  char* target = static_cast<char*>(to.mutable_data_ptr()) + first_row * row_bytes;
   for (int64_t batch = 0; batch < sizes[0]; ++batch) {
-    for (int64_t head = 0; head < sizes[1]; ++head, target += to.strides()[1]) {
+    for (int64_t head = 0; head < sizes[1]; ++head, target += to.strides()[1] * item) {
       for (int64_t row = 0; row < sizes[kPositions]; row += run) {
-        std::memcpy(target + row * sizes[3],
-                    source + batch * strides[0] + head * strides[1] + row * strides[kPositions],
-                    run * sizes[3] * sizeof(float));
+        std::memcpy(target + row * row_bytes,
+                    source + (batch * strides[0] + head * strides[1] + row * strides[kPositions]) * item,
+                    run * row_bytes);
       }
     }
   }
@@ -65,9 +70,9 @@ class AppendKernel final : public NativeKernel {
   Layer layer() const override { return {Layer::Kind::AppendRows}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
-    const at::Tensor *cache = plain_tensor(value_of(cache_, inputs)), *rows = plain_tensor(value_of(rows_, inputs));
-    if (!cache || !rows || cache->dim() != kRank || rows->dim() != kRank || cache->stride(3) != 1 ||
-        rows->stride(3) != 1 || !modes_are_plain()) {
+    const at::Tensor *cache = any_floats(value_of(cache_, inputs)), *rows = any_floats(value_of(rows_, inputs));
+    if (!cache || !rows || cache->dtype() != rows->dtype() || cache->dim() != kRank || rows->dim() != kRank ||
+        cache->stride(3) != 1 || rows->stride(3) != 1 || !modes_are_plain()) {
       return false;
     }
     std::array<int64_t, kRank> sizes;
@@ -76,7 +81,7 @@ class AppendKernel final : public NativeKernel {
       sizes[dim] = cache->size(dim) + (dim == kPositions ? rows->size(dim) : 0);
     }
     const bool in_place = claim_rows(*cache, sizes[kPositions]);
-    c10::Storage storage = in_place ? cache->storage() : new_buffer(sizes, sizes[kPositions]);
+    c10::Storage storage = in_place ? cache->storage() : new_buffer(sizes, sizes[kPositions], cache->scalar_type());
     const at::Tensor& memory = buffer_of(storage)->memory;
     if (!in_place) copy_rows(*cache, memory, 0);
     copy_rows(*rows, memory, cache->size(kPositions));

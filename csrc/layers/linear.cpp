@@ -36,6 +36,9 @@ class Call {
     const at::Tensor* input = &tensor(step.input);
     if (!autocast_ && input->scalar_type() != dtype) return false;
     if (dtype != c10::kFloat && (step.has_epilogue() || step.input >= std::ssize(inputs_))) return false;
+    const bool has_many_rows = input->numel() > dense::kTileRows * step.weights->depth();
+    if (dtype == c10::kBFloat16 && has_many_rows && !step.weights->is_narrow() && dense::host_multiplies_bfloat16())
+      return false;
     const dense::PackedMatrix& matrix = step.weights->packed(dtype);
     if (input->dim() == 0 || input->sizes().back() != matrix.depth() || (step.needs_matrix && input->dim() != 2)) {
       return false;

@@ -35,6 +35,7 @@ class Weights {
 
   int64_t depth() const { return source_.depth(); }
   c10::ScalarType dtype() const { return source_.dtype(); }
+  bool is_narrow() const { return source_.narrow != nullptr; }
   WeightFormat format() const { return {source_.precision()}; }
   // As autocast would give them to the operator, for a dtype other than their own.
   const dense::PackedMatrix& packed(c10::ScalarType dtype = c10::kFloat) const;

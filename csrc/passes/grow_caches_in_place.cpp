@@ -101,7 +101,8 @@ bool grow_caches_in_place(Function& function, const PassContext&) {
   for (Block& block : function.blocks) {
     for (size_t index = 0; index + 1 < block.nodes.size(); ++index) {
       Node &list = block.nodes[index], &cat = block.nodes[index + 1];
-      if (!is_append(list, cat, uses) || !caches[cat.outputs[0]] || !layers::may_be_plain(function, list.inputs[1])) {
+      if (!is_append(list, cat, uses) || !caches[cat.outputs[0]] ||
+          !layers::may_be_any_floats(function, list.inputs[1])) {
         continue;
       }
       Node group = make_fusion_group(function, {list, cat}, cat.outputs);

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from layer_checks import Lambda, check, frozen
+from layer_checks import Lambda, check, dispatched, frozen
 from torch import Tensor, nn, randn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -42,6 +42,28 @@ def test_grouped_keys(program):
     for queries in (1, 9):
         q, k, v = randn(2, 6, queries, 8), randn(2, 2, 5, 8), randn(2, 2, 5, 8)
         assert EAGER not in check(program, attend, q, k, v, None, False, True)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "size"), [(1, 2001, 64), (3, 700, 48), (8, 523, 128), (2, 5000, 7), (1, 3, 20000)]
+)
+def test_every_shape_of_a_long_cache(program, queries, keys, size):
+    q, k, v = randn(2, 6, queries, size) * 3, randn(2, 3, keys, size), randn(2, 3, keys, size)
+    window = (torch.arange(keys) >= keys * 2 // 3).expand(queries, keys)
+    for mask in (None, window, window & False, randn(2, 6, 1, keys) * 30, torch.where(window, 0, torch.finfo().min)):
+        assert EAGER not in check(program, attend, q, k, v, mask, False, True)
+    assert EAGER not in check(program, attend, q, k, v, None, True, True)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 900), (5, 17)])
+def test_a_frozen_program_attends_in_bfloat16(program, queries, keys):
+    q, k, v = (randn(2, length, 4, 32).transpose(1, 2).bfloat16() for length in (queries, keys, keys))
+    frozen = ts.freeze(program)
+    for mask in (None, randn(queries, keys) > -1, randn(2, 1, 1, keys).bfloat16()):
+        wide = mask.float() if mask is not None and mask.is_floating_point() else mask
+        torch.testing.assert_close(frozen(q, k, v, mask), attend(q.float(), k.float(), v.float(), wide).bfloat16())
+        assert frozen(q, k, v, mask).stride() == attend(q, k, v, mask).stride()
+        assert EAGER not in dispatched(frozen, q, k, v, mask) and EAGER in dispatched(program, q, k, v, mask)
 
 
 def test_result_has_eagers_strides(program):

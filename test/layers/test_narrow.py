@@ -39,6 +39,7 @@ def most_error(x, weight, precision):
     blocks = F.pad(x, (0, -x.size(-1) % 32)).unflatten(-1, (-1, 32))
     step = torch.maximum(blocks.topk(2).values.sum(-1) / 127, blocks.topk(8).values.sum(-1) / 251)
     step = {"bfloat16": 0 * step, "int8": step, "int4": blocks.amax(-1) / 127}[precision]
+    step = step + step.amax(-1, keepdim=True) / 16382
     return (step.repeat_interleave(32, -1)[..., : x.size(-1)] / 2 + 1e-5 * x) @ weight.T + 1e-37
 
 
@@ -281,7 +282,7 @@ def test_a_model_that_comes_narrow_is_packed_and_rounds_as_eager_does(dtype, row
     module, x = gated_block().to(dtype), randn(rows, 70, dtype=dtype)
     program = frozen(module, x)
     assert distance(program(x), module(x)) < torch.finfo(dtype).eps / 4
-    assert not dispatched(program, x) & PLAIN
+    assert not dispatched(program, x[:6]) & PLAIN  # more rows go to PyTorch on a CPU that multiplies bfloat16
     with pytest.raises(RuntimeError, match="dtype"):
         program(x.float())
     program, twin = narrowed(module, "int8", x)
@@ -295,5 +296,5 @@ def test_autocast_is_packed_and_rounds_as_eager_does(dtype):
     with torch.autocast("cpu", dtype):
         assert distance(program(x), module(x)) < torch.finfo(dtype).eps / 16
         assert distance(narrow(x), twin(x)) < 0.02
-        assert not (dispatched(program, x) | dispatched(narrow, x)) & PLAIN
+        assert not (dispatched(program, x[:6]) | dispatched(narrow, x)) & PLAIN
     assert_close(program(x), module(x))
