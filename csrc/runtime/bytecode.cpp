@@ -1,4 +1,6 @@
 #include "runtime/bytecode.h"
+
+#include <c10/core/InferenceMode.h>
 #include "kernels/c_compiler.h"
 
 #include <algorithm>
@@ -79,6 +81,7 @@ class Assembler {
     if (kernels::SourceLog::is_open()) {
       for (const auto& loop : code_.loops) loop->prepare(code_);
     }
+    code_.sites.shrink_to_fit();
     return std::move(code_);
   }
 
@@ -248,7 +251,7 @@ class Assembler {
       site.label = describe_group(node);
       site.native = node.native;
       if (!node.native) site.group = std::make_shared<const FusedGroup>(node.body);
-      site.unfused = std::make_shared<const Code>(assemble(fallback_of(*node.body), slots_));
+      site.unfused = std::make_shared<const Fallback>(node.body);
     }
 
     Instruction instruction{opcode};
@@ -380,6 +383,17 @@ class Assembler {
 };
 
 }  // namespace
+
+const Code& Fallback::code() const {
+  std::call_once(once_, [&] {
+    // Numbers become tensors here, and they outlive this call and its modes.
+    const c10::InferenceMode normal_tensors(false);
+    const c10::impl::ForceDispatchKeyGuard plain_dispatch(
+        c10::impl::LocalDispatchKeySet(c10::impl::PODLocalDispatchKeySet{}));
+    code_ = std::make_shared<const Code>(assemble(fallback_of(*body_), {}));
+  });
+  return *code_;
+}
 
 Code assemble(const Function& function, std::span<const Slot> slots) { return Assembler(function, slots).run(); }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -73,6 +74,19 @@ struct Input {
 
 struct Code;
 
+// The code of a group's body. Most never run, so each is assembled when it first does.
+class Fallback {
+ public:
+  explicit Fallback(std::shared_ptr<const Function> body) : body_(std::move(body)) {}
+
+  const Code& code() const;
+
+ private:
+  std::shared_ptr<const Function> body_;
+  mutable std::once_flag once_;
+  mutable std::shared_ptr<const Code> code_;
+};
+
 // All the operands of a node, and what was resolved for it in advance.
 struct Site {
   const Operator* op = nullptr;
@@ -82,7 +96,7 @@ struct Site {
   std::shared_ptr<const DispatcherCall> dispatcher_call;
   std::shared_ptr<const FusedGroup> group;
   std::shared_ptr<const NativeKernel> native;  // in place of the group
-  std::shared_ptr<const Code> unfused;         // the group's body, for when no kernel applies
+  std::shared_ptr<const Fallback> unfused;     // for when no kernel applies
   std::string label;                           // of a group, in profiles
 };
 

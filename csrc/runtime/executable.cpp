@@ -14,6 +14,10 @@ class InterpretedProgram final : public Executable {
  public:
   explicit InterpretedProgram(Program program) : state_(std::make_shared<ModuleState>(program.slots)) {
     for (Slot& slot : program.slots) slot.value = Value();
+    for (Function& function : program.functions) {
+      function.variables.shrink_to_fit();
+      for (Block& block : function.blocks) block.nodes.shrink_to_fit();
+    }
     program_ = std::make_shared<const Program>(std::move(program));
   }
 

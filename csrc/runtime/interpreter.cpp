@@ -294,7 +294,7 @@ class Frame {
     c10::SmallVector<Value, 4> outputs(site.outputs.size());
     std::span results(outputs.data(), outputs.size());
     bool ran = site.native ? site.native->run(inputs, results) : site.group->run(inputs, results);
-    if (!ran) Frame(cache_, watch_, *site.unfused, inputs).run(results);
+    if (!ran) Frame(cache_, watch_, site.unfused->code(), inputs).run(results);
     for (size_t index = 0; index < outputs.size(); ++index) registers_[site.outputs[index]] = std::move(outputs[index]);
   }
 

@@ -83,16 +83,15 @@ def main() -> int:
     _, empty = peak_of_runner(ts.script(nothing), "nothing", {"x": text})
     gguf = os.path.getsize(specialists.gguf_file(options.precision))
     print(f"file     {size / 1e6:.1f} MB; llama.cpp's {gguf / 1e6:.1f} MB: {size / gguf:.2f}")
-    print(
-        f"process  {(peak - empty) / 1e6:.1f} MB beyond an empty one's {empty / 1e6:.1f}: {(peak - empty) / size:.2f} of the file"
-    )
+    held = peak - empty
+    print(f"process  {held / 1e6:.1f} MB beyond an empty one's {empty / 1e6:.1f}: {held / size:.2f} of the file")
     makers: list[Callable[..., Any]] = [
         lambda *arguments: functools.partial(program, *arguments),
         functools.partial(specialists.llama_cpp_runner, precision=options.precision),
     ]
     ours, theirs = step_times(makers, text.repeat(POSITION // len(text) + 2))
     print(f"step     {ours * 1e3:.2f} ms at position {POSITION}; llama.cpp {theirs * 1e3:.2f} ms: {ours / theirs:.2f}")
-    ratios = {"file": size / gguf, "process": (peak - empty) / size, "step": ours / theirs}
+    ratios = {"file": size / gguf, "process": held / size, "step": ours / theirs}
     return 0 if all(ratios[name] <= limit for name, limit in LIMITS.items()) else 1
 
 
