@@ -41,7 +41,9 @@ Effects effects_of(const Function& function, const Node& node) {
   Effects effects = op.effects;
   if (op.intrinsic != Intrinsic::None) return effects;
 
-  if (op.training_argument && is_false(node.inputs[*op.training_argument])) {
+  const bool has_no_statistics =
+      op.name == "aten::instance_norm" && node.inputs[3].is_constant() && node.inputs[4].is_constant();
+  if (has_no_statistics || (op.training_argument && is_false(node.inputs[*op.training_argument]))) {
     effects.writes = Effects::kNothing;
     effects.reads &= ~Effects::kRandom;
     bool is_norm = op.name == "aten::batch_norm" || op.name == "aten::instance_norm";

@@ -67,21 +67,49 @@ size_t find_leader(const c10::DimVector& space, const SpaceStrides& strides) {
   return leader;
 }
 
+// A way to walk a reduction: the loop along the reduced dimensions, and those across them.
+struct Walk {
+  Loops along, across;
+  bool in_depth = false;
+
+  bool can_go_deep() const { return across.sizes[0] >= kShortRow && along.sizes[0] <= kDeepSweep; }
+
+  // The buffers whose vectors have to be put together lane by lane at every step.
+  int count_gathered() const {
+    int count = 0;
+    for (size_t b = 0; b < along.strides.size(); ++b) {
+      count += along.strides[b][0] != 0 && (in_depth ? across : along).strides[b][0] > 1;
+    }
+    return count;
+  }
+};
+
+Walk follow(size_t leader, const c10::DimVector& space, Axes reduced, const SpaceStrides& strides, bool on_cpu) {
+  DimOrder inside, outside;
+  for (int64_t dim : memory_order({space, strides[leader]})) (reduced.has(dim) ? inside : outside).push_back(dim);
+  Walk walk{merge(space, inside, strides), merge(space, outside, strides)};
+  if (on_cpu) prefer_long_rows(walk.across);
+  const bool lies_across = walk.across.strides[leader][0] == 1 && walk.along.strides[leader][0] > 1;
+  walk.in_depth = walk.across.sizes[0] >= kShortRow && (lies_across || (on_cpu && walk.along.sizes[0] < kShortRow));
+  return walk;
+}
+
 // Gives the loop along the reduced dimensions, and leaves the others in the stage.
 Loops split_reduced(Stage& stage, const c10::DimVector& space, Axes reduced, const SpaceStrides& strides,
                     Target target) {
   const bool on_cpu = target == Target::Cpu;
-  const size_t leader = find_leader(space, strides);
-  DimOrder inside, outside;
-  for (int64_t dim : memory_order({space, strides[leader]})) (reduced.has(dim) ? inside : outside).push_back(dim);
-  const Loops along = merge(space, inside, strides);
-  stage.loops = merge(space, outside, strides);
-  if (on_cpu) prefer_long_rows(stage.loops);
+  Walk best = follow(find_leader(space, strides), space, reduced, strides, on_cpu);
+  for (size_t b = 0; on_cpu && b < strides.size() && best.count_gathered() > 0; ++b) {
+    Walk deep = follow(b, space, reduced, strides, on_cpu);
+    deep.in_depth = true;
+    if (deep.along.sizes.size() == 1 && deep.can_go_deep() && deep.count_gathered() < best.count_gathered())
+      best = deep;
+  }
+  const auto& [along, across, in_depth] = best;
   fuse_only_if(along.sizes.size() == 1);
+  stage.loops = across;
 
-  const int64_t extent = along.sizes[0], rows = Geometry{stage.loops.sizes}.numel();
-  const bool lies_across = stage.loops.strides[leader][0] == 1 && along.strides[leader][0] > 1;
-  const bool in_depth = stage.loops.sizes[0] >= kShortRow && (lies_across || (on_cpu && extent < kShortRow));
+  const int64_t extent = along.sizes[0], rows = Geometry{across.sizes}.numel();
   const bool has_many_rows = rows >= (on_cpu ? kManyRows : kManyCudaRows);
   stage.sweep = in_depth ? Sweep::Depth : extent <= kLongRow || has_many_rows ? Sweep::Columns : Sweep::Pieces;
   fuse_only_if(extent <= (in_depth ? kDeepSweep : kLongestRow) && (on_cpu || stage.sweep != Sweep::Pieces));

@@ -1,4 +1,4 @@
-// Cross entropies. Those that check their inputs fuse on the CPU only, where a kernel can fail and leave eager to
+// Losses. Those that check their inputs fuse on the CPU only, where a kernel can fail and leave eager to
 // raise.
 #include "kernels/geometry.h"
 #include "kernels/operator_call.h"
@@ -103,7 +103,53 @@ int32_t binary_cross_entropy(Call& call) {
   return reduce_losses(call, losses, kLogits ? 4 : 3, [](Expr each) { return each.extent(); });
 }
 
+// `formula(input, target)` gives each loss. Argument 2 says how they are reduced.
+template <typename Formula>
+int32_t compare_elements(Call& call, Formula&& formula) {
+  const ScalarType dtype = loss_dtype(call);
+  fuse_only_if(call.dtype(1) == dtype);
+  call.check([a = call.alias(0), b = call.alias(1)](const Shapes& s) { return s.terms[a].sizes == s.terms[b].sizes; });
+  const Expr input = call.operand(0, dtype);
+  const size_t losses = call.keep(call.result(formula(input, call.operand(1, dtype)), dtype));
+  return reduce_losses(call, losses, 2, [](Expr each) { return each.extent(); });
+}
+
+int32_t squared_error(Call& call) {
+  return compare_elements(call, [](Expr x, Expr target) { return (x - target) * (x - target); });
+}
+
+int32_t absolute_error(Call& call) {
+  return compare_elements(call, [](Expr x, Expr target) { return (x - target).apply(Op::Abs); });
+}
+
+template <bool kHuber>
+int32_t smoothed_error(Call& call) {
+  return compare_elements(call, [&](Expr x, Expr target) {
+    const Expr gap = (x - target).apply(Op::Abs), knee = call.setting(3, call.dtype(0)), half = x.literal(0.5);
+    const Expr near = half * gap * gap, far = gap - half * knee;
+    return kHuber ? (gap < knee).select(near, knee * far) : (gap < knee).select(near / knee, far);
+  });
+}
+
+bool has_knee(const Node& node) {
+  return node.inputs[3].constant().is_real() && node.inputs[3].constant().as_float() > 0;
+}
+
+int32_t divergence(Call& call) {
+  fuse_only_if(call.constant(3) && call.value(3).is_bool());
+  return compare_elements(call, [&](Expr x, Expr target) {
+    if (call.value(3).as_bool()) return target.apply(Op::Exp) * (target - x);
+    const Expr zero = x.literal(0);
+    return (target == zero).select(zero, target * target.apply(Op::Log)) - target * x;
+  });
+}
+
 const WideRule kRules[] = {
+    {"aten::mse_loss", Role::Compound, squared_error},
+    {"aten::l1_loss", Role::Compound, absolute_error},
+    {"aten::smooth_l1_loss", Role::Compound, smoothed_error<false>, has_knee},
+    {"aten::huber_loss", Role::Compound, smoothed_error<true>, has_knee},
+    {"aten::kl_div", Role::Compound, divergence},
     {"aten::cross_entropy_loss", Role::Compound, cross_entropy, is_unweighted},
     {"aten::binary_cross_entropy", Role::Compound, binary_cross_entropy<false>},
     {"aten::binary_cross_entropy_with_logits", Role::Compound, binary_cross_entropy<true>},

@@ -97,7 +97,7 @@ bool runs_every_check(const Lowered& lowered) {
 const WideRule* find_wide_rule(std::string_view name) {
   static const auto rules = [] {
     std::unordered_map<std::string_view, const WideRule*> by_name;
-    for (std::span<const WideRule> table : {loss_rules(), reduction_rules(), view_rules()}) {
+    for (std::span<const WideRule> table : {channel_rules(), loss_rules(), reduction_rules(), view_rules()}) {
       for (const WideRule& rule : table) by_name[rule.name] = &rule;
     }
     return by_name;

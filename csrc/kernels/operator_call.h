@@ -164,6 +164,7 @@ struct WideRule {
   Rule rule;
   bool (*admits)(const Node&) = nullptr;  // one member that can never be lowered would leave its whole group unfused
 };
+std::span<const WideRule> channel_rules();
 std::span<const WideRule> loss_rules();
 std::span<const WideRule> reduction_rules();
 std::span<const WideRule> view_rules();

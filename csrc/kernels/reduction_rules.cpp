@@ -2,45 +2,13 @@
 #include <limits>
 
 #include "kernels/geometry.h"
-#include "kernels/operator_call.h"
-#include "kernels/views.h"
+#include "kernels/moments.h"
 
 namespace torchscribe::kernels {
 namespace {
 
 using c10::ScalarType;
 using Call = OperatorCall;
-
-// Stands for an argument that this overload does not have.
-constexpr size_t kAbsent = 0;
-
-ScalarType floating_dtype(const Call& call, size_t i) {
-  fuse_only_if(c10::isFloatingType(call.dtype(i)));
-  return call.dtype(i);
-}
-
-bool flag(const Call& call, size_t i) {
-  fuse_only_if(call.constant(i) && call.value(i).is_bool());
-  return call.value(i).as_bool();
-}
-
-// The dimensions of the first argument that argument `i` names. None and an empty list name all.
-Axes axes(const Call& call, size_t i, size_t keepdim) {
-  const int64_t rank = call.rank(0);
-  fuse_only_if(rank > 0 && rank < 64 && (i == kAbsent || call.constant(i)));
-  Axes result{.kept = keepdim != kAbsent && flag(call, keepdim)};
-  if (i != kAbsent && !call.is_none(i)) {
-    const std::optional<c10::DimVector> dims = integers_of(call.value(i));
-    fuse_only_if(dims.has_value());
-    for (int64_t dim : *dims) {
-      dim = wrap_dim(dim, rank);
-      fuse_only_if(!result.has(dim));
-      result.dims |= uint64_t{1} << dim;
-    }
-  }
-  if (result.dims == 0) result.dims = (uint64_t{1} << rank) - 1;
-  return result;
-}
 
 // The dtype that an optional argument asks for. Eager may or may not round to a narrow float before it adds up.
 ScalarType requested(const Call& call, size_t i, ScalarType otherwise) {
@@ -50,9 +18,6 @@ ScalarType requested(const Call& call, size_t i, ScalarType otherwise) {
   fuse_only_if(is_supported(dtype) && dtype != ScalarType::Bool && (!is_reduced(dtype) || dtype == call.dtype(0)));
   return dtype;
 }
-
-Expr mean_of(Expr x) { return x.reduce(Op::Add) / x.extent(); }
-Expr rsqrt(Expr x) { return x.literal(1) / x.apply(Op::Sqrt); }
 
 // Reductions
 
@@ -122,26 +87,38 @@ int32_t vector_norm(Call& call) {
   return call.reduced((x * x).reduce(Op::Add).apply(Op::Sqrt), dtype, over);
 }
 
+int32_t cosine_similarity(Call& call) {
+  const ScalarType dtype = floating_dtype(call, 0);
+  fuse_only_if(!is_reduced(dtype) && call.dtype(1) == dtype && call.rank(1) == call.rank(0));
+  fuse_only_if(call.constant(3) && call.value(3).is_real() && call.value(3).as_float() >= 0);
+  const Axes over = axes(call, 2, kAbsent);
+  call.check([over, a = call.alias(0), b = call.alias(1)](const Shapes& s) {
+    return over.extent(s.terms[a].sizes) > 1 && over.extent(s.terms[b].sizes) > 1;
+  });
+  const auto unit = [&](size_t i) {
+    Expr x = call.operand(i, dtype);
+    const Expr norm = call.setting(3, dtype).apply(Op::Max, (x * x).reduce(Op::Add).apply(Op::Sqrt));
+    const size_t length = call.keep(call.reduced(norm, dtype, {over.dims, true}));
+    x = call.operand(i, dtype);
+    return call.keep(call.result(x / call.operand(length, dtype), dtype));
+  };
+  const size_t a = unit(0), b = unit(1);
+  const Expr x = call.operand(a, dtype);
+  return call.reduced((x * call.operand(b, dtype)).reduce(Op::Add), dtype, over);
+}
+
+int32_t global_pool(Call& call) {
+  const ScalarType dtype = floating_dtype(call, 0);
+  fuse_only_if(call.rank(0) == 2 || call.rank(0) == 3);
+  call.check([term = call.alias(0)](const Shapes& s) {
+    return is_row_major(s.terms[term]) && s.terms[term].sizes.back() > 1;
+  });
+  return call.reduced(mean_of(call.operand(0, dtype)), dtype, {uint64_t{1} << (call.rank(0) - 1), true});
+}
+
+bool pools_to_one(const Node& node) { return integers_of(node.inputs[1].constant()) == c10::DimVector{1}; }
+
 // Moments
-
-// As a new argument.
-size_t means(Call& call, size_t i, ScalarType dtype, uint64_t dims) {
-  return call.keep(call.reduced(mean_of(call.operand(i, dtype)), dtype, {dims, true}));
-}
-
-// An argument less its mean, as a new argument. The mean is rounded, so these do not quite add up to zero.
-size_t deviations(Call& call, size_t i, size_t mean, ScalarType dtype) {
-  const Expr x = call.operand(i, dtype);
-  return call.keep(call.result(x - call.operand(mean, dtype), dtype));
-}
-
-// Takes out what the rounding of the mean put in, so that equal values have no spread, as in eager.
-Expr sum_of_squares(Expr deviation) {
-  const Expr drift = deviation.reduce(Op::Add);
-  const Expr squares = (deviation * deviation).reduce(Op::Add), sum = squares - drift * (drift / deviation.extent());
-  const Expr is_zero_or_infinite = squares == squares + squares;
-  return is_zero_or_infinite.select(squares, sum.literal(0).apply(Op::Max, sum));
-}
 
 template <bool kRoot, size_t kDims, size_t kCorrection, size_t kKeep>
 int32_t variance(Call& call) {
@@ -181,12 +158,6 @@ uint64_t normalized_dims(Call& call, std::initializer_list<size_t> weights) {
   return ((uint64_t{1} << example->size()) - 1) << (rank - std::ssize(*example));
 }
 
-size_t inverse_spread(Call& call, size_t deviation, size_t epsilon, Axes over) {
-  const ScalarType dtype = call.dtype(deviation);
-  const Expr x = call.operand(deviation, dtype);
-  return call.keep(call.reduced(rsqrt(sum_of_squares(x) / x.extent() + call.setting(epsilon, dtype)), dtype, over));
-}
-
 int32_t layer_norm(Call& call) {
   const ScalarType dtype = floating_dtype(call, 0), wide = computed_in(dtype);
   const Axes over{normalized_dims(call, {2, 3}), true};
@@ -212,71 +183,6 @@ int32_t rms_norm(Call& call) {
   x = call.operand(0, dtype);
   x = x * call.operand(scale, dtype);
   return call.result(call.is_none(2) ? x : x * call.operand(2, dtype), dtype, StrideRule::Contiguous);
-}
-
-// The dtype of a batch whose channels are its second dimension. Eager's result is row-major if the batch is.
-ScalarType batch_dtype(Call& call) {
-  const ScalarType dtype = floating_dtype(call, 0);
-  fuse_only_if(!is_reduced(dtype) && call.rank(0) >= 2);
-  call.check([term = call.alias(0)](const Shapes& shapes) {
-    return is_row_major(shapes.terms[term]) && !has_channels_last(shapes.terms[term]);
-  });
-  return dtype;
-}
-
-// A view of argument `i` that broadcasts over the batch. It has one element for each channel, or for each of each row.
-size_t by_channel(Call& call, size_t i, bool for_each_row = false) {
-  fuse_only_if(call.dtype(i) == call.dtype(0) && (for_each_row || call.rank(i) == 1));
-  return call.keep(call.view_in_memory(i, call.rank(0), [=, batch = call.alias(0)](Window& w, const Shapes& s) {
-    c10::DimVector sizes = s.terms[batch].sizes;
-    std::fill(sizes.begin() + 2, sizes.end(), 1);
-    if (!for_each_row) sizes[0] = 1;
-    fuse_only_if(w.reshape(sizes));
-  }));
-}
-
-// (x - center) * scale * weight + bias, where the last two may be None.
-int32_t normalize_channels(Call& call, size_t center, size_t scale, size_t weight, size_t bias) {
-  const ScalarType dtype = call.dtype(0);
-  if (!call.is_none(weight)) weight = by_channel(call, weight);
-  if (!call.is_none(bias)) bias = by_channel(call, bias);
-  Expr x = call.operand(0, dtype);
-  x = x - call.operand(center, dtype);
-  x = call.operand(call.keep(call.result(x * call.operand(scale, dtype), dtype)), dtype);
-  if (!call.is_none(weight)) x = x * call.operand(weight, dtype);
-  if (!call.is_none(bias)) x = x + call.operand(bias, dtype);
-  return call.result(x, dtype, StrideRule::Contiguous);
-}
-
-int32_t batch_norm(Call& call) {
-  const ScalarType dtype = batch_dtype(call);
-  const Value* epsilon = call.constant(7);
-  fuse_only_if(!flag(call, 5) && call.value(6).is_real() && epsilon && epsilon->is_real() && epsilon->as_float() > 0);
-  const size_t mean = by_channel(call, 3), variance = by_channel(call, 4);
-  const Expr spread = call.operand(variance, dtype);
-  return normalize_channels(call, mean, call.keep(call.result(rsqrt(spread + call.setting(7, dtype)), dtype)), 1, 2);
-}
-
-int32_t group_norm(Call& call) {
-  const ScalarType dtype = batch_dtype(call);
-  fuse_only_if(call.constant(1) && call.value(1).is_int() && call.value(1).as_int() > 0);
-  const int64_t groups = call.value(1).as_int();
-  const size_t grouped = call.keep(call.view_in_memory(0, 3, [groups](Window& w, const Shapes&) {
-    fuse_only_if(w.geometry.sizes[1] % groups == 0 && w.reshape({w.geometry.sizes[0], groups, -1}));
-  }));
-  const Axes over{uint64_t{1} << 2, true};
-  const size_t mean = means(call, grouped, dtype, over.dims), deviation = deviations(call, grouped, mean, dtype);
-  const size_t drift = means(call, deviation, dtype, over.dims), scale = inverse_spread(call, deviation, 4, over);
-  const Expr rounded = call.operand(mean, dtype);
-  const size_t center = call.keep(call.result(rounded + call.operand(drift, dtype), dtype));
-  const auto repeated = [&](size_t of_groups) {
-    const size_t wide = call.keep(call.view(of_groups, 3, [groups, batch = call.alias(0)](Window& w, const Shapes& s) {
-      w.expand({-1, -1, s.terms[batch].sizes[1] / groups});
-    }));
-    return by_channel(call, call.keep(call.result(call.operand(wide, dtype), dtype, StrideRule::Contiguous)), true);
-  };
-  const size_t centers = repeated(center);
-  return normalize_channels(call, centers, repeated(scale), 2, 3);
 }
 
 int32_t log_sum_exp(Call& call) {
@@ -331,6 +237,7 @@ const WideRule kRules[] = {
     {"aten::all", Role::Reduction, quantify<Op::And, kAbsent, kAbsent>},
     {"aten::all.dim", Role::Reduction, quantify<Op::And, 1, 2>},
     {"aten::linalg_vector_norm", Role::Reduction, vector_norm},
+    {"aten::adaptive_avg_pool1d", Role::Reduction, global_pool, pools_to_one},
 
     {"aten::argmax", Role::Compound, position_of_extreme<true>},
     {"aten::argmin", Role::Compound, position_of_extreme<false>},
@@ -344,8 +251,7 @@ const WideRule kRules[] = {
     {"aten::std.correction", Role::Compound, variance<true, 1, 2, 3>},
     {"aten::layer_norm", Role::Compound, layer_norm},
     {"aten::rms_norm", Role::Compound, rms_norm},
-    {"aten::batch_norm", Role::Compound, batch_norm},
-    {"aten::group_norm", Role::Compound, group_norm},
+    {"aten::cosine_similarity", Role::Compound, cosine_similarity},
     {"aten::logsumexp", Role::Compound, log_sum_exp},
     {"aten::softmax.int", Role::Compound, softmax<false>},
     {"aten::log_softmax.int", Role::Compound, softmax<true>},

@@ -178,6 +178,25 @@ int32_t unbind(Call& call) {
   });
 }
 
+int32_t broadcast_together(Call& call) {
+  const std::vector<Argument> items = call.argument(0).items;
+  fuse_only_if(!items.empty() && std::ranges::all_of(items, &Argument::is_tensor));
+  fuse_only_if(call.is_none(2) || integer(call, 2) == std::ssize(items));
+  Term all;
+  for (const Argument& item : items) {
+    const size_t i = call.keep(item.term);
+    fuse_only_if(call.is_on_device(i));
+    all.rank = std::max(all.rank, call.rank(i));
+    all.uses.push_back({item.term});
+  }
+  const size_t own = call.keep(items[wrap_dim(integer(call, 1), std::ssize(items))].term);
+  return call.view(own, all.rank, [all](Window& w, const Shapes& s) {
+    const std::optional<Geometry> joint = result_geometry(all, s.terms);
+    fuse_only_if(joint.has_value());
+    w.expand(joint->sizes);
+  });
+}
+
 // Indexing
 
 // The parts of an index, with null for a tensor.
@@ -285,6 +304,7 @@ const WideRule kRules[] = {
     {"aten::split.sizes", Role::Split, split_with_sizes},
     {"aten::split_with_sizes", Role::Split, split_with_sizes},
     {"aten::unbind.int", Role::Split, unbind},
+    {"aten::broadcast_tensors", Role::Split, broadcast_together},
     {"py::unpack", Role::Piece, nullptr},
     {"py::getitem", Role::Piece, nullptr, [](const Node& node) { return node.inputs[1].constant().is_int(); }},
 

@@ -1,5 +1,5 @@
 // Stand-ins for the single operators that nn.MultiheadAttention and nn.TransformerEncoderLayer call in inference.
-// They cover self-attention with no mask. Operands are as locate() gives them.
+// They cover self-attention, also with masks and of nested tensors. Operands are as locate() gives them.
 #pragma once
 
 #include "layers/linear.h"
@@ -9,6 +9,7 @@ namespace torchscribe::layers {
 struct SelfAttention {
   std::vector<Operand> inputs;  // the query, the key and the value, which have to be one tensor
   Operand mask;
+  Operand mask_type;
   int64_t heads = 1;
   std::shared_ptr<const Weights> in;  // [size, 3 * size]
   std::shared_ptr<const Weights> out;

@@ -129,7 +129,7 @@ class BlockFuser {
 
   // The operand, if any, that has to be made in the node's own group.
   const Operand* partner(const Node& node, Role role) const {
-    if (role == Role::Piece || role == Role::Join) return &node.inputs[0];
+    if (role == Role::Piece || role == Role::Join || node.op->name == "aten::broadcast_tensors") return &node.inputs[0];
     return node.op->name == "tensor::index" && !is_tensor(node.inputs[1]) ? &node.inputs[1] : nullptr;
   }
 

@@ -30,6 +30,7 @@ bool pack(const Function& function, Node& node, DerivedObjects& derived) {
   if (!whole_layer && in.number("need_weights") != 0) return false;
   Node group = make_fusion_group(function, {node}, node.outputs);
   layers::SelfAttention attention{.mask = layers::locate(in.operand("mask"), group),
+                                  .mask_type = layers::locate(in.operand("mask_type"), group),
                                   .heads = static_cast<int64_t>(heads),
                                   .in = in.weights("qkv_weight", "qkv_bias", 3 * size, size),
                                   .out = in.weights("proj_weight", "proj_bias", size, size)};

@@ -183,6 +183,13 @@ Outcome split(const Call& in) {
   return known(Fact::of_sequence(Kind::Tuple, std::move(pieces)));
 }
 
+Outcome broadcast_together(const Call& in) {
+  if (!in.self().items) return {};
+  std::vector<Fact> results;
+  for (const Fact& item : *in.self().items) results.push_back(tensor_fact(item.dtype, item.device, broadcast_all(in)));
+  return known(Fact::of_sequence(Kind::Tuple, std::move(results)));
+}
+
 // Joining and gathering
 
 Outcome concatenate(const Call& in) {
@@ -403,6 +410,14 @@ std::unordered_map<std::string_view, Row> make_rows() {
     const Dtype dtype = in["target"].dtype == at::kLong && in.tensors.size() == 2 ? in.self().dtype : shared_dtype(in);
     return in.gives(if_float(dtype), in["reduction"].as_int() > 0 ? Shape(std::vector<Size>()) : std::nullopt);
   });
+  add({"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div"}, [](const Call& in) {
+    const std::optional<int64_t> reduction = in["reduction"].as_int();
+    return in.gives(if_float(shared_dtype(in)),
+                    reduction == 1 || reduction == 2 ? Shape(std::vector<Size>()) : std::nullopt);
+  });
+  add({"cosine_similarity"}, [](const Call& in) { return in.gives(if_float(shared_dtype(in)), {}); });
+  add({"prelu"}, [](const Call& in) { return in.gives(if_float(shared_dtype(in)), in.self().sizes); });
+  add({"broadcast_tensors"}, broadcast_together);
   add({"linear"}, linear);
   add({"matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm"}, product);
   add({"lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"}, recurrent);

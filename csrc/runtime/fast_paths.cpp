@@ -374,6 +374,35 @@ bool stack(Args args, Value& result) {
   return true;
 }
 
+bool concatenate(Args args, Value& result) {
+  if (!args[0].is_sequence() || !modes_are_plain()) return false;
+  const std::vector<Value>& items = args[0].as_sequence().items;
+  const at::Tensor* first = items.empty() ? nullptr : plain_tensor(items[0]);
+  const std::optional<int64_t> dim = first && first->dim() <= 3 ? wrapped(args[1], first->dim()) : std::nullopt;
+  if (!dim) return false;
+  at::DimVector sizes(first->sizes());
+  int64_t length = 0, count = 0;
+  for (const Value& item : items) {
+    const at::Tensor* part = plain_tensor(item);
+    if (!part || part->dim() != first->dim() || part->dtype() != first->dtype() || !part->is_contiguous()) return false;
+    length += sizes[*dim] = part->sizes()[*dim];
+    if (part->sizes() != sizes || (count += part->numel()) > kMaxCopiedElements) return false;
+  }
+  sizes[*dim] = length;
+  at::Tensor joined = empty_cpu(sizes, first->scalar_type());
+  auto* to = static_cast<char*>(joined.mutable_data_ptr());
+  const int64_t rows = c10::multiply_integers(first->sizes().slice(0, *dim));
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const Value& item : items) {
+      const size_t bytes = item.as_tensor().nbytes() / rows;
+      const auto* from = static_cast<const char*>(item.as_tensor().const_data_ptr());
+      std::memcpy(std::exchange(to, to + bytes), from + row * bytes, bytes);
+    }
+  }
+  result = std::move(joined);
+  return true;
+}
+
 bool item(Args args, Value& result) {
   const at::Tensor* self = plain_tensor(args[0]);
   if (!self || self->numel() != 1 || !modes_are_plain()) return false;
@@ -407,6 +436,7 @@ FastPath find_fast_path(const Operator& op) {
       {"aten::chunk", chunk},
       {"aten::contiguous", contiguous},
       {"aten::stack", stack},
+      {"aten::cat", concatenate},
       {"tensor::view_index", index_tensor<false>},
       {"tensor::index", index_tensor<true>},
       {"tensor::set_index", assign},

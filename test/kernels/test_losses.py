@@ -1,4 +1,4 @@
-"""Cross entropies inside kernels."""
+"""Losses inside kernels."""
 
 import math
 
@@ -70,3 +70,40 @@ def test_probability_out_of_range_raises(bad):
     for inputs in [(torch.tensor([0.5, bad]), torch.ones(2)), (torch.ones(2), torch.tensor([0.5, bad]))]:
         with pytest.raises(RuntimeError, match="between 0 and 1"):
             program(*inputs)
+
+
+def distances(reduction):
+    def function(x, target):
+        return (
+            F.mse_loss(x, target, reduction=reduction),
+            F.l1_loss(x, target, reduction=reduction),
+            F.smooth_l1_loss(x, target, reduction=reduction, beta=0.5),
+            F.huber_loss(x, target, reduction=reduction, delta=2.0),
+            F.kl_div(x, target, reduction=reduction, log_target=True),
+            F.kl_div(x, target.abs(), reduction=reduction),
+        )
+
+    return function
+
+
+@every_reduction
+@pytest.mark.filterwarnings("ignore:reduction")
+def test_distances(agrees, reduction):
+    function = distances(reduction)
+    program = ts.script(function)
+    for shape in [(1,), (37, 3), (2, 5, 61)]:
+        agrees(program, function, torch.randn(shape) * 2, torch.randn(shape), atol=1e-4)
+    values = torch.tensor([0.0, -0.0, 0.5, 2.0, -1.0, 3e38, math.inf, -math.inf, math.nan])
+    x, target = torch.meshgrid(values, values, indexing="ij")
+    agrees(program, function, x.contiguous(), target.contiguous(), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size")
+def test_targets_broadcast(agrees):
+    def function(x, target):
+        return F.mse_loss(x, target, reduction="none"), F.huber_loss(x, target)
+
+    program = ts.script(function)
+    agrees(program, function, torch.randn(9, 1), torch.randn(9), runs=None, atol=1e-5)
+    with pytest.raises(RuntimeError, match="must match"):
+        program(torch.randn(9, 2), torch.randn(9))

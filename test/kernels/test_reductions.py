@@ -189,6 +189,43 @@ def test_log_sum_exp(agrees):
     agrees(program, function, torch.tensor([[-inf, -inf, -inf], [inf, 1, -inf], [math.nan, inf, 0], [-inf, 2, 3]]))
 
 
+def test_cosine_similarity(agrees):
+    def function(x, y):
+        return F.cosine_similarity(x, y, -1), F.cosine_similarity(x, y, 0, 0.5)
+
+    program = ts.script(function)
+    for x in layouts(41, 19):
+        if min(x.shape) > 1:
+            agrees(program, function, x, torch.randn(x.shape), atol=1e-5)
+    odd = torch.tensor([[0, 0, 0], [1e30, 1, 0], [math.inf, 1, 0], [math.nan, 1, 0], [1e-30, 0, 0]])
+    agrees(program, function, odd, torch.randn(5, 3), atol=1e-5)
+    agrees(program, function, torch.randn(4, 1, 9), torch.randn(4, 6, 9), atol=1e-5)
+    agrees(program, function, torch.randn(4, 1), torch.randn(4, 9), runs=None, atol=1e-5)
+
+
+def test_layers_over_channels(agrees):
+    def function(x, weight, bias):
+        normed = F.instance_norm(x, weight=weight, bias=bias).relu(), F.instance_norm(x)
+        pooled = F.adaptive_avg_pool1d(x.flatten(2) * 2, 1)
+        return normed, pooled, F.prelu(x, weight), F.prelu(x, bias[:1]), F.glu(x, 1)
+
+    program, weight, bias = ts.script(function), torch.randn(12), torch.randn(12)
+    for shape in [(1, 12, 33), (3, 12, 5, 7)]:
+        agrees(program, function, torch.randn(shape) + 0.5, weight, bias, atol=1e-4)
+    agrees(program, function, torch.randn(2, 4, 4, 12).permute(0, 3, 1, 2), weight, bias, runs=None, atol=1e-4)
+    for wrong in [lambda x, w: F.prelu(x, w), lambda x, w: F.glu(x, 1), lambda x, w: F.instance_norm(x, weight=w)]:
+        with pytest.raises(RuntimeError):
+            ts.script(wrong)(torch.randn(2, 3, 4), weight)
+
+
+def test_operands_that_lie_in_different_orders(agrees):
+    def function(score, moves, x, labels):
+        return (score.unsqueeze(2) + moves).logsumexp(1), x.softmax(1) * labels.permute(0, 2, 1)
+
+    inputs = torch.randn(8, 17), torch.randn(17, 17), torch.randn(2, 9, 21), torch.randint(2, (2, 21, 9))
+    agrees(ts.script(function), function, *inputs, atol=1e-5)
+
+
 def test_norms_over_channels(agrees):
     def function(x, weight, bias):
         grouped = F.silu(F.group_norm(x, 3, weight, bias)), F.group_norm(x, 2)

@@ -129,6 +129,24 @@ def test_encoder_layer_is_packed(activation, norm_first):
     check(program, module, torch.full((1, 3, 24), math.nan))
 
 
+def padding(*lengths):
+    return torch.arange(7) >= torch.tensor(lengths)[:, None]
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("nested", [False, True])
+def test_padded_batch_is_packed(nested):
+    layer = nn.TransformerEncoderLayer(24, 4, 50, batch_first=True)
+    module, x = nn.TransformerEncoder(layer, 2, enable_nested_tensor=nested).eval(), randn(3, 7, 24)
+    program = ts.freeze(ts.script(module))
+    future = torch.ones(7, 7, dtype=torch.bool).triu(1)
+    for masks in [(None, padding(7, 1, 4)), (None, padding(2, 2, 3)), (future, padding(7, 1, 4))]:
+        assert not check(program, module, x, *masks) & {"_transformer_encoder_layer_fwd", "linear"}
+    check(program, module, x, None, padding(7, 0, 4))
+    check(program, module, x, randn(7, 7).relu(), padding(7, 7, 7).float())
+    check(program, module, x.masked_fill(padding(7, 1, 4)[..., None], math.nan), None, padding(7, 1, 4))
+
+
 def decode(steps: Tensor):
     cache, results = steps[0], []
     for index in range(steps.size(0)):

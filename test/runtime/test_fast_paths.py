@@ -30,6 +30,10 @@ EXPRESSIONS = [
     lambda x, i: x[:, i],
     lambda x, i: x[None, i],
     lambda x, i: torch.stack([x, x]),
+    lambda x, i: torch.cat([x, x.clone()[1:]]),
+    lambda x, i: torch.cat([x, x[..., :1].clone(), x], -1),
+    lambda x, i: torch.cat([x, x[1:].clone()], 1),
+    lambda x, i: torch.cat([x, i]),
 ]
 INDICES = [torch.tensor(i) for i in (-1, 7, [3, -4, 0], [1], [0, 4], [True, False, True, True], [False] * 4, True)]
 INDICES.append(torch.arange(4)[::2])
