@@ -1,6 +1,7 @@
 #include "dense/weights.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/from_blob.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -115,9 +116,13 @@ at::Tensor narrow_matrix(const at::Tensor& matrix, Precision precision) {
   const std::shared_ptr<float> memory = allocate_weights(panels * panel_bytes / sizeof(float));
   // A piece at a time, since a matrix of another dtype or device has to be copied.
   const int64_t piece = divide_up(kPieceValues, depth * kNarrowColumns) * kNarrowColumns;
+  // A tensor for each piece would leave the heap full of holes, since it is aligned.
+  std::vector<float> copy(matrix.is_cpu() && matrix.scalar_type() == c10::kFloat ? 0
+                                                                                 : std::min(piece, columns) * depth);
   std::atomic<bool> is_finite = true;
   for (int64_t first = 0; first < columns && is_finite; first += piece) {
-    const at::Tensor floats = matrix.slice(0, first, first + piece).to(c10::Device(c10::kCPU), c10::kFloat);
+    at::Tensor floats = matrix.slice(0, first, first + piece);
+    if (!copy.empty()) floats = at::from_blob(copy.data(), floats.sizes(), c10::kFloat).copy_(floats);
     uint8_t* bytes = reinterpret_cast<uint8_t*>(memory.get()) + first / kNarrowColumns * panel_bytes;
     at::parallel_for(0, divide_up(floats.size(0), kNarrowColumns), 4, [&](int64_t panel, int64_t end) {
       for (; panel < end; ++panel) {

@@ -2,8 +2,11 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <unordered_map>
+
 #include "ir/missing_operator.h"
 #include "runtime/interruption.h"
+#include "system/forking.h"
 #include "values/error.h"
 
 namespace torchscribe {
@@ -37,13 +40,25 @@ std::optional<c10::IValue> convert_once(const Operator& op, size_t index, const 
   }
 }
 
+// Operators are never freed, and a model has thousands of nodes of a few.
+const std::vector<ArgumentConverter>& converters_of(const Operator& op) {
+  static Mutex mutex;
+  static auto& known = *new std::unordered_map<const Operator*, std::vector<ArgumentConverter>>();
+  const std::lock_guard lock(mutex);
+  std::vector<ArgumentConverter>& converters = known[&op];
+  while (converters.size() < op.schema->arguments().size()) converters.emplace_back(*op.schema, converters.size());
+  return converters;
+}
+
 }  // namespace
 
 DispatcherCall::DispatcherCall(const Node& node) : op_(*node.op) {
   // Another library can withdraw its operator, which leaves a handle dangling, and its kernel may keep an argument.
   if (op_.name_space() == "aten") handle_ = std::make_unique<const c10::OperatorHandle>(look_up(op_));
+  const std::vector<ArgumentConverter>& converters = converters_of(op_);
+  arguments_.reserve(node.inputs.size());
   for (size_t index = 0; index < node.inputs.size(); ++index) {
-    Argument& argument = arguments_.emplace_back(Argument{ArgumentConverter(*op_.schema, index)});
+    Argument& argument = arguments_.emplace_back(Argument{converters.at(index)});
     if (is_missing(op_)) argument.converted = c10::IValue();  // so that no conversion fails first
     if (handle_ && node.inputs[index].is_constant()) {
       argument.converted = convert_once(op_, index, argument.convert, node.inputs[index].constant());

@@ -70,10 +70,11 @@ std::vector<Slot> copy_slots(const std::vector<Slot>& slots, ValueCopier::Replac
   return copies;
 }
 
-// Whether a module's own `train` or `eval` reads any state, and so could reach a tensor.
-bool may_switch_tensors(const Program& program) {
-  const auto reads_state = [](const Node& node) {
-    return node.op->intrinsic == Intrinsic::StateGet || node.op->intrinsic == Intrinsic::HostCall;
+// Whether a module's own `train` or `eval` reads more state than flags and numbers, and so could reach a tensor.
+bool may_switch_tensors(const Program& program, const std::vector<Slot>& slots) {
+  const auto reads_state = [&](const Node& node) {
+    return node.op->intrinsic == Intrinsic::HostCall ||
+           (node.op->intrinsic == Intrinsic::StateGet && !slots[node.inputs[0].constant().as_int()].value.is_real());
   };
   for (const Method& method : program.methods) {
     if (!method.is_upkeep() || !(method.name.ends_with(".train") || method.name.ends_with(".eval"))) continue;
@@ -96,7 +97,7 @@ std::vector<Slot> copy_slots(const std::vector<Slot>& slots) {
 std::shared_ptr<Executable> freeze(const Executable& original, bool is_switched, const Narrowing& narrowing) {
   Program program = original.program();
   // Weights that become narrow need no copy first, unless a module's own code might write them.
-  const bool copies_first = !is_switched && may_switch_tensors(program);
+  const bool copies_first = !is_switched && may_switch_tensors(program, original.slots());
   program.slots = copies_first ? copy_slots(original.slots()) : copy_slots(original.slots(), std::identity());
   const std::shared_ptr<Executable> copy = Executable::create(program);
   if (!is_switched) {
