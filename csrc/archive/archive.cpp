@@ -112,6 +112,7 @@ Archive read(Buffer buffer, const LoadOptions& options) {
   for (const safetensors::Entry& entry : file.entries) {
     if (entry.name.starts_with(prefix)) archive.extra_files.emplace(entry.name.substr(prefix.size()), entry.bytes);
   }
+  discard(file.header);  // the weights keep the buffer alive
   return archive;
 }
 

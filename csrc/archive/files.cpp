@@ -137,6 +137,12 @@ Buffer copy_bytes(std::string_view bytes) {
   return buffer;
 }
 
+void discard(std::string_view part) {
+  const uintptr_t page = ::getpagesize(), start = reinterpret_cast<uintptr_t>(part.data());
+  const uintptr_t first = (start + page - 1) / page * page, end = (start + part.size()) / page * page;
+  if (first < end) ::madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+}
+
 void replace_file(const std::string& path, const std::function<void(const Sink&)>& produce) {
   if (path.find('\0') != path.npos) throw ArchiveError("the path holds a null character");
   const fs::path target = follow_links(path);

@@ -19,6 +19,8 @@ struct Buffer {
 // A mapping is copy-on-write, but still shows what others write to the file. A pipe is always read.
 Buffer read_whole_file(const std::string& path, bool map = false);
 Buffer copy_bytes(std::string_view bytes);
+// Gives the pages of a part of a buffer back to the system. Nothing may read that part afterwards.
+void discard(std::string_view part);
 
 using Sink = std::function<void(std::string_view)>;
 
