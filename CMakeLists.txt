@@ -87,6 +87,8 @@ target_sources(values PRIVATE "${unicode_tables}")
 set_source_files_properties(csrc/values/arithmetic.cpp PROPERTIES
     COMPILE_DEFINITIONS BUILT_BY_PYTHON_3=${Python_VERSION_MINOR})
 target_include_directories(values PRIVATE "${PROJECT_BINARY_DIR}/generated")
+set_source_files_properties(csrc/values/transformed_tensors.cpp csrc/runtime/transforms.cpp PROPERTIES
+    INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/cmake/stubs")
 
 # Generated kernels begin with the text of these headers.
 set(embedded "")

@@ -10,20 +10,19 @@ namespace {
 
 // PyTorch registers these itself, so their presence does not mean that the caller chose to load them.
 // Among them are collectives, debugging aids that read files, and kernels that trust their arguments.
-constexpr std::string_view kInternalNamespaces[] = {"c10d",           "c10d_functional",
-                                                    "coor",           "debug_mode_ops",
-                                                    "debugprims",     "export",
-                                                    "flex_lib",       "fsdp",
-                                                    "inductor",       "inductor_prims",
-                                                    "mempool",        "mkl",
-                                                    "mkldnn",         "mkldnn_prepacked",
-                                                    "onednn",         "onnx",
-                                                    "onnx_symbolic",  "prim",
-                                                    "prims",          "profiler",
-                                                    "quantization",   "quantized",
-                                                    "rngprims",       "sparse",
-                                                    "static_runtime", "streams",
-                                                    "symm_mem"};
+constexpr std::string_view kInternalNamespaces[] = {"c10d",          "c10d_functional",
+                                                    "coor",          "debug_mode_ops",
+                                                    "debugprims",    "export",
+                                                    "flex_lib",      "fsdp",
+                                                    "inductor",      "inductor_prims",
+                                                    "mempool",       "mkl",
+                                                    "mkldnn",        "mkldnn_prepacked",
+                                                    "onednn",        "onnx",
+                                                    "onnx_symbolic", "prim",
+                                                    "prims",         "profiler",
+                                                    "quantization",  "rngprims",
+                                                    "sparse",        "static_runtime",
+                                                    "streams",       "symm_mem"};
 constexpr std::string_view kInternalPrefixes[] = {"_c10d",     "_dtensor",     "_inductor",
                                                   "_native::", "_quantized::", "_test::"};
 

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "archive/containers.h"
+#include "values/ivalue_conversion.h"
 
 namespace torchscribe {
 namespace {
@@ -106,6 +107,7 @@ Json ValueWriter::write(const Value& value, int depth) {
       record.emplace_back("value", write(value.as_symbol().payload, depth + 1));
       break;
     case Kind::Opaque:
+      if (is_native_object(value)) return write(Value(), depth);  // only ever a cache, which the next call fills again
       throw ArchiveError("a " + std::string(value.as_opaque().type_name()) + " exists only while the program runs");
     default: return write_instance(value, depth + 1);
   }

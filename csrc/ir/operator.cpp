@@ -86,6 +86,11 @@ constexpr IntrinsicRow kIntrinsics[] = {
     {"mode::enter_device", Intrinsic::EnterDevice, 1, 1, 1, kWritesModes},
     {"mode::exit_device", Intrinsic::ExitDevice, 1, 1, 0, kWritesModes},
     {"ts::synchronize", Intrinsic::Synchronize, 1, 1, 0, checked(kReports)},
+    {"ts::clock", Intrinsic::Clock, 1, 1, 1, kMeetsOtherThreads},  // no work may cross it
+    {"transform::enter", Intrinsic::EnterTransform, 3, 3, 1, kBarrier},
+    {"transform::exit", Intrinsic::ExitTransform, 1, 1, 0, kBarrier},
+    {"transform::level", Intrinsic::TransformLevel, 0, 0, 1, kReadsModes},
+    {"mode::swap_forward_grad", Intrinsic::SwapForwardGrad, 1, 1, 1, kWritesModes},
     {"ts::fused", Intrinsic::Fused, 0, kAny, kAny, kBarrier},
     {"ts::constant", Intrinsic::Constant, 0, 0, 1, {}},
     {"ts::call", Intrinsic::Call, 1, kAny, 1, kBarrier},

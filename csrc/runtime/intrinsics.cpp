@@ -3,6 +3,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include <chrono>
 #include <cstdio>
 
 #include "runtime/autograd.h"
@@ -12,6 +13,7 @@
 #include "runtime/messages.h"
 #include "runtime/modes.h"
 #include "runtime/settings.h"
+#include "runtime/transforms.h"
 #include "values/error.h"
 #include "values/host.h"
 
@@ -31,6 +33,13 @@ Value call_host(const Value& symbol, const Value& args, const Value& kwargs) {
 // A saved program has left the thread-local object behind, and keeps what that held when it was compiled.
 Value thread_value(const Value& reader, const Value& compiled) {
   return reader.as_symbol().host ? Host::installed()->serve("read_thread_value", {reader}) : compiled;
+}
+
+// In nanoseconds, from the same origins as Python's `time` and `monotonic`.
+int64_t read_clock(bool is_steady) {
+  using namespace std::chrono;
+  return nanoseconds(is_steady ? steady_clock::now().time_since_epoch() : system_clock::now().time_since_epoch())
+      .count();
 }
 
 Value make_closure(Args arguments, CodeCache& cache) {
@@ -67,6 +76,10 @@ Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache, LocationId l
     case Intrinsic::Setting: return settings::read(in[0].as_str(), in[1]);
     case Intrinsic::EnterDevice: return settings::enter_default_device(in[0]);
     case Intrinsic::Synchronize: modes::synchronize(in[0].as_device()); break;
+    case Intrinsic::Clock: return read_clock(in[0].as_bool());
+    case Intrinsic::EnterTransform: return transforms::enter(in[0].as_str(), in[1], in[2]);
+    case Intrinsic::TransformLevel: return transforms::level();
+    case Intrinsic::SwapForwardGrad: return modes::swap_forward_grad(in[0].as_bool());
     case Intrinsic::HostCall: return call_host(in[0], in[1], in[2]);
     case Intrinsic::Closure: return make_closure(in, cache);
     case Intrinsic::ManualSeed: modes::manual_seed(in[0].as_int()); break;
@@ -88,6 +101,7 @@ Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache, LocationId l
     case Intrinsic::EnterAutocast: return modes::enter_autocast(in[0].as_str(), in[1], in[2].as_bool(), in[3]);
     case Intrinsic::EnterRecordFunction: return modes::enter_record_function(in[0].as_str());
     case Intrinsic::ExitWarningScope:
+    case Intrinsic::ExitTransform:
     case Intrinsic::ExitDevice:
     case Intrinsic::ExitInference:
     case Intrinsic::ExitAutocast:

@@ -145,6 +145,14 @@ int64_t swap_attention_backends(int64_t allowed) {
   return before;
 }
 
+bool swap_forward_grad(bool enabled) {
+  c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  const bool before = state.get_fw_grad_mode();
+  state.set_fw_grad_mode(enabled);
+  if (changes && !changes->forward_grad) changes->forward_grad = before;
+  return before;
+}
+
 Savepoint::Savepoint() : outer_(std::exchange(changes, &changes_)), grad_enabled_(c10::GradMode::is_enabled()) {}
 
 Savepoint::~Savepoint() { changes = outer_; }
@@ -153,6 +161,7 @@ void Savepoint::restore() {
   const std::vector<Value> open = std::exchange(changes_.open_scopes, {});
   std::for_each(open.rbegin(), open.rend(), leave);
   if (changes_.attention_backends) swap_attention_backends(*changes_.attention_backends);
+  if (changes_.forward_grad) swap_forward_grad(*changes_.forward_grad);
   c10::GradMode::set_enabled(grad_enabled_);
 }
 

@@ -32,6 +32,7 @@ void synchronize(c10::Device device);
 
 // Allows the backends of scaled_dot_product_attention whose bits are set, by at::SDPBackend, and gives the old bits.
 int64_t swap_attention_backends(int64_t allowed);
+bool swap_forward_grad(bool enabled);
 
 // Notes what this thread does to its modes from now on, for a call that ends without running its own restores.
 class Savepoint {
@@ -45,6 +46,7 @@ class Savepoint {
   struct Changes {
     std::vector<Value> open_scopes;
     std::optional<int64_t> attention_backends;  // before the first swap
+    std::optional<bool> forward_grad;
   };
 
  private:

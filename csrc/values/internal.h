@@ -130,6 +130,7 @@ Rows table_rows();
 Rows tensor_data_rows();
 Rows tensor_indexing_rows();
 Rows tensor_property_rows();
+Rows transformed_tensor_rows();
 
 // Comparing or converting an operand may look at whatever it holds.
 inline constexpr uint32_t kReadsTensors = kReadsTensorData | kReadsTensorMetadata;

@@ -22,7 +22,7 @@ struct ArgumentConverter::Plan {
   std::string subject;        // "aten::add(): argument 'other'"
   std::string expected;       // the schema's type
   std::vector<Plan> parts;    // for the types inside an optional, a list or a tuple
-  c10::TypePtr element_type;  // of a list, as the dispatcher boxes it
+  c10::TypePtr element_type;  // of a list, as the dispatcher boxes it, or the class of a native object
   int64_t repeats = 0;        // the N of int[N]
 };
 
@@ -34,6 +34,12 @@ struct GeneratorHandle final : Opaque {
   explicit GeneratorHandle(at::Generator generator) : generator(std::move(generator)) {}
   std::string_view type_name() const override { return "Generator"; }
   at::Generator generator;
+};
+
+struct NativeObject final : Opaque {
+  explicit NativeObject(IValue object) : object(std::move(object)) {}
+  std::string_view type_name() const override { return "ScriptObject"; }
+  IValue object;
 };
 
 [[noreturn]] void fail_mismatch(const Plan& plan, const Value& value) {
@@ -117,6 +123,12 @@ IValue generator_argument(const Plan& plan, const Value& value) {
   return std::move(*generator);
 }
 
+IValue native_object_argument(const Plan& plan, const Value& value) {
+  const auto* held = is_native_object(value) ? &value.as_opaque<NativeObject>().object : nullptr;
+  if (!held || !held->type()->isSubtypeOf(*plan.element_type)) fail_mismatch(plan, value);
+  return *held;
+}
+
 IValue convert_part(const Plan& plan, size_t index, const Value& value) {
   return plan.parts[index].convert(plan.parts[index], value);
 }
@@ -166,6 +178,7 @@ auto converter_for(TypeKind kind) -> decltype(Plan::convert) {
     case TypeKind::LayoutType: return enumeration_argument<Kind::Layout>;
     case TypeKind::MemoryFormatType: return enumeration_argument<Kind::MemoryFormat>;
     case TypeKind::GeneratorType: return generator_argument;
+    case TypeKind::ClassType: return native_object_argument;
     case TypeKind::OptionalType: return nullable_argument;
     case TypeKind::ListType: return list_argument;
     case TypeKind::TupleType: return tuple_argument;
@@ -185,6 +198,7 @@ Plan make_plan(const c10::TypePtr& real, const c10::TypePtr& boxed, const Plan& 
       plan.parts.push_back(make_plan(real->containedType(i), boxed->containedType(i), argument));
     }
   }
+  if (real->kind() == TypeKind::ClassType) plan.element_type = boxed;
   if (real->kind() == TypeKind::ListType) {
     plan.element_type = boxed->containedType(0);
     plan.repeats = argument.repeats;
@@ -200,6 +214,7 @@ Value convert_ivalue(const IValue& value, bool keep_lists) {
   if (value.isString()) return value.toStringRef();
   if (value.isDevice()) return value.toDevice();
   if (value.isGenerator()) return wrap_generator(value.toGenerator());
+  if (value.isCustomClass() && !keep_lists) return Value::opaque<NativeObject>(value);
   DepthGuard guard("while converting a value");
   if (value.isTuple() || value.isList()) {
     std::vector<Value> items;
@@ -339,6 +354,10 @@ IValue to_ivalue(const Value& value) {
   if (has_base(value, "enum.Enum")) return to_ivalue(value.as_symbol().payload);
   if (std::optional<at::Generator> generator = unwrap_generator(value)) return std::move(*generator);
   fail(TypeError, "a value of type ", type_name(value), " cannot be passed to C++");
+}
+
+bool is_native_object(const Value& value) {
+  return value.is(Kind::Opaque) && dynamic_cast<NativeObject*>(&value.as_opaque());
 }
 
 Value wrap_generator(const at::Generator& generator) { return Value::opaque<GeneratorHandle>(generator); }

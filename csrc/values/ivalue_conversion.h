@@ -47,6 +47,9 @@ std::optional<Value> default_value(const c10::Argument& argument);
 Value from_ivalue(const c10::IValue& value);
 c10::IValue to_ivalue(const Value& value);
 
+// Whether it is an object of a C++ class that an operator has returned, such as a packed quantised weight.
+bool is_native_object(const Value& value);
+
 // An at::Generator as an opaque, and back (nullopt for any other value).
 Value wrap_generator(const at::Generator& generator);
 std::optional<at::Generator> unwrap_generator(const Value& value);

@@ -10,7 +10,7 @@ std::span<const Primitive> primitives() {
     std::vector<Primitive> all;
     for (Rows rows : {arithmetic_rows(), comparison_rows(), format_rows(), math_rows(), narrow_weight_rows(),
                       number_rows(), object_rows(), sequence_rows(), string_rows(), table_rows(), tensor_data_rows(),
-                      tensor_indexing_rows(), tensor_property_rows()}) {
+                      tensor_indexing_rows(), tensor_property_rows(), transformed_tensor_rows()}) {
       all.insert(all.end(), rows.begin(), rows.end());
     }
     return all;

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import torch
 
-from torchscribe import _C, _narrow, legacy
+from torchscribe import _C, _narrow, _scripted, legacy
 from torchscribe._compiled import Compiled, CompiledModule, keep_in_touch, take_over, wrap
 from torchscribe._copying import whole
 from torchscribe.frontend import compile_program
@@ -68,10 +68,10 @@ def script(
         if example_inputs is not None or example_kwargs is not None or mutable:
             raise TypeError("this is already compiled; pass the original to compile it with other options")
         return model_or_function
-    with _neutral_modes():
+    with _neutral_modes(), _scripted.converted_within(model_or_function):
         compiled = wrap(compile_program(model_or_function, example_inputs, example_kwargs, mutable), model_or_function)
-    if isinstance(compiled, CompiledModule):
-        keep_in_touch(compiled, model_or_function)
+        if isinstance(compiled, CompiledModule):
+            keep_in_touch(compiled, model_or_function)
     return compiled
 
 

@@ -182,6 +182,8 @@ class CompiledModule(Compiled, torch.nn.Module):
             state["_load_state_dict_post_hooks"][-1] = _customs.after_loading
         for name in set(customs.get("unfollowed", "").split()).intersection(_customs.UNFOLLOWED):
             state[name] = functools.partial(_customs.refuse_unfollowed, name)
+        for name in _customs.NEED_WHOLE_TENSORS if "wrapped" in customs else ():
+            state[name] = functools.partial(_customs.refuse_wrapped, customs["wrapped"])
         self.__dict__.update(state)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -225,3 +225,13 @@ def after_loading(module: CompiledModule, incompatible_keys: Any) -> None:
             for key, hook in twin._load_state_dict_post_hooks.items():
                 if key not in module._load_state_dict_post_hooks:
                     hook(twin, incompatible_keys)
+
+
+NEED_WHOLE_TENSORS = ("state_dict", "_load_from_state_dict", "_convert")
+
+
+def refuse_wrapped(name: str, *args: Any, **kwargs: Any) -> None:
+    raise RuntimeError(
+        f"`{name}` is a tensor that wraps others, and the program holds only those. "
+        "Convert the original module, or load its weights, before compiling it."
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from operator import index
 from typing import Any
 
@@ -9,9 +10,19 @@ import torch
 import torch.utils.checkpoint
 
 from ..frontend.model import types as t
-from ..frontend.model.registry import STAND_INS, replaces
-from .primitives import at_run_time, attach_backward, gradients, operator, register_hook, run_checkpointed, unsupported
+from ..frontend.model.registry import STAND_INS, replaces, stands_in_for
+from .primitives import (
+    at_run_time,
+    attach_backward,
+    gradients,
+    new_key,
+    operator,
+    register_hook,
+    run_checkpointed,
+    unsupported,
+)
 from .random import default_generator
+from .transforms import are_active, refuse_inside_transforms
 
 _backward = operator("autograd::backward", may_raise=True)
 _is_plain_backward = operator("autograd::is_plain_backward", t.BOOL)
@@ -60,6 +71,8 @@ def grad(
 def backward(
     tensors: Any, grad_tensors: Any = None, retain_graph: Any = None, create_graph: bool = False, *, inputs: Any = None
 ) -> None:
+    if are_active():
+        raise RuntimeError("backward() cannot be called inside a transform of torch.func")
     tensors = _as_tuple(tensors)
     retains = create_graph if retain_graph is None else retain_graph
     _backward(tensors, _as_tuple(grad_tensors, len(tensors)), *_flags(retains, create_graph), _as_tuple(inputs))
@@ -114,6 +127,7 @@ class _Context:
 
 
 def apply(cls: Any, *inputs: Any) -> Any:
+    refuse_inside_transforms("a custom `Function`")
     context: Any = _Context(tuple([isinstance(x, torch.Tensor) and x.requires_grad for x in inputs]))
     with torch.no_grad():
         if cls.setup_context is _Function.setup_context:
@@ -218,6 +232,7 @@ def checkpoint(
     preserve_rng_state: bool = True,
     **kwargs: Any,
 ) -> Any:
+    refuse_inside_transforms("`checkpoint`")
     if context_fn is not None and context_fn is not torch.utils.checkpoint.noop_context_fn:
         unsupported("`checkpoint` is not supported with a `context_fn`")
     if use_reentrant is None or use_reentrant:
@@ -228,3 +243,13 @@ def checkpoint(
     tensors = tuple([x for x in args if isinstance(x, torch.Tensor)])
     stops_early = early_stop if override is None else override
     return run_checkpointed(lambda: function(*args, **kwargs), tensors, preserve_rng_state, stops_early)
+
+
+@stands_in_for(torch.utils.hooks.RemovableHandle)
+class HookHandle:
+    """PyTorch's takes its key from a counter of the whole process, which a program cannot write."""
+
+    def __init__(self, hooks_dict: Any, *, extra_dict: Any = None) -> None:
+        extras = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or []
+        self.id, self.hooks_dict_ref = new_key(), weakref.ref(hooks_dict)
+        self.extra_dict_ref = tuple([weakref.ref(table) for table in extras])

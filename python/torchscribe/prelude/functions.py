@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..frontend.model.registry import replaces, stands_in_for
+from ..frontend.model.registry import methods, replaces, stands_in_for
 from .mappings import unordered
 from .primitives import end_key, extreme_of_numbers, is_known, natively, unsupported
 
@@ -298,3 +298,10 @@ class Property:
         if fset is not None or fdel is not None:
             unsupported("a property that compiled code makes cannot have a setter")
         self.fget = fget
+
+
+@replaces(*methods("add_note", BaseException))
+def add_note(error: Any, note: str) -> None:
+    if not isinstance(note, str):
+        raise TypeError("a note must be a str")
+    error.__notes__ = [*getattr(error, "__notes__", ()), note]

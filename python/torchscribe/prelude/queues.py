@@ -1,4 +1,4 @@
-"""`collections.deque`, for those that compiled code makes."""
+"""`collections.deque`, for those that compiled code makes and those that a module holds."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import collections
 from typing import Any
 
 from ..frontend.model.registry import replaces
+from .primitives import stacks_of
 
 
 @replaces(collections.deque)
@@ -67,6 +68,9 @@ class Deque:
     def __iter__(self) -> Any:
         return _Walk(self)
 
+    def __reversed__(self) -> Any:
+        return iter(self._items()[::-1])
+
     def __getitem__(self, index: int) -> Any:
         position = self._position(index)
         return self._back[position] if position >= 0 else self._front[~position]
@@ -80,6 +84,21 @@ class Deque:
 
     def __eq__(self, other: Any) -> Any:
         return self._items() == other._items() if isinstance(other, Deque) else NotImplemented
+
+
+def _delegate(name: str) -> None:
+    """The items of a module's deque are state of the program."""
+
+    @replaces(vars(collections.deque)[name])
+    def method(held: Any, *arguments: Any) -> Any:
+        view = Deque((), held.maxlen)
+        view._front, view._back = stacks_of(held)
+        return getattr(view, name)(*arguments)
+
+
+for _name in vars(Deque).keys() & vars(collections.deque).keys():
+    if callable(vars(Deque)[_name]) and _name not in ("__init__", "__eq__"):
+        _delegate(_name)
 
 
 class _Walk:

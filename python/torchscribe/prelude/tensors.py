@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..frontend.model.registry import replaces
+from .arrays import as_array
 from .containers import rows
 from .primitives import from_data, unsupported
 
@@ -53,6 +54,44 @@ def _legacy_constructor(cls: Any, dtype: Any) -> None:
 
 for _dtype, _cls in (*_LEGACY_TYPES.items(), (None, torch.Tensor)):
     _legacy_constructor(_cls, _dtype)
+
+
+@replaces(torch.autograd.Variable)
+def variable(data: torch.Tensor, requires_grad: bool = False) -> torch.Tensor:
+    return data.detach().requires_grad_() if requires_grad else data.detach()
+
+
+@replaces(torch._C._nn._parse_to)
+def parse_to(*arguments: Any, **named: Any) -> Any:
+    if arguments and isinstance(arguments[0], torch.Tensor):
+        arguments = arguments[0].device, arguments[0].dtype, *arguments[1:]
+    elif arguments and isinstance(arguments[0], torch.dtype):
+        arguments = None, *arguments
+    return _conversion(*arguments, **named)
+
+
+def _conversion(device: Any = None, dtype: Any = None, non_blocking: bool = False, *, memory_format: Any = None) -> Any:
+    if dtype is not None and not isinstance(dtype, torch.dtype):
+        unsupported("this dtype must be a `torch.dtype`")
+    return None if device is None else torch.device(device), dtype, non_blocking, memory_format
+
+
+@replaces(torch._C._group_tensors_by_device_and_dtype)
+def group_tensors(columns: Any, with_indices: bool = False) -> Any:
+    """By the tensors of the first list. The others are as long, or empty."""
+    if not columns or not columns[0] or any(len(column) not in (0, len(columns[0])) for column in columns):
+        raise RuntimeError("the lists of tensors must have one length, and the first must not be empty")
+    groups: dict[Any, Any] = {}
+    for index, first in enumerate(columns[0]):
+        if (first.device, first.dtype) not in groups:
+            groups[first.device, first.dtype] = [[] for _ in columns], []
+        lists, indices = groups[first.device, first.dtype]
+        for place, column in enumerate(columns):
+            if column:
+                lists[place].append(column[index])
+        if with_indices:
+            indices.append(index)
+    return groups
 
 
 @replaces(_Tensor.type)
@@ -105,9 +144,9 @@ _symbolic_extreme(torch.sym_max, max)
 _symbolic_extreme(torch.sym_min, min)
 
 
-@replaces(_Tensor.numpy, torch.Tensor.__array__)
-def to_numpy(subject: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
-    return unsupported("NumPy arrays do not exist at run time")
+@replaces(_Tensor.numpy)
+def to_numpy(subject: torch.Tensor, *, force: bool = False) -> Any:
+    return as_array(subject.detach().cpu() if force else subject)
 
 
 @replaces("torch._decomp.decompositions._upsample_linear_vec")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ...prelude.arrays import Array
 from ..machine import objects, residual
 from ..machine.evaluator import Evaluator
 from ..model import registry
@@ -16,7 +17,7 @@ from ..model import types as t
 from ..model.graph import DEFAULT
 from ..model.values import Choice, Dynamic, Spread, Value, class_of, is_a, is_tensor, leaves, make_tuple
 from ..semantics import binding, calls, operators, sequences
-from . import schemas, settings
+from . import quantised, schemas, settings, subclasses
 from .schemas import NO_FIT, Schema
 
 Keywords = dict[str, Value]
@@ -32,15 +33,28 @@ _INT_LISTS = ("List[int]", "List[SymInt]")
 def intrinsic_for(ev: Evaluator, callee: Any) -> registry.Intrinsic | None:
     cls = type(callee)
     if cls is types.MethodDescriptorType and callee.__objclass__ is torch._C.TensorBase:
-        return _bound_operator(callee.__name__, True)
+        return _overridable(callee, _bound_operator(callee.__name__, True))
     if cls is types.BuiltinFunctionType:
         if callee.__qualname__.startswith("_VariableFunctions") or callee.__module__ in _FUNCTION_MODULES:
-            return _bound_operator(callee.__name__, False)
+            return _overridable(callee, _bound_operator(callee.__name__, False))
     elif issubclass(cls, torch._ops.OpOverloadPacket):
         return _direct_operator(callee._qualified_op_name, None)
     elif issubclass(cls, torch._ops.OpOverload):
         return _direct_operator(callee._schema.name, callee._schema.overload_name)
     return None
+
+
+@functools.cache
+def _overridable(callee: Any, plain: registry.Intrinsic | None) -> registry.Intrinsic | None:
+    def handler(ev: Evaluator, /, *values: Value, **named: Value) -> Value:
+        assert plain
+        return (
+            subclasses.call(ev, callee, values, named)
+            if subclasses.among(values, named)
+            else plain.handler(ev, *values, **named)
+        )
+
+    return plain and registry.Intrinsic(handler, True)
 
 
 @functools.cache
@@ -76,7 +90,8 @@ def call(
     ev: Evaluator, name: str, arguments: Sequence[Value], keywords: Keywords | None = None, is_method: bool = False
 ) -> Value:
     """Calls `torch.<name>`, or the method of that name on the first argument."""
-    keywords = dict(keywords or ())
+    keywords = {key: _unboxed(ev, value) for key, value in (keywords or {}).items()}
+    arguments = [_unboxed(ev, value) for value in arguments]
     out = ev.need(keywords.pop("out", None))
     candidates = _candidates(name, out is not None)
     is_factory = any(p.name == "pin_memory" for schema in candidates for p in schema.parameters)
@@ -109,6 +124,13 @@ def call(
         return next(iter(results), None)
     cls = getattr(torch.return_types, name, tuple) if schema.returns[0][0] else tuple
     return make_tuple(cls, results)
+
+
+def _unboxed(ev: Evaluator, value: Value) -> Value:
+    if type(value) not in (tuple, list):
+        return operators.unboxed(ev, value)
+    items = sequences.known_items(ev, value) if type(ev.narrow(value)) is not Dynamic else None
+    return tuple(operators.unboxed(ev, item) for item in items) if items and Array in map(type, items) else value
 
 
 def _takes_sizes(schema: Schema, is_method: bool) -> bool:
@@ -174,6 +196,8 @@ def _best(
     if any(values for _, values in matches) and (ev.heap.facts.slots or any(value is None for value in flat)):
         if any(value is None or _is_narrowed(value) for value in flat):
             ev.throw(TypeError, f"{name} received an invalid combination of arguments: ({kinds})")
+    if any(type(value) is Choice for value in given):  # another of its alternatives may be the one that occurs
+        ev.throw_past_handlers(f"no overload of {name} takes ({kinds})")
     raise ev.error(f"no overload of {name} takes ({kinds})", "it takes " + "\n  or ".join(map(str, candidates)))
 
 
@@ -193,8 +217,12 @@ def _operand(ev: Evaluator, value: Value) -> Any:
         value = str.__str__(value)
     elif isinstance(value, (list, tuple)):
         items = objects.items(ev, value) if isinstance(value, list) else tuple(value)
-        value = tuple(map(residual.plain_number, items))
-    return residual.to_runtime(ev, residual.plain_number(value))[0]
+        value = tuple(_as_operand(ev, item) for item in items)
+    return residual.to_runtime(ev, _as_operand(ev, value))[0]
+
+
+def _as_operand(ev: Evaluator, value: Value) -> Value:
+    return quantised.load(ev, value) if type(value) is torch.ScriptObject else residual.plain_number(value)
 
 
 def emit(ev: Evaluator, schema: Schema, values: list[Value]) -> list[Value]:

@@ -14,6 +14,7 @@ from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.values import Choice, Dynamic, Value, class_of, is_a, leaves
 from ..semantics import sequences
+from . import quantised
 
 EXACT, CONVERTED, NO_FIT = 0, 1, 1000
 _NAMES_DIMENSIONS = re.compile(r"\w*dim[s\d]?|names|order")
@@ -124,6 +125,8 @@ def fit(ev: Evaluator, value: Value, type_: str, length: int | None = None, wrap
             return max((fit(ev, item, inner) for item in sequences.known_items(ev, value) or ()), default=EXACT)
         items = [residual.from_runtime(value.var, (shape,)) for shape in t.item_type(value.shape)]
         return min((fit(ev, item, inner) for item in items), default=EXACT)
+    if type(value) is torch.ScriptObject:
+        return EXACT if type_ == quantised.class_name(value) else NO_FIT
     if type_ == "Tensor" and wraps_numbers and kind in t.NUMBER_KINDS:
         return CONVERTED
     return EXACT if type_ == "Any" else _ACCEPTS.get(type_, {}).get(kind, NO_FIT)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ...prelude.arrays import Array
 from ..machine import objects, residual
 from ..machine.evaluator import Evaluator
 from ..model import registry
@@ -105,6 +106,8 @@ def as_data(ev: Evaluator, value: Value) -> Value:
         return value if residual.is_plain(ev, value) else as_data(ev, ev.need(value))
     if type(value) is slice:
         return slice(*(as_data(ev, part) for part in (value.start, value.stop, value.step)))
+    if type(value) is Array:
+        return operators.unboxed(ev, value)
     if type(value) is Range:
         return calls.call(ev, list, (value,))
     if type(value) is not Dynamic and is_a(value, (tuple, list, range)):

@@ -59,16 +59,16 @@ class _Behaviour:
                 if node.op != "copy":
                     rows += [self.row(node)] if node.op not in _BOOKKEEPING else []
                 elif node.outputs[0].hint not in _TAGS:
-                    rows.append(("copy", self.origin(node.outputs[0]), self.origin(node.operands[0])))
+                    target, source = self.origin(node.outputs[0]), self.origin(node.operands[0])
+                    rows += [("copy", target, source)] if target != source else []  # else it merges a value with itself
             kind, *operands = block.terminator
             if kind in ("return", "raise", "branch"):
                 rows.append((kind, self.origin(operands[0])))
         return rows
 
     def in_any_order(self) -> set[Any]:
-        """Leaves out the forks, and the merges of one value with itself."""
-        rows = {row for row in self.in_order() if row[0] not in (*_TESTS, "branch")}
-        return {row for row in rows if not (row[0] == "copy" and row[1] == row[2])}
+        """Leaves out the forks."""
+        return {row for row in self.in_order() if row[0] not in (*_TESTS, "branch")}
 
 
 def are_alike(first: Function, later: Function, first_may_repeat: bool) -> bool:

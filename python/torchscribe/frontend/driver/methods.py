@@ -81,7 +81,9 @@ class Method:
                     self.assumptions = _Assumptions(None, None, reason)
                 else:
                     self.assumptions = _Assumptions()
-                    raise
+                    if "`**`" not in reason or not getattr(self.signature, "may_assume_keys", False):
+                        raise
+                    self.signature.keys_assumed_because = reason
             except Exception as fault:  # before the method's first line, or after its last
                 raise internal_error(fault, call_chain(self._definition())) from fault
 
@@ -191,6 +193,8 @@ class Method:
         if not ev.raises:
             with self._at_definition(ev):
                 return ev.error("no call of this would ever return")
+        if ev.settings.last_deferred:
+            return ev.settings.last_deferred
         raises = [one for one in ev.raises if id(one.value) not in ev.settings.broken] or ev.raises
         last = raises[-1] if self.assumptions.training is None else raises[0]
         raised = next((one for one in reversed(raises) if _is_slip(one.value)), last)

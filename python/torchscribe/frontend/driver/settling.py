@@ -66,6 +66,13 @@ def lasting_writes(ev: Evaluator, before: dict[Place, Lasting], is_only_method: 
             if not state.can_hold(place) or not isinstance(subject, (list, dict, set)):
                 raise _refuse(f"this writes run-time values {_OUTLIVES}", position)
             is_stale |= state.add(place)
+    # Such as hooks. They cannot be state, so neither can the flag that says that they are there.
+    installs_code = any(
+        _is_static(ev, value, set()) and not _is_data(ev, value) and not same(value, place.original())
+        for place in state.writes
+        if state.can_hold(place)
+        for value in _outcomes(ev, place)
+    )
     for place, writes in state.writes.items():
         if _is_scratch(place, writes):
             continue
@@ -75,7 +82,7 @@ def lasting_writes(ev: Evaluator, before: dict[Place, Lasting], is_only_method: 
         if changed and all(_is_static(ev, value, set()) for value in changed):
             is_certain = len(_outcomes(ev, place)) == 1
             is_seen_elsewhere = not is_only_method or state.is_registry(place.holder.target)
-            if (is_certain and not is_seen_elsewhere) or not (is_ours and _is_data(ev, changed[-1])):
+            if ((is_certain or installs_code) and not is_seen_elsewhere) or not (is_ours and _is_data(ev, changed[-1])):
                 lasting[place] = Lasting(changed[-1], writes[-1].position, is_certain)
                 continue
         elif not changed:

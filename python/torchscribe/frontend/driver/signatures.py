@@ -14,7 +14,8 @@ import torch
 from ..machine import hints, objects, residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
-from ..model.values import ABSENT, ATOMS, Value
+from ..model.graph import Var
+from ..model.values import ABSENT, ATOMS, Dynamic, Value, certainly
 from ..source.code import code_of
 from ..source.errors import CompileError, compile_error
 from ..source.files import NoSource
@@ -37,6 +38,8 @@ class Parameter:
 
 class Signature:
     key_orders: Sequence[list[str]] = ()  # of the dicts in the examples, for callers whose files lose the order
+
+    keys_assumed_because: str | None = None  # that a dict argument has those of its example
 
     def __init__(self, function: Any, example: tuple[Sequence[Any], Mapping[str, Any]] | None) -> None:
         self.function = function
@@ -130,6 +133,8 @@ class Signature:
                 ev.append("py::expect", [var, spec, f"{subject} {value!r:.80}, {why}"], [], frozenset([TypeError]))
                 if parameter.example is ABSENT and not parameter.is_positional:
                     continue
+            elif self.keys_assumed_because and _is_record(parameter.example):
+                value = self._open_record(ev, var, parameter.example, subject)
             else:
                 detail = f" with flags as in the example, because of\n{assumed_because}\n" if narrowed else ""
                 hints.expect(ev, var, var.type, subject, detail)
@@ -139,6 +144,33 @@ class Signature:
             else:
                 keywords[parameter.name] = value
         return positional, keywords
+
+    def _open_record(self, ev: Evaluator, var: Var, example: dict[str, Any], subject: str) -> Value:
+        """A virtual dict with the argument's items. What is written to it is written to the argument too."""
+        hints.expect(ev, var, var.type, subject)
+        argument = certainly(Dynamic, residual.from_runtime(var, var.type[:1]))
+        keys = residual.to_runtime(ev, ev.query("py::tuple", argument, gives=t.container(tuple, t.STR)))[0]
+        message = f"{subject} a dict with the keys {list(example)}, because of\n{self.keys_assumed_because}\n"
+        ev.append("py::expect", [keys, ("is", tuple(example)), message], [], frozenset([TypeError]))
+        table = {}
+        for key, item in example.items():
+            ev.append("py::getitem", [var, key], [held := ev.variable(_widened(item))])
+            hints.expect(ev, held, held.type, f"{subject} a dict whose '{key}' is")
+            table[key] = residual.from_runtime(held)
+        made = objects.new_dict(ev, table)
+        ev.lookups.mirrored[ev.heap.record(made)] = argument
+        return made
+
+    @property
+    def may_assume_keys(self) -> bool:
+        """With a second dict among the arguments, they might be one and the same."""
+        shapes = [shape for p in self.parameters for shape in t.reachable_shapes(p.type or t.NEVER)]
+        has_one_dict = sum(shape.variety.kind == "dict" for shape in shapes) == 1
+        return has_one_dict and not self.keys_assumed_because and any(_is_record(p.example) for p in self.parameters)
+
+
+def _is_record(example: Any) -> bool:
+    return type(example) is dict and all(type(key) is str for key in example)
 
 
 def _key_orders(pending: list[Any]) -> list[list[str]]:

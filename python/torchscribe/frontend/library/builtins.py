@@ -17,8 +17,10 @@ from typing import Any
 
 import torch
 
+from ..._compiled import CompiledModule
 from ..._installation import is_library_file
 from ...prelude import iterators
+from ...prelude.arrays import Array
 from ..machine import objects
 from ..machine.evaluator import Evaluator
 from ..model import types as t
@@ -105,6 +107,8 @@ def _may_be_parameter(ev: Evaluator, var: Var) -> bool:
 def _is_instance(ev: Evaluator, value: Value, cls: Any, is_peeking: bool) -> Value:
     if type(value) is Dynamic and value.kind == "error":
         return None if is_peeking else unwinding.error_matches(ev, value, cls)
+    if type(value) is Array:
+        return None if is_peeking else calls.call(ev, Array._is_instance, (value, cls))
     if type(value) is replacement_for(cls):
         return True
     if type(cls).__name__ == "tensortype":  # torch.FloatTensor and its like
@@ -115,7 +119,9 @@ def _is_instance(ev: Evaluator, value: Value, cls: Any, is_peeking: bool) -> Val
         if not is_library_file(ev.frame.code.file.name) and _may_be_parameter(ev, value.var):
             raise ev.error("compiled code cannot tell whether this tensor is a Parameter")
     if type(value) is not Dynamic and class_of(value) is type(value) and not ev.heap.is_virtual(value):
-        return natives.run(ev, isinstance, value, cls)
+        return natives.run(
+            ev, isinstance, vars(value).get("_scripted", value) if type(value) is CompiledModule else value, cls
+        )
     hook = attributes.class_attribute(ev, type(cls), "__instancecheck__")
     if isinstance(cls, type) and type.__subclasscheck__(cls, class_of(value)):
         return True
@@ -325,6 +331,17 @@ def _is_generator_function(ev: Evaluator, function: Value) -> Value:
     if type(function) is Closure:
         return binding.Callee(ev, function).code.is_generator
     return type(function) is not Dynamic and not ev.heap.is_virtual(function) and inspect.isgeneratorfunction(function)
+
+
+@intrinsic(inspect.signature)
+def _signature(ev: Evaluator, callee: Any, **options: Value) -> Value:
+    """It depends on no object that a method is bound to."""
+    callee = ev.need(callee)
+    if ev.heap.is_virtual(callee) and type(callee) is not Closure and not isinstance(callee, functools.partial):
+        callee = attributes.special_method(ev, callee, "__call__")
+    if type(callee) is types.MethodType:
+        callee = types.MethodType(callee.__func__, object)
+    return natives.call(ev, inspect.signature, (callee,), options)
 
 
 def _class_test(cls: Any) -> Any:

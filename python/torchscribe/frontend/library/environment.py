@@ -34,7 +34,6 @@ _answer(
     torch.overrides.has_torch_function_unary,
     torch.overrides.has_torch_function_variadic,
     torch._C._is_torch_function_mode_enabled,
-    torch._C._are_functorch_transforms_active,
     torch.cuda.is_current_stream_capturing,
     "torch.xpu.graphs.is_current_stream_capturing",
     "torch.onnx.is_in_onnx_export",

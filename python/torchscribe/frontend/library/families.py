@@ -17,7 +17,7 @@ from ..machine import objects
 from ..machine.evaluator import Evaluator
 from ..model import registry
 from ..model.values import Value, bind, certainly
-from ..semantics import attributes, conversions, natives
+from ..semantics import attributes, calls, conversions, natives
 from ..source import files
 from . import caching
 
@@ -79,6 +79,14 @@ def _init_exception(ev: Evaluator, error: Value, /, *arguments: Value, **keyword
         attributes.store_own(ev, error, name, value)
 
 
+def _construct_pure(ev: Evaluator, cls: Any, /, *arguments: Value, **keywords: Value) -> Value:
+    if type(cls) is not type or not objects.is_modelled(cls):
+        return natives.call(ev, cls, arguments, keywords)
+    return calls.natively_or(
+        ev, cls, arguments, keywords, lambda: calls.call(ev, type.__call__, (cls, *arguments), keywords)
+    )
+
+
 def _read_flag(ev: Evaluator, *words: Value) -> Value:
     return settings.read(ev, certainly(str, natives.call(ev, str.join, (" ", words), {})))
 
@@ -86,5 +94,5 @@ def _read_flag(ev: Evaluator, *words: Value) -> Value:
 _NEW, _INIT_EXCEPTION = registry.Intrinsic(_new), registry.Intrinsic(_init_exception)
 _READ_FLAG = registry.Intrinsic(_read_flag)
 _CACHED_CALL = registry.Intrinsic(lambda ev, /, *arguments, **keywords: caching.call(ev, *arguments, **keywords))
-_CALL = registry.Intrinsic(lambda ev, callee, /, *arguments, **keywords: natives.call(ev, callee, arguments, keywords))
+_CALL = registry.Intrinsic(_construct_pure)
 registry.FAMILIES += [dispatcher.intrinsic_for, _model_of]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...prelude import containers, primitives
-from ..machine import devices, objects, residual
+from ..machine import devices, hints, objects, residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.registry import intrinsic, methods
@@ -305,3 +305,14 @@ def _natively(ev: Evaluator, function: Value, *arguments: Value) -> Value:
 
 
 intrinsic(primitives.at_run_time)(residual.materialise)
+
+
+@intrinsic(primitives.stacks_of)
+def _stacks_of(ev: Evaluator, queue: Any) -> Value:
+    queue = ev.need(queue)
+    if not ev.state.holds(queue) or not residual.is_plain(ev, tuple(queue)):
+        raise ev.error("a deque from outside must belong to the module, and hold only numbers, strings and tensors")
+    stacks = enumerate(([], list(queue)))
+    return tuple(
+        ev.state.private(ev, (t.Identity(queue), end), items, hints.type_of_value(items)) for end, items in stacks
+    )

@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
+from ...prelude import primitives
 from ..machine import objects
 from ..machine.evaluator import Evaluator
+from ..model import types as t
 from ..model.heap import ATTRIBUTES
 from ..model.registry import intrinsic
 from ..model.values import ABSENT, Choice, Dynamic, Value, certainly, class_of
@@ -54,3 +56,6 @@ def _member(ev: Evaluator, module: Value, name: Value) -> Value:
         return ev.or_else(found, lambda: search(registries[1:]))
 
     return search(("_parameters", "_buffers", "_modules"))
+
+
+intrinsic(primitives.new_key)(lambda ev: -t.next_serial())

@@ -75,7 +75,7 @@ def _math(function: Any) -> Any:
     name = function.__name__
 
     def handler(ev: Evaluator, *arguments: Value, **keywords: Value) -> Value:
-        values = [operators.need_or_number(ev, argument) for argument in arguments]
+        values = [operators.need_or_number(ev, operators.unboxed(ev, argument)) for argument in arguments]
         if not any(map(_is_runtime, values)) or keywords:
             return natives.call(ev, function, values, keywords)
         return ev.emit(f"math::{name}", *values, gives=_MATH_RESULTS.get(name, t.FLOAT))

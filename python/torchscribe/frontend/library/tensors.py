@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 
-from ...prelude import primitives
+from ...prelude import primitives, transforms
+from ...prelude.arrays import Array
 from ..aten import dispatcher, schemas, settings, tensor_operators
 from ..machine import devices, residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.registry import GETTERS, SETTERS, intrinsic
 from ..model.values import Dynamic, Spread, Value, class_of, is_a, is_tensor
-from ..semantics import calls, comparisons, conversions, natives, operators
+from ..semantics import attributes, calls, comparisons, conversions, natives, operators, sequences
 
 _Tensor: Any = torch._C.TensorBase
 
@@ -84,6 +85,15 @@ intrinsic(_Tensor.item)(lambda ev, tensor: ev.emit("tensor::item", tensor, gives
 intrinsic(torch.get_default_dtype)(lambda ev: ev.query("tensor::default_dtype", gives=t.DTYPE))
 
 
+def _dtype_test(name: str) -> Any:
+    """Not by the operator of that name, which `vmap` cannot run."""
+    return lambda ev, input: ev.query("py::getattr", GETTERS["dtype"](ev, input), name, gives=t.BOOL)
+
+
+for _name in ("is_floating_point", "is_complex"):
+    intrinsic(getattr(_Tensor, _name), getattr(torch, _name))(_dtype_test(_name))
+
+
 @intrinsic(_Tensor.size)
 def _size(ev: Evaluator, tensor: Value, dim: Value = None) -> Value:
     if (dim := ev.need(dim)) is None:
@@ -112,6 +122,7 @@ def _to_list(ev: Evaluator, tensor: Value) -> Value:
 
 @intrinsic(_Tensor.requires_grad_)
 def _requires_grad(ev: Evaluator, tensor: Value, requires_grad: Value = True) -> Value:
+    calls.call(ev, transforms.refuse_new_leaf)
     return dispatcher.call(ev, "requires_grad_", (tensor, requires_grad))
 
 
@@ -171,6 +182,10 @@ def _device(ev: Evaluator, type: Value = None, index: Value = None, device: Valu
 
 @intrinsic(primitives.from_data)
 def _from_data(ev: Evaluator, data: Value, dtype: Value, device: Value, is_copy: bool) -> Value:
+    if type(data := ev.narrow(data)) is Array:
+        data = attributes.get(ev, data, "_tensor") if is_copy else calls.call(ev, Array._memory, (data,))
+    elif is_a(data, (list, tuple)) and Array in map(type, sequences.known_items(ev, data) or ()):
+        raise ev.error("a tensor cannot be made from a list of NumPy values that depend on the inputs")
     dtype = ev.need(dtype)
     dtype = schemas.PYTHON_DTYPES[dtype] if isinstance(dtype, type) else dtype
     if dtype is None and type(data).__module__ == "numpy":

@@ -166,6 +166,7 @@ class Evaluator:
             if mark is None:
                 raise
             self.roll_back(mark)
+            self.settings.last_deferred = error
             message = f"the program could not be compiled for this device, or these settings:\n{portable_text(error)}"
             return self.run(lambda: self.throw_past_handlers(message))
         return [Exit("normal", value, self.path, None)]

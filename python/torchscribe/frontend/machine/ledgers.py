@@ -42,6 +42,7 @@ class Settings:
     elsewhere: Var  # never emitted: known to be true in code for another device or setting
     tested: set[Var] = field(default_factory=set)  # device types and flags
     on_entry: dict[str, Value] = field(default_factory=dict)
+    last_deferred: Any = None  # the error in such code, which is the likely cause if no path is left
     assumed_because: str | None = None
     broken: set[int] = field(default_factory=set)  # the exceptions that say that an assumed one has changed
 
@@ -67,4 +68,5 @@ class Lookups:
     class_attributes: dict[tuple[type, str], Value] = field(default_factory=dict)
     changed_class_attributes: set[str] = field(default_factory=set)
     tensors: dict[int, Dynamic] = field(default_factory=dict)  # the module's, by identity
+    mirrored: dict[Record, Dynamic] = field(default_factory=dict)  # the argument that a virtual dict stands for
     lost: set[Record] = field(default_factory=set)  # objects whose contents a loop's pattern does not know

@@ -140,6 +140,8 @@ def store(ev: Evaluator, subject: Any, value: Value, key: Any = CONTENTS) -> Non
     check_unsealed(ev, record)
     if not record.serial:
         ev.state.note_write(ev, record, key, value)
+    elif record in ev.lookups.mirrored:
+        ev.state.write_through(ev, ev.lookups.mirrored[record], entries(ev, subject), certainly(Entries, value).table)
     ev.heap.write(record, key, value)
 
 

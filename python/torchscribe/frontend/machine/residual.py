@@ -289,11 +289,17 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
     if type(known) is Dynamic:
         return known
     cls: Any = type(subject)
-    if id(subject) in ev.heap.namespaces or not objects.is_modelled(cls) or cls.__module__.startswith(PRELUDE):
+    owner = ev.heap.namespaces.get(id(subject))
+    if owner is not None and ev.calls.is_returning and ev.heap.is_virtual(owner) and ev.narrow(owner) is owner:
+        ev.calls.sealed[ev.heap.record(owner)] = "the result holds the `__dict__` of"
+    elif owner is not None or not objects.is_modelled(cls) or cls.__module__.startswith(PRELUDE):
         what = "an object's `__dict__`" if cls is dict else f"a `{cls.__qualname__}`"
         raise ev.error(f"{what} would have to exist at run time here")
     kind = t.kind_of_class(cls)
     record = ev.heap.record(subject)
+    if record in ev.lookups.mirrored:
+        ev.heap.write(record, RUNTIME, ev.lookups.mirrored[record])
+        return ev.lookups.mirrored[record]
     held = objects.load(ev, subject) if kind != "object" else Items(())
     attributes = Entries({}) if cls in (list, dict, set) else objects.load(ev, subject, ATTRIBUTES)
     made = Dynamic(ev.variable(type_ := t.container(cls)), type_[0])

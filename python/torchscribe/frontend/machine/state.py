@@ -15,7 +15,7 @@ import torch
 
 from ... import _C
 from ..._compiled import CompiledMethod, CompiledModule
-from ..._objects import symbol_name
+from ..._objects import native_base, symbol_name
 from ..model import types as t
 from ..model.frames import Position, call_chain
 from ..model.graph import Node, Var
@@ -23,7 +23,7 @@ from ..model.heap import ATTRIBUTES, CONTENTS, RUNTIME, Record
 from ..model.signals import Restart
 from ..model.values import ABSENT, ATOMS, Dynamic, Entries, Value, certainly, same
 from ..source.errors import compile_error
-from . import hints, objects, residual
+from . import hints, objects, residual, wrappers
 from .linking import Link
 from .snapshot import MODULE_FIELDS
 from .ties import Ties
@@ -72,6 +72,7 @@ class ModuleState:
         self.writes: dict[Place, list[Write]] = {}  # to objects from outside, in the current evaluation
         self.copies: list[tuple[Any, t.Contents, Position | None]] = []  # of such objects, made at run time
         self.functions = 0
+        self.writes_arrays = False  # of NumPy
         self.links: dict[int, Link] = {}  # by the identity of a program that is compiled already
         self.snapshot: set[str] = set()  # describes what is baked in, apart from attributes
         self.attributes_read: set[tuple[int, str]] = set()  # by the identity of a module
@@ -82,6 +83,7 @@ class ModuleState:
         self.ties = Ties(self.modules)
         self.customs: dict[int, dict[str, str]] = {}  # by the identity of a module
         self.probed: torch.nn.Module | None = None  # whose inherited `train` is only noted
+        self.recipes: dict[t.Identity, Any] = {}  # for packing each quantised weight
         self._private: dict[Any, _Slot] = {}
         self._registries = {id(table) for m in self.modules for table in (m._parameters, m._buffers)}
         # The buffers that are not persistent, with those that a call registers.
@@ -111,6 +113,8 @@ class ModuleState:
         while waiting:
             value = waiting.pop()
             cls = type(value)
+            if cls is collections.deque:
+                seen.add(id(value))
             if cls in ATOMS or id(value) in seen or not (objects.is_modelled(cls) or issubclass(cls, tuple)):
                 continue
             seen.add(id(value))
@@ -120,7 +124,7 @@ class ModuleState:
                 attributes = attributes | {"_original": None}
             waiting += attributes.values()
             if issubclass(cls, (dict, list, tuple)):
-                waiting += dict.values(value) if issubclass(cls, dict) else value
+                waiting += dict.values(value) if issubclass(cls, dict) else native_base(cls).__iter__(value)
         return seen
 
     def holds(self, value: Any) -> bool:
@@ -291,7 +295,7 @@ class ModuleState:
         if id(holder) in self._unlisted and type(value) is Entries:
             self._unlisted[id(holder)].update(value.table)
         is_namespace = key == ATTRIBUTES or self.is_registry(holder) or _is_globals(holder)
-        if is_namespace and type(before) is Entries and type(value) is Entries:
+        if type(before) is Entries and type(value) is Entries and (is_namespace or self._is_record(holder, value)):
             names = before.table.keys() | value.table.keys()
             pairs = ((name, before.table.get(name, ABSENT), value.table.get(name, ABSENT)) for name in names)
             changed = {name: new for name, old, new in pairs if not same(old, new)}
@@ -303,6 +307,34 @@ class ModuleState:
                 ev.append("state::set", [self.places[place].number, operand], [])
             else:
                 self.writes.setdefault(place, []).append(Write(new, ev.position))
+
+    def _is_record(self, holder: Any, now: Entries) -> bool:
+        """A dict with fixed names, such as an optimizer's options. Each entry is then state by itself, with a type of
+        its own. One that users can read from the module has to stay whole.
+        """
+        is_named = (
+            type(holder) is dict and all(type(key) is str for key in holder) and holder.keys() == now.table.keys()
+        )
+        return is_named and self.holds(holder) and id(holder) not in self._readable
+
+    @functools.cached_property
+    def _readable(self) -> set[int]:
+        seen: set[int] = set()
+        waiting = [value for module in self.modules for value in vars(module).values()]
+        for value in waiting:
+            if isinstance(value, (list, tuple, dict)) and id(value) not in seen:
+                seen.add(id(value))
+                waiting += dict.values(value) if isinstance(value, dict) else native_base(type(value)).__iter__(value)
+        return seen
+
+    def write_through(self, ev: Evaluator, target: Dynamic, old: dict[Any, Value], new: dict[Any, Value]) -> None:
+        for key in [key for key in old if key not in new]:
+            t.contents_of(target.shape).root.is_written = True
+            ev.query("py::delitem", target, key)
+        for key, item in new.items():
+            if not same(item, old.get(key, ABSENT)):
+                key, item = residual.put(ev, target, t.KEY, key), residual.put(ev, target, t.ITEM, item)
+                ev.query("py::setitem", target, key, item)
 
     def note_copy(self, ev: Evaluator, subject: Any, contents: t.Contents) -> None:
         self.copies.append((subject, contents, ev.position))
@@ -361,6 +393,11 @@ class ModuleState:
             table: Any = vars(module) if holder is module else holder
             added = [place.name for place in self._by_holder.get(id(holder), ()) if place.name not in table]
             for name in (*table, *added):
+                if wrappers.is_wrapper(table.get(name)):
+                    self.customs[id(module)] = self.customs.get(id(module), {}) | {"wrapped": name}
+                    for part, tensor in wrappers.parts(name, table[name]).items():
+                        yield part, "transient_buffer", self.tensor_slot(tensor)
+                    continue
                 value = self.ties.as_seen(table, name)
                 slot = self.places.get(Place(t.Identity(holder), key, name))
                 slot = slot or self.places.get(Place(t.Identity(value), CONTENTS, WHOLE))

@@ -190,11 +190,26 @@ def make_tuple(cls: Any, items: Sequence[Value]) -> Value:
     return tuple.__new__(cls, items)
 
 
+class _Keys(tuple[Any, ...]):
+    """The keys of a dict, compared as the dict tells them apart: `==` alone would compare tensors' elements."""
+
+    def __hash__(self) -> int:
+        return tuple.__hash__(self)
+
+    def __eq__(self, other: Any) -> bool:
+        if type(other) is not _Keys or len(self) != len(other):
+            return False
+        return all(a is b or (type(a) is type(b) and hash(a) == hash(b) and a == b) for a, b in zip(self, other))
+
+    def __ne__(self, other: Any) -> bool:
+        return not self == other
+
+
 def parts_of(value: Value) -> tuple[Any, Sequence[Value]] | None:
     """The form and the parts of an immutable compound. Two values of equal form merge part by part."""
     cls = type(value)
     if type(value) is Entries:
-        return (cls, tuple(value.table), tuple(map(type, value.table))), list(value.table.values())
+        return (cls, _Keys(value.table)), list(value.table.values())
     if type(value) is Items:
         return (cls, len(value.values)), value.values
     if type(value) is slice:

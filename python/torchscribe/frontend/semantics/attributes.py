@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..._compiled import CompiledModule
 from ..machine import hints, objects, residual, snapshot
 from ..machine.evaluator import Evaluator
 from ..model import registry
@@ -114,6 +115,8 @@ def missing(ev: Evaluator, subject: Value, name: str) -> Value:
 def _get(ev: Evaluator, subject: Value, name: str, is_quiet: bool) -> Value:
     subject = ev.need(subject)
     cls = class_of(subject)
+    if cls is CompiledModule and _is_lost_in_conversion(subject, name):
+        raise ev.error(f"the attribute `{name}` of a TorchScript module is not supported")
     hook, fallback = class_attribute(ev, cls, "__getattribute__"), class_attribute(ev, cls, "__getattr__")
 
     def first() -> Value:
@@ -123,6 +126,10 @@ def _get(ev: Evaluator, subject: Value, name: str, is_quiet: bool) -> Value:
         return first() if is_quiet else ev.or_else(first(), lambda: missing(ev, subject, name))
     found = unwinding.catching(ev, AttributeError, first, ABSENT)
     return ev.or_else(found, lambda: calls.call(ev, bind_attribute(ev, fallback, subject), (name,)))
+
+
+def _is_lost_in_conversion(module: Any, name: str) -> bool:
+    return "_scripted" in vars(module) and not hasattr(module, name) and hasattr(module._scripted, name)
 
 
 def generic(ev: Evaluator, subject: Value, name: str) -> Value:

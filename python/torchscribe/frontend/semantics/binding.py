@@ -13,6 +13,8 @@ from ..source.code import Code, code_of
 from ..source.files import NoSource
 from . import sequences
 
+_NARROWER_THAN_THE_ORIGINAL = ("prelude/arrays.py", "prelude/array_functions.py")
+
 
 def without_spreads(ev: Evaluator, arguments: Sequence[Value]) -> Sequence[Value]:
     if Spread not in map(type, arguments):
@@ -25,6 +27,12 @@ def without_spreads(ev: Evaluator, arguments: Sequence[Value]) -> Sequence[Value
 
 def bind(ev: Evaluator, callee: Callee, arguments: Sequence[Value], keywords: dict[str, Value]) -> dict[str, Value]:
     code = callee.code
+
+    def reject(message: str) -> None:
+        if code.file.name.endswith(_NARROWER_THAN_THE_ORIGINAL):
+            raise ev.error("NumPy is not supported with these arguments when one of them depends on the inputs")
+        ev.throw(TypeError, f"{code.name}() {message}")
+
     names = code.positional
     if not code.star or Spread in map(type, arguments[: len(names)]):
         arguments = without_spreads(ev, arguments)
@@ -32,7 +40,7 @@ def bind(ev: Evaluator, callee: Callee, arguments: Sequence[Value], keywords: di
     if code.star:
         variables[code.star] = sequences.gather(ev, arguments[len(names) :])
     elif len(arguments) > len(names):
-        ev.throw(TypeError, f"{code.name}() takes {len(names)} positional arguments but {len(arguments)} were given")
+        reject(f"takes {len(names)} positional arguments but {len(arguments)} were given")
     others = {}
     for name, value in keywords.items():
         if name in code.keywords:
@@ -42,13 +50,13 @@ def bind(ev: Evaluator, callee: Callee, arguments: Sequence[Value], keywords: di
         elif code.double_star:
             others[name] = value
         else:
-            ev.throw(TypeError, f"{code.name}() got an unexpected keyword argument '{name}'")
+            reject(f"got an unexpected keyword argument '{name}'")
     if len(arguments) < len(names) or code.keyword_only:
         defaults = dict(zip(reversed(names), reversed(callee.defaults), strict=False)) | callee.keyword_defaults
         for name in (*names[len(arguments) :], *code.keyword_only):
             if name not in variables:
                 if name not in defaults:
-                    ev.throw(TypeError, f"{code.name}() missing required argument: '{name}'")
+                    reject(f"missing required argument: '{name}'")
                 variables[name] = defaults[name]
     if code.double_star:
         variables[code.double_star] = objects.new_dict(ev, others)

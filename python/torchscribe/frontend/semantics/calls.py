@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..machine import objects, walker
@@ -72,7 +72,7 @@ def _call_intrinsic(ev: Evaluator, callee: registry.Intrinsic, arguments: Sequen
 
 def _call_function(ev: Evaluator, function: Any, arguments: Sequence[Value], keywords: Keywords) -> Value:
     if natives.is_run_natively(function):
-        return natives.call(ev, function, arguments, keywords)
+        return natively_or(ev, function, arguments, keywords, lambda: inline(ev, function, arguments, keywords))
     if _is_transparent_wrapper(function):
         return _call(ev, function.__wrapped__, arguments, keywords)
     marker = marker_of(function)
@@ -92,6 +92,21 @@ def _call_function(ev: Evaluator, function: Any, arguments: Sequence[Value], key
                 f"`{function.__qualname__}` is marked unused, and could not be compiled:\n{portable_text(error)}",
             )
     return host.call(ev, function, arguments, keywords)
+
+
+def natively_or(
+    ev: Evaluator, callee: Any, arguments: Sequence[Value], keywords: Keywords, from_source: Callable[[], Value]
+) -> Value:
+    """Pure code runs at compile time if it can. With run-time values among its arguments, it is compiled."""
+    mark = ev.mark()
+    try:
+        return natives.call(ev, callee, arguments, keywords)
+    except CompileError as error:
+        ev.roll_back(mark)
+        try:
+            return from_source()
+        except CompileError:
+            raise error from None
 
 
 def _is_transparent_wrapper(function: Any) -> bool:

@@ -37,7 +37,7 @@ def _is_free_of_tensors(ev: Evaluator, value: Choice) -> bool:
 
 
 def _compare(ev: Evaluator, name: str, left: Value, right: Value) -> Value:
-    left, right = ev.narrow(left), ev.narrow(right)
+    left, right = operators.beside_tensors(ev, ev.narrow(left), ev.narrow(right))
     if name in ("eq", "ne") and all(
         type(value) is Choice and _is_free_of_tensors(ev, value) for value in (left, right)
     ):

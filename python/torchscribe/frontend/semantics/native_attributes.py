@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..machine import devices, objects
+from ..machine import devices, objects, wrappers
 from ..machine.evaluator import Evaluator
 from ..model import registry
 from ..model import types as t
@@ -32,6 +32,8 @@ def get(ev: Evaluator, field: Any, subject: Value) -> Value:
         return unwinding.class_value(ev, subject)
     if name == "__dict__" and type(subject) is not Dynamic and not isinstance(subject, type):
         return objects.namespace(ev, subject)
+    if wrappers.is_wrapper(subject) and name in ("shape", "ndim", "dtype", "requires_grad"):
+        return getattr(subject, name)
     if is_tensor(subject):
         if name not in registry.GETTERS:
             raise ev.error(f"`Tensor.{name}` is not supported")

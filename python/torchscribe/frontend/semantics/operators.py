@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from ...prelude.arrays import Array
 from ..machine import residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
@@ -48,6 +49,17 @@ def need_or_number(ev: Evaluator, value: Value) -> Value:
     return ev.need(value)
 
 
+def unboxed(ev: Evaluator, value: Value) -> Value:
+    """The number for a NumPy scalar that depends on the inputs, as PyTorch reads it. Any other value is itself."""
+    if not any(type(leaf) is Array for leaf in leaves(value, ev.narrow)):
+        return value
+    return ev.split(value, lambda one: calls.call(ev, Array._as_number, (one,)) if type(one) is Array else one)
+
+
+def beside_tensors(ev: Evaluator, left: Value, right: Value) -> tuple[Value, Value]:
+    return unboxed(ev, left) if is_tensor(right) else left, unboxed(ev, right) if is_tensor(left) else right
+
+
 def _result_type(name: str, left: set[str], right: set[str], exponent: Value) -> t.Type:
     results = []
     for a in sorted(left):
@@ -68,7 +80,7 @@ def binary(ev: Evaluator, name: str, left: Value, right: Value, in_place: bool =
 
 
 def _binary(ev: Evaluator, name: str, left: Value, right: Value, in_place: bool) -> Value:
-    left, right = ev.narrow(left), ev.narrow(right)
+    left, right = beside_tensors(ev, ev.narrow(left), ev.narrow(right))
     kinds = number_kinds(ev, left), number_kinds(ev, right)
     if kinds[0] and kinds[1] and name != "matmul":
         if is_runtime(left) or is_runtime(right):
@@ -176,6 +188,6 @@ def set_item(ev: Evaluator, subject: Value, key: Value, value: Value) -> None:
 
 
 def is_tensor_operand(ev: Evaluator, value: Value) -> bool:
-    if type(value).__module__ == "numpy" and not number_kinds(ev, value):
+    if type(value) is Array or type(value).__module__ == "numpy" and not number_kinds(ev, value):
         raise ev.error("arithmetic between a tensor and a NumPy array is not supported")
     return is_tensor(value) or isinstance(value, (int, float)) or bool(number_kinds(ev, value))

@@ -161,7 +161,7 @@ class _Desugarer(ast.NodeTransformer):
         first, node.generators[0].iter = node.generators[0].iter, ast.Constant(None)
         _rename(node, names)
         node.generators[0].iter = first
-        result = f"result {serial}"
+        result = f"the result {serial}"  # no renamed variable has two spaces
         collect = _at(node, Collect(_load(result), [getattr(node, field) for field in fields]))
         collect.add = add
         loop = _nest(node.generators, collect)
