@@ -139,3 +139,20 @@ def test_a_hook_that_is_installed_on_first_use_on_some_paths():
     eager, program = Lazy(), ts.script(Lazy())
     for x in -X, X, X, -X:
         assert_close(program(x), eager(x))
+
+
+def test_a_cache_that_a_library_fills_on_some_paths(monkeypatch):
+    import einops
+
+    monkeypatch.setattr(einops._backends, "_type2backend", {})
+    monkeypatch.setattr(einops._backends, "_loaded_backends", {})
+
+    def function(x):
+        for _ in (1, 2, 3):
+            x = einops.rearrange(x, "a b -> b a") if x.sum() > 0 else x + 1
+        return x
+
+    program = ts.script(function)
+    assert torch.Tensor in einops._backends._type2backend
+    for x in X, -X:
+        assert_close(program(x), function(x))

@@ -15,7 +15,7 @@ from ..model.values import ABSENT, Choice, Closure, Deferred, Generator, Spread,
 from ..source import generated
 from ..source.errors import CompileError, portable_text
 from ..source.markers import marker_of
-from . import attributes, binding, finalising, host, natives, outlining
+from . import attributes, binding, finalising, host, memos, natives, outlining
 
 Keywords = dict[str, Value]
 
@@ -77,7 +77,12 @@ def _call_function(ev: Evaluator, function: Any, arguments: Sequence[Value], key
         return _call(ev, function.__wrapped__, arguments, keywords)
     marker = marker_of(function)
     if marker is None or marker == "export":
-        return inline(ev, function, arguments, keywords)
+        work, written = (ev.counts.emitted, ev.counts.forks), len(ev.state.writes)
+        result = inline(ev, function, arguments, keywords)
+        if len(ev.state.writes) > written and ev.heap.facts.slots and not keywords:
+            if work == (ev.counts.emitted, ev.counts.forks) and ev.heap.is_virtual(result):
+                memos.fill(ev, function, arguments, result)
+        return result
     if marker == "ignore":
         return host.call(ev, function, arguments, keywords)
     # Eager runs these bodies, and libraries put the markers on much that compiles here, so try that first.
