@@ -33,6 +33,10 @@ Value unbatch(Args args) {
 
 Value is_batched(Args args) { return isBatchedTensor(args[0].as_tensor()); }
 
+Value is_wrapped(Args args) {
+  return isBatchedTensor(args[0].as_tensor()) || maybeGetTensorWrapper(args[0].as_tensor());
+}
+
 Value wrap(Args args) { return makeTensorWrapper(args[0].as_tensor(), open_level(args[1])); }
 
 Value unwrap(Args args) {
@@ -45,6 +49,7 @@ constexpr Primitive kRows[] = {
     {"transform::batch", 3, 3, 1, kMoves, batch},
     {"transform::unbatch", 4, 4, 1, kMoves, unbatch},
     {"transform::is_batched", 1, 1, 1, kReadsTensorMetadata, is_batched},
+    {"transform::is_wrapped", 1, 1, 1, kReadsTensorMetadata, is_wrapped},
     {"transform::wrap", 2, 2, 1, kMoves, wrap},
     {"transform::unwrap", 2, 2, 1, kMoves, unwrap},
 };

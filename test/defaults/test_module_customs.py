@@ -95,7 +95,7 @@ class Reconfiguring(nn.Sequential):
 
     def train(self, mode=True):
         if mode != self.set_up_for:
-            self[0].weight.detach().numpy()[0] += 1
+            self[0].weight.detach().numpy().sort()
             self.set_up_for = mode
         return super().train(mode)
 

@@ -40,8 +40,8 @@ def test_users_line_gets_a_caret_when_the_fault_is_in_a_library():
     assert "return x * random.choice([1, 2])\n      |                    ^^^^^^^^^^^^^^^^^^^^^" in refusal(pick)
 
 
-def test_clock_is_not_baked_in():
-    assert "`time.time`" in refusal(lambda x: x + time.time())
+def test_the_outside_world_is_not_baked_in():
+    assert "`time.process_time`" in refusal(lambda x: x + time.process_time())
 
 
 def test_typo_is_reported_at_compile_time():

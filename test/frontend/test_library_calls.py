@@ -2,7 +2,9 @@
 
 import collections
 import inspect
+import pickle
 import sys
+import threading
 import time
 import types
 
@@ -156,3 +158,26 @@ def test_a_cache_that_a_library_fills_on_some_paths(monkeypatch):
     assert torch.Tensor in einops._backends._type2backend
     for x in X, -X:
         assert_close(program(x), function(x))
+
+
+def test_a_cached_plan_for_each_rank():
+    import einops
+
+    def function(x):
+        return einops.repeat(x, "... d -> b ... d", b=len(x))
+
+    program = reloaded(ts.script(function))
+    for x in X, X[0], X[None, None]:
+        assert_close(program(x), function(x))
+
+
+LOCAL = threading.local()
+
+
+def doubles(x):
+    return x * LOCAL.__dict__.get("factor", 2), len(pickle.dumps({"a": 1}))
+
+
+def test_a_function_that_was_copied_under_another_name():
+    clone = types.FunctionType(doubles.__code__.replace(co_name="Other.forward"), globals())
+    assert_close(ts.script(clone)(X), doubles(X))

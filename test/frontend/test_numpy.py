@@ -86,6 +86,7 @@ def written_from_outside(x):
         written_after_reversing,
         written_from_outside,
         lambda x: np.arange(len(x)),
+        lambda x: float(np.sqrt(x).sum()),
         lambda x: float(np.sum(x.numpy(), keepdims=True)),
         lambda x: torch.from_numpy(np.sort(x.numpy())),
     ],

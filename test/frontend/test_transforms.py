@@ -9,6 +9,8 @@ from torch.testing import assert_close
 
 import torchscribe as ts
 
+IS_WRAPPED = torch._C._functorch.is_functorch_wrapped_tensor
+
 
 class Applies(nn.Module):
     def __init__(self, function):
@@ -49,6 +51,7 @@ CASES = {
     "hessian": lambda net, x: func.hessian(lambda y: net(y).square().sum())(x[0]),
     "per_sample": per_sample,
     "duals": duals,
+    "asks": lambda net, x: func.grad(lambda y: y.sum() * (IS_WRAPPED(y) + 2 * IS_WRAPPED(x)))(x),
 }
 
 

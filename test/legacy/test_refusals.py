@@ -104,7 +104,7 @@ def test_quantised_weights_are_refused_by_name():
     [
         ('torch.save(x, "written")', "aten::save"),
         ('torch.from_file("written", True, 4)', "aten::from_file"),
-        ("ops.quantized.add(x, x, 1., 0)", "quantized::add"),
+        ("ops._quantized.add(x, x, 1., 0)", "_quantized::add"),
         ("ops.prim.MKLDNNHardSwish(x)", "prim::MKLDNNHardSwish"),
         ("ops.absent.kernel(x)", "absent::kernel` is not registered"),
         ("torch.hash(x)", "aten::hash"),

@@ -20,14 +20,14 @@ COUNTER = """
 
 
 def frozen_copies(*slots):
-    frozen = _C.ir.load("", slots=list(slots)).freeze()
+    frozen = _C.ir.load("", slots=list(slots)).freeze(False, "", set())
     return [frozen.slot(index) for index in range(len(slots))]
 
 
 def test_stored_slots_stay_state_and_the_others_fold():
     original = _C.ir.load(COUNTER, slots=[0, 5])
     assert original.methods()["f"]() == 5
-    frozen = original.freeze()
+    frozen = original.freeze(False, "", set())
     assert [frozen.methods()["f"]() for _ in range(2)] == [10, 15]
     assert original.slot(0) == 5
     assert "py::add(%calls, 5)" in frozen.optimized_graph()
@@ -35,7 +35,7 @@ def test_stored_slots_stay_state_and_the_others_fold():
 
 
 def test_setting_a_folded_slot_takes_effect():
-    frozen = _C.ir.load(COUNTER, slots=[0, 5]).freeze()
+    frozen = _C.ir.load(COUNTER, slots=[0, 5]).freeze(False, "", set())
     assert frozen.methods()["f"]() == 5
     frozen.set_slot(1, 100)
     assert frozen.methods()["f"]() == 105
@@ -45,7 +45,7 @@ def test_training_flags_become_false():
     modules = [("Outer", [("inner", 1)], [("training", "training", 0), ("flag", "attribute", 1)], [])]
     modules += [("Inner", [], [("training", "training", 2)], [])]
     original = _C.build_program([], [], [True] * 3, [], modules)
-    assert [original.freeze().slot(index) for index in range(3)] == [False, True, False]
+    assert [original.freeze(False, "", set()).slot(index) for index in range(3)] == [False, True, False]
     assert original.slot(0) is True
 
 
@@ -81,7 +81,7 @@ def test_weights_stop_requiring_grad_but_inputs_get_gradients(ambient):
         "func @f(%x: Tensor) { %w: Tensor = state::get(0) %y: Tensor = aten::mul.Tensor(self=%x, other=%w) return %y }"
     )
     with ambient():
-        frozen = _C.ir.load(text, slots=[weight]).freeze()
+        frozen = _C.ir.load(text, slots=[weight]).freeze(False, "", set())
     assert weight.requires_grad and not frozen.slot(0).requires_grad and not frozen.slot(0).is_inference()
     x = torch.ones((), requires_grad=True)
     assert torch.autograd.grad(frozen.methods()["f"](x), x) == (3,)

@@ -57,6 +57,26 @@ class Limits:
         return limit(self._family, self._dtype, name)
 
 
+class LocalNames:
+    """The `__dict__` of a `threading.local`, of which a program can read one name at a time."""
+
+    def __init__(self, local: Any) -> None:
+        self._local = local
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if hasattr(type(self._local), name) or hasattr(type(self._local), "__getattr__"):
+            unsupported("this entry of a thread-local's `__dict__` cannot be told from its class's attribute")
+        return getattr(self._local, name, default)
+
+    def __len__(self) -> int:
+        return unsupported("the `__dict__` of a thread-local object supports only `get`")
+
+    __iter__ = __getitem__ = __setitem__ = __contains__ = lambda self, *arguments: len(self)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(len(self))
+
+
 class Token:
     """What `ContextVar.set` gives."""
 

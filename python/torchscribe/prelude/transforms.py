@@ -85,6 +85,7 @@ def enter_dual_level() -> int:
 _replaces_binding("_add_batch_dim")(operator("transform::batch", t.TENSOR, may_raise=True))
 _replaces_binding("_remove_batch_dim")(operator("transform::unbatch", t.TENSOR, may_raise=True))
 _replaces_binding("is_batchedtensor")(operator("transform::is_batched", t.BOOL))
+_replaces_binding("is_functorch_wrapped_tensor")(operator("transform::is_wrapped", t.BOOL))
 _replaces_binding("_wrap_for_grad")(operator("transform::wrap", t.TENSOR, may_raise=True))
 _replaces_binding("_unwrap_for_grad")(operator("transform::unwrap", t.TENSOR, may_raise=True))
 register(("torch._functorch.predispatch._make_dual",), torch._make_dual)

@@ -13,6 +13,7 @@ import os
 import re
 import sys
 import threading
+import time
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -318,6 +319,19 @@ def narrow():
     return Narrow(), ts.freeze(ts.freeze(program, "int8", exclude="wide"), "bfloat16")
 
 
+class Contents(torch.nn.Module):
+    """A quantised layer, the levels of torch.func and a clock."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.ao.nn.quantized.Linear(2, 2)
+        self.layer.set_weight_bias(torch.quantize_per_tensor(torch.eye(2) * 3, 1.0, 0, torch.qint8), None)
+
+    def forward(self, x):
+        codes = self.layer(torch.quantize_per_tensor(x, 1.0, 0, torch.quint8)).int_repr()
+        return codes, torch.func.hessian(lambda y: (y**3).sum())(x[0]), time.time() > 0
+
+
 def squared(x):
     return x @ x
 
@@ -360,6 +374,7 @@ FILES = {
     ),
     "frozen_function": (lambda: (squared, ts.freeze(ts.script(squared))), ["m(torch.arange(4.0).view(2, 2))"]),
     "narrow": (narrow, ["m(torch.eye(63)[[1, 2, 7, 28, 37, 62]])"]),
+    "contents": (lambda: compiled(Contents), ["m(torch.tensor([[1.0, 2.0]]))"] * 2),
     "primitives": (lambda: (lambda x: x, every_primitive()), ["m(1)"]),
 }
 

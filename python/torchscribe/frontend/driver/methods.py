@@ -193,14 +193,14 @@ class Method:
         if not ev.raises:
             with self._at_definition(ev):
                 return ev.error("no call of this would ever return")
-        if ev.settings.last_deferred:
-            return ev.settings.last_deferred
         raises = [one for one in ev.raises if id(one.value) not in ev.settings.broken] or ev.raises
         last = raises[-1] if self.assumptions.training is None else raises[0]
         raised = next((one for one in reversed(raises) if _is_slip(one.value)), last)
         ev.enter(raised.path)
         position = ev.exceptions.origins.get(id(raised.value), raised.position)
-        return compile_error(f"every call would raise {_show(ev, raised.value)}", call_chain(position))
+        deferred = ev.settings.last_deferred
+        advice = f"the cause may be in this code, which could not be compiled:\n{deferred}" if deferred else ""
+        return compile_error(f"every call would raise {_show(ev, raised.value)}", call_chain(position), advice)
 
 
 def _is_slip(error: Value) -> bool:

@@ -126,6 +126,11 @@ def promote(ev: Evaluator, unsettled: dict[Place, Lasting], is_said_once: bool =
     def is_record(place: Place) -> bool:
         return is_said_once and place.key in (ATTRIBUTES, CONTENTS) and _is_data(ev, unsettled[place].value)
 
+    for value, position, is_certain in unsettled.values():
+        if not is_certain and value is not ABSENT and not residual.is_data(ev, value, with_objects=True):
+            raise compile_error(
+                "this installs code on some paths only, and changes what later calls do", call_chain(position)
+            )
     ours = [place for place in unsettled if ev.state.can_hold(place) or is_record(place)]
     if not ours:
         position = next(iter(unsettled.values())).position

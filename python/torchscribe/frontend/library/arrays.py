@@ -13,7 +13,7 @@ from ..machine import residual
 from ..machine.evaluator import Evaluator
 from ..model import registry
 from ..model.signals import Restart
-from ..model.values import Value, bind
+from ..model.values import Value, bind, is_tensor
 from ..semantics import calls, natives
 from ..source.errors import CompileError
 
@@ -37,7 +37,9 @@ def _call(ev: Evaluator, callee: Any, twin: Value, /, *arguments: Value, **keywo
         made = natives.call(ev, callee, arguments, keywords)
     except CompileError:
         ev.roll_back(mark)
-        if twin is None or callee.__name__ in _WRITERS:
+        # Given a tensor, the others call its methods or wrap their result in one.
+        takes_tensor = callee.__name__ not in ("array", "asarray") and any(map(is_tensor, map(ev.need, arguments)))
+        if twin is None or takes_tensor or callee.__name__ in _WRITERS:
             raise
         return calls.call(ev, twin, arguments, keywords)
     is_new = type(made) is sys.modules["numpy"].ndarray and _owns_its_memory(made, arguments)

@@ -14,10 +14,12 @@ from ..machine import residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.graph import Node, Var
-from ..model.values import Dynamic, Value, leaves, parts_of
+from ..model.signals import Undecided
+from ..model.values import Dynamic, Tag, Value, leaves, parts_of
 from ..semantics import calls, natives
 
 _SPEAKING = frozenset(("print", "warn", "warning", "debug", "info", "error", "exception", "critical", "log"))
+_HIGHEST_RANK, _RECENT_NODES = 8, 16
 _PLAIN_NAMESPACES = ("py", "str", "list", "dict", "set", "math")
 _PLAIN_OPERATORS = ("ts::poll", "ts::table")
 
@@ -29,6 +31,11 @@ def call(ev: Evaluator, cached: Any, /, *arguments: Value, **keywords: Value) ->
     speaks = bool(names & _SPEAKING) and not ("log" in names and names & {"math", "torch", "np", "numpy"})
     if not speaks and all(natives.is_inert(ev, value) for value in values):
         return _at_compile_time(ev, cached, residual.concrete(ev, values), list(keywords))
+
+    unknown = [value for value in values if not natives.is_inert(ev, value)]
+    if not speaks and len(unknown) == 1 and type(unknown[0]) is Dynamic and _is_rank(ev, unknown[0].var):
+        ranks = [frozenset([rank]) for rank in range(_HIGHEST_RANK + 1)]
+        raise Undecided(Tag(unknown[0].var), ranks, f"this call was compiled for ranks up to {_HIGHEST_RANK}")
 
     mark, began, outer = ev.mark(), t.next_serial(), ev.calls.observed
     observed = ev.calls.observed = []
@@ -56,6 +63,15 @@ def call(ev: Evaluator, cached: Any, /, *arguments: Value, **keywords: Value) ->
     key = (values, tuple(keywords))
     parts = cached.__wrapped__, table, key, limits["maxsize"], limits["typed"], *arguments
     return calls.call(ev, functions.through_cache, parts, keywords)
+
+
+def _is_rank(ev: Evaluator, var: Var) -> bool:
+    """Such a function plans for each rank, as einops' does. Its few results are far smaller than its code."""
+    for node in ev.block.nodes[-_RECENT_NODES:]:
+        if var in node.outputs:
+            sources = [shape.variety.cls for one in node.operands if type(one) is Var for shape in one.type]
+            return node.op == "tensor::dim" or (node.op == "py::len" and sources == [torch.Size])
+    return False
 
 
 def _at_compile_time(ev: Evaluator, cached: Any, values: tuple[Any, ...], names: list[str]) -> Value:

@@ -21,6 +21,7 @@ class Counts:
     selections: int = 0
     materialised: int = 0
     iterations: int = 0
+    outside_writes: int = 0
     idle_calls: int = 0  # since an operator was last emitted
     steps: list[tuple[Record, float, int]] = field(default_factory=list)  # a cursor, its least index and its length
 
@@ -42,7 +43,7 @@ class Settings:
     elsewhere: Var  # never emitted: known to be true in code for another device or setting
     tested: set[Var] = field(default_factory=set)  # device types and flags
     on_entry: dict[str, Value] = field(default_factory=dict)
-    last_deferred: Any = None  # the error in such code, which is the likely cause if no path is left
+    last_deferred: Any = None  # the error in such code, which may be why no path returns
     assumed_because: str | None = None
     broken: set[int] = field(default_factory=set)  # the exceptions that say that an assumed one has changed
 

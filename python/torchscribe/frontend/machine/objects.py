@@ -139,6 +139,7 @@ def store(ev: Evaluator, subject: Any, value: Value, key: Any = CONTENTS) -> Non
     record, key = _locate(ev, subject, key)
     check_unsealed(ev, record)
     if not record.serial:
+        ev.counts.outside_writes += 1
         ev.state.note_write(ev, record, key, value)
     elif record in ev.lookups.mirrored:
         ev.state.write_through(ev, ev.lookups.mirrored[record], entries(ev, subject), certainly(Entries, value).table)
@@ -180,8 +181,6 @@ def set_entry(ev: Evaluator, subject: Any, name: Any, value: Value, key: Any = C
 
 def namespace(ev: Evaluator, subject: Any) -> Value:
     """`subject.__dict__`: a dict whose contents are the object's attributes."""
-    if issubclass(type(subject), threading.local):
-        raise ev.error("the `__dict__` of a thread-local object is not supported", "read its attributes by name")
     table = object.__getattribute__(subject, "__dict__")
     if not isinstance(subject, types.ModuleType):  # a module's attributes are the contents of its globals
         ev.heap.namespaces[id(table)] = subject

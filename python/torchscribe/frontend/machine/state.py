@@ -72,7 +72,7 @@ class ModuleState:
         self.writes: dict[Place, list[Write]] = {}  # to objects from outside, in the current evaluation
         self.copies: list[tuple[Any, t.Contents, Position | None]] = []  # of such objects, made at run time
         self.functions = 0
-        self.memos_filled = 0
+        self.memos_filled: collections.Counter[Any] = collections.Counter()  # by function
         self.writes_arrays = False  # of NumPy
         self.links: dict[int, Link] = {}  # by the identity of a program that is compiled already
         self.snapshot: set[str] = set()  # describes what is baked in, apart from attributes

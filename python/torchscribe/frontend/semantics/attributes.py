@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ..._compiled import CompiledModule
+from ...prelude import primitives
 from ..machine import hints, objects, residual, snapshot
 from ..machine.evaluator import Evaluator
 from ..model import registry
@@ -141,6 +142,8 @@ def generic(ev: Evaluator, subject: Value, name: str) -> Value:
         return find(ev, subject.__func__, name)
     if issubclass(kind, types.ModuleType):
         return _of_module(ev, subject, name)
+    if name == "__dict__" and issubclass(kind, threading.local):
+        return calls.call(ev, primitives.LocalNames, (subject,))
     cls = class_of(subject)
     found = class_attribute(ev, cls, name)
     if _is_data_descriptor(ev, found):

@@ -77,11 +77,10 @@ def _call_function(ev: Evaluator, function: Any, arguments: Sequence[Value], key
         return _call(ev, function.__wrapped__, arguments, keywords)
     marker = marker_of(function)
     if marker is None or marker == "export":
-        work, written = (ev.counts.emitted, ev.counts.forks), len(ev.state.writes)
+        work, written = (ev.counts.emitted, ev.counts.forks), ev.counts.outside_writes
         result = inline(ev, function, arguments, keywords)
-        if len(ev.state.writes) > written and ev.heap.facts.slots and not keywords:
-            if work == (ev.counts.emitted, ev.counts.forks) and ev.heap.is_virtual(result):
-                memos.fill(ev, function, arguments, result)
+        if ev.counts.outside_writes > written and not keywords and work == (ev.counts.emitted, ev.counts.forks):
+            memos.fill(ev, function, arguments, result)
         return result
     if marker == "ignore":
         return host.call(ev, function, arguments, keywords)

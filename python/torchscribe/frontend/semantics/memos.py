@@ -18,7 +18,7 @@ from ..model.signals import Restart
 from ..model.values import Dynamic, Entries, Value, is_tensor
 from . import natives
 
-_MOST_FILLED = 8
+_MOST_FILLED = 3  # entries of one cache, since each starts the evaluation over
 
 
 def fill(ev: Evaluator, function: Any, arguments: Sequence[Value], result: Value) -> None:
@@ -29,11 +29,16 @@ def fill(ev: Evaluator, function: Any, arguments: Sequence[Value], result: Value
         if place.name is WHOLE and type(held := writes[-1].value) is Entries and not ev.state.holds(place.holder.target)
         for value in held.table.values()
     ]
-    if not any(value is result for value in stored) or not is_library_file(function.__code__.co_filename):
+    if (
+        natives.is_inert(ev, result)
+        or not any(value is result for value in stored)
+        or not is_library_file(function.__code__.co_filename)
+    ):
         return
+    arguments = [ev.narrow(value) for value in arguments]
     is_stand_in = [type(value) is Dynamic and is_tensor(value) for value in arguments]
-    is_known = all(flag or natives.is_inert(ev, value) for flag, value in zip(is_stand_in, arguments))
-    if is_known and not any(map(ev.heap.is_virtual, arguments)) and ev.state.memos_filled < _MOST_FILLED:
-        ev.state.memos_filled += 1
+    is_known = all(is_tensor(value) or natives.is_inert(ev, value) for value in arguments)
+    if is_known and not any(map(ev.heap.is_virtual, arguments)) and ev.state.memos_filled[function] < _MOST_FILLED:
+        ev.state.memos_filled[function] += 1
         natives.run(ev, function, *(torch.empty(0) if flag else one for flag, one in zip(is_stand_in, arguments)))
         raise Restart

@@ -34,6 +34,7 @@ _NATIVE_FUNCTIONS = {
     "builtins": "ord chr ascii bytes frozenset issubclass dir staticmethod classmethod",
     "os": "getenv cpu_count _Environ.__getitem__ _Environ.__iter__ _Environ.__len__",
     "collections": "namedtuple",
+    "_pickle": "dumps",
     "functools": "singledispatch.<locals>.dispatch",
     "torch._ops": "_Ops.__getattr__ _OpNamespace.__getattr__ OpOverloadPacket.__getattr__",
     "logging": "getLogger getLevelName",

@@ -45,6 +45,9 @@ class SourceFile:
 
     def definition(self, code: types.CodeType) -> Found:
         on_line = self._definitions.get(code.co_firstlineno, [])
+        names = {getattr(entry[0], "name", "<lambda>") for entry in on_line}
+        if len(names) == 1 and not code.co_name.isidentifier():  # a renamed copy; the instructions still decide
+            code = code.replace(co_name=names.pop())
         found = [entry for entry in on_line if getattr(entry[0], "name", "<lambda>") == code.co_name]
         if len(found) > 1:
             found = _narrow_by_positions(found, code)
