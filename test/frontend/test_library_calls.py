@@ -34,6 +34,16 @@ def signatures(x):
     return shift(*bound.args), len(inspect.signature(shift).parameters), bound.arguments["rest"]
 
 
+class Negate:
+    def __call__(self, x):
+        return -x
+
+
+def signature_of_either(x):
+    step = Shift(x) if x.sum() > 0 else Negate()
+    return len(inspect.signature(step.__call__).parameters)
+
+
 def namespace(x):
     return vars(types.SimpleNamespace(total=x.sum(), rows=len(x)))
 
@@ -52,7 +62,9 @@ def named_result(x):
     return [len(result) for result in ([x], [x, x])]
 
 
-@pytest.mark.parametrize("function", [named_result, signatures, namespace, old_and_private, places])
+@pytest.mark.parametrize(
+    "function", [named_result, signature_of_either, signatures, namespace, old_and_private, places]
+)
 def test_agrees_with_eager(function):
     assert_close(reloaded(ts.script(function))(X), function(X))
 

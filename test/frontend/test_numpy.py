@@ -27,6 +27,7 @@ def dtypes(x):
     whole = np.arange(n)
     made = a * 0.1, a + whole, whole / 2, whole // 2, whole**2, whole * 1.5, a > 0, (a > 0) + 1, np.sqrt(whole)
     more = a * np.float64(2), TABLE * n, TABLE + np.sqrt(n), np.array([n, 2.5]), np.array(x.shape), -whole % 3
+    more += whole[-2:].repeat(2) + np.tile(np.array([0, n // 2]), 2), np.linspace(0, a[0].item(), n)
     return [torch.as_tensor(one) for one in (*made, *more)], torch.tensor(np.log(n)), torch.tensor(a.sum())
 
 

@@ -179,6 +179,16 @@ def concatenate(arrays: Any, axis: int = 0) -> Array:
     return Array(torch.cat(promoted([tensor_of(one) for one in arrays]), axis))
 
 
+@_named("repeat", methods=("repeat",))
+def repeat(a: Any, repeats: int) -> Array:
+    return Array(tensor_of(a).flatten().repeat_interleave(int(repeats)))
+
+
+@_named("tile")
+def tile(A: Any, reps: Any) -> Array:
+    return Array(tensor_of(A).tile(reps if isinstance(reps, (tuple, list)) else (reps,)))
+
+
 @_named("clip", methods=("clip",))
 def clip(a: Any, low: Any, high: Any) -> Any:
     raised = array(a) if low is None else FUNCTIONS["maximum"](a, low)

@@ -148,6 +148,7 @@ def tensor_of(value: Any) -> torch.Tensor:
         return from_data(value, None, "cpu", True)
     if is_weak(value):
         return from_data(value, torch.float64 if type(value) is float else None, "cpu", True)
+    _require(type(value) is not complex, "make a complex NumPy array")
     if not isinstance(value, (list, tuple, range)):
         unsupported("this cannot become a NumPy array")
     if not len(value):

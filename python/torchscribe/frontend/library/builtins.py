@@ -26,7 +26,20 @@ from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.graph import Var
 from ..model.registry import intrinsic, methods, replacement_for
-from ..model.values import ABSENT, Closure, Dynamic, Generator, Super, Value, bind, class_of, is_a, is_tensor, leaves
+from ..model.values import (
+    ABSENT,
+    Closure,
+    Deferred,
+    Dynamic,
+    Generator,
+    Super,
+    Value,
+    bind,
+    class_of,
+    is_a,
+    is_tensor,
+    leaves,
+)
 from ..semantics import (
     attributes,
     binding,
@@ -340,7 +353,8 @@ def _signature(ev: Evaluator, callee: Any, **options: Value) -> Value:
     if ev.heap.is_virtual(callee) and type(callee) is not Closure and not isinstance(callee, functools.partial):
         callee = attributes.special_method(ev, callee, "__call__")
     if type(callee) is types.MethodType:
-        callee = types.MethodType(callee.__func__, object)
+        function = ev.need(callee.__func__.target) if type(callee.__func__) is Deferred else callee.__func__
+        callee = types.MethodType(function, object) if type(function) is types.FunctionType else callee
     return natives.call(ev, inspect.signature, (callee,), options)
 
 

@@ -19,6 +19,7 @@ from ..model.values import (
     ABSENT,
     ATOMS,
     Choice,
+    Deferred,
     Dynamic,
     Entries,
     Items,
@@ -225,7 +226,9 @@ def to_runtime(ev: Evaluator, value: Value) -> tuple[Any, t.Type]:
 def _is_virtual_method(ev: Evaluator, value: Value) -> bool:
     if type(value) is not types.MethodType:
         return False
-    return any(type(part) is Dynamic or ev.heap.is_virtual(part) for part in (value.__func__, value.__self__))
+    return any(
+        type(part) in (Dynamic, Deferred) or ev.heap.is_virtual(part) for part in (value.__func__, value.__self__)
+    )
 
 
 def _choice_to_runtime(ev: Evaluator, choice: Choice) -> tuple[Any, t.Type]:

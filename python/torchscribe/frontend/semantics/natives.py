@@ -44,7 +44,7 @@ _NATIVE_FUNCTIONS = {
     "torch.distributed": "is_available",
     "torch.amp.autocast_mode": "is_autocast_available",
     "numpy": "prod sum mean cumsum cumprod round around clip argmax argmin argsort max min all any array asarray arange"
-    " linspace concatenate flip interp where nonzero zeros ones dot diff"
+    " linspace concatenate repeat tile flip interp where nonzero zeros ones dot diff"
     " isscalar issubdtype finfo iinfo dtype float32 float64 int32 int64",
 }
 _NATIVE_NAMES = {(module, name) for module, names in _NATIVE_FUNCTIONS.items() for name in names.split()}
