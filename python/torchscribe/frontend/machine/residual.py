@@ -297,6 +297,7 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
         ev.calls.sealed[ev.heap.record(owner)] = "the result holds the `__dict__` of"
     elif owner is not None or not objects.is_modelled(cls) or cls.__module__.startswith(PRELUDE):
         what = "an object's `__dict__`" if cls is dict else f"a `{cls.__qualname__}`"
+        what = "a NumPy value" if cls.__module__.endswith("prelude.arrays") else what
         raise ev.error(f"{what} would have to exist at run time here")
     kind = t.kind_of_class(cls)
     record = ev.heap.record(subject)
