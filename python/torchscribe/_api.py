@@ -15,9 +15,8 @@ import torch
 from torchscribe import _C, _narrow, _scripted, legacy
 from torchscribe._compiled import Compiled, CompiledModule, keep_in_touch, take_over, wrap
 from torchscribe._copying import whole
+from torchscribe._customs import CALL_HOOKS
 from torchscribe.frontend import compile_program
-
-_CALL_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 @contextlib.contextmanager
@@ -117,7 +116,7 @@ def save(
     Raises ArchiveError if the program cannot be saved; a file that was at the path is then left as it was.
     """
     source = _program_of(program, "save")
-    if any(vars(program).get(name) for name in _CALL_HOOKS):
+    if any(vars(program).get(name) for name in CALL_HOOKS):
         raise _C.ArchiveError(
             "cannot save the program: a hook was registered on it after it was compiled, and runs only in Python. "
             "Remove the hook, or register it on the original module and compile that."

@@ -18,6 +18,7 @@ from torchscribe._objects import imported_class
 if TYPE_CHECKING:
     from torchscribe._compiled import CompiledModule
 
+CALL_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _SAVING_HOOKS = ("_state_dict_pre_hooks", "_state_dict_hooks")
 _LOADING_HOOKS = ("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks")
 _TABLES = ("_parameters", "_buffers", "_modules")
@@ -60,8 +61,8 @@ def refuse_unfollowed(name: str, /, *arguments: Any, **keywords: Any) -> NoRetur
 
 def check_global_hooks() -> None:
     """PyTorch's own, such as those of its FLOP counter, only watch."""
-    for table in ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"):
-        if not all(map(_is_pytorchs, getattr(torch.nn.modules.module, f"_global_{table}").values())):
+    for table in CALL_HOOKS:
+        if not all(map(_is_pytorchs, getattr(torch.nn.modules.module, f"_global{table}").values())):
             raise RuntimeError("a hook is registered for all modules, and cannot run on those inside a compiled one")
 
 

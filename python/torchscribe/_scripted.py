@@ -12,14 +12,13 @@ import torch
 
 from . import _C, legacy
 from ._compiled import wrap
+from ._customs import CALL_HOOKS
 from .frontend.driver.methods import deep_stack
-
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def _twin_of(scripted: Any) -> Any:
     """It shares the original's tensors. None if it could not do all that the original does."""
-    if any(getattr(module, name) for module in scripted.modules() for name in _HOOKS):
+    if any(getattr(module, name) for module in scripted.modules() for name in CALL_HOOKS):
         return None
     file = io.BytesIO()
     try:

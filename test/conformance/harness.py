@@ -64,6 +64,20 @@ def model(name: str, build: Callable[[], Any], inputs: Callable[[], list[Any]], 
     _declared.append(Case(name, build, inputs, **{"example": True, "grad": False, **options}))
 
 
+class Apply(torch.nn.Module):
+    """Holds modules, and calls `function(self, *args)`."""
+
+    def __init__(self, function: Any, **modules: torch.nn.Module) -> None:
+        super().__init__()
+        self.function = function
+        for name, module in modules.items():
+            setattr(self, name, module)
+        self.eval()
+
+    def forward(self, *args: Any) -> Any:
+        return self.function(self, *args)
+
+
 def load_cases(path: Path) -> list[Case]:
     _declared.clear()
     spec = importlib.util.spec_from_file_location(f"cases_{path.stem}", path)

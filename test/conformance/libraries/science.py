@@ -1,22 +1,8 @@
 """Unmodified e3nn, MACE, PyG, torchdiffeq and torch.func."""
 
 import torch
-from harness import model
+from harness import Apply, model
 from torch import nn
-
-
-class Apply(nn.Module):
-    """Holds modules, and calls `function(self, *args)`."""
-
-    def __init__(self, function, **modules):
-        super().__init__()
-        self.function = function
-        for name, module in modules.items():
-            setattr(self, name, module)
-        self.eval()
-
-    def forward(self, *args):
-        return self.function(self, *args)
 
 
 def import_e3nn():

@@ -33,10 +33,10 @@ _INT_LISTS = ("List[int]", "List[SymInt]")
 def intrinsic_for(ev: Evaluator, callee: Any) -> registry.Intrinsic | None:
     cls = type(callee)
     if cls is types.MethodDescriptorType and callee.__objclass__ is torch._C.TensorBase:
-        return _overridable(callee, _bound_operator(callee.__name__, True))
+        return _bound_operator(callee, True)
     if cls is types.BuiltinFunctionType:
         if callee.__qualname__.startswith("_VariableFunctions") or callee.__module__ in _FUNCTION_MODULES:
-            return _overridable(callee, _bound_operator(callee.__name__, False))
+            return _bound_operator(callee, False)
     elif issubclass(cls, torch._ops.OpOverloadPacket):
         return _direct_operator(callee._qualified_op_name, None)
     elif issubclass(cls, torch._ops.OpOverload):
@@ -45,23 +45,13 @@ def intrinsic_for(ev: Evaluator, callee: Any) -> registry.Intrinsic | None:
 
 
 @functools.cache
-def _overridable(callee: Any, plain: registry.Intrinsic | None) -> registry.Intrinsic | None:
+def _bound_operator(callee: Any, is_method: bool) -> registry.Intrinsic | None:
     def handler(ev: Evaluator, /, *values: Value, **named: Value) -> Value:
-        assert plain
-        return (
-            subclasses.call(ev, callee, values, named)
-            if subclasses.among(values, named)
-            else plain.handler(ev, *values, **named)
-        )
+        if subclasses.among(values, named):
+            return subclasses.call(ev, callee, values, named)
+        return call(ev, callee.__name__, values, named, is_method)
 
-    return plain and registry.Intrinsic(handler, True)
-
-
-@functools.cache
-def _bound_operator(name: str, is_method: bool) -> registry.Intrinsic | None:
-    if not schemas.overloads(f"aten::{name}"):
-        return None
-    return registry.Intrinsic(lambda ev, /, *values, **named: call(ev, name, values, named, is_method), True)
+    return registry.Intrinsic(handler, True) if schemas.overloads(f"aten::{callee.__name__}") else None
 
 
 def _direct_operator(name: str, overload: str | None) -> registry.Intrinsic:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..._customs import CALL_HOOKS
 from ...prelude import primitives
 from ..machine import objects
 from ..machine.evaluator import Evaluator
@@ -16,8 +17,7 @@ from ..model.values import ABSENT, Choice, Dynamic, Value, certainly, class_of
 from ..semantics import attributes, calls
 
 _Module: Any = torch.nn.Module
-_HOOKS = ("_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks")
-_GLOBAL_HOOKS = [getattr(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
+_GLOBAL_HOOKS = [getattr(torch.nn.modules.module, f"_global{name}") for name in CALL_HOOKS]
 
 
 def _is_empty(ev: Evaluator, hooks: Value) -> bool:
@@ -36,7 +36,7 @@ def _call(ev: Evaluator, module: Value, /, *arguments: Value, **keywords: Value)
         )
     if ev.state.modules and any(_GLOBAL_HOOKS):
         raise ev.error("a hook is registered for all modules, and would be baked in", "remove it while compiling")
-    hooks = [objects.entry(ev, module, name, ATTRIBUTES) for name in _HOOKS] + _GLOBAL_HOOKS
+    hooks = [objects.entry(ev, module, name, ATTRIBUTES) for name in CALL_HOOKS] + _GLOBAL_HOOKS
     is_plain = attributes.class_attribute(ev, class_of(module), "_call_impl") is _Module._call_impl
     name = "forward" if is_plain and all(_is_empty(ev, table) for table in hooks) else "_call_impl"
     return calls.call(ev, attributes.get(ev, module, name), arguments, keywords)

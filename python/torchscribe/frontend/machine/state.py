@@ -125,7 +125,7 @@ class ModuleState:
                 attributes = attributes | {"_original": None}
             waiting += attributes.values()
             if issubclass(cls, (dict, list, tuple)):
-                waiting += dict.values(value) if issubclass(cls, dict) else native_base(cls).__iter__(value)
+                waiting += _items_in(value)
         return seen
 
     def holds(self, value: Any) -> bool:
@@ -325,7 +325,7 @@ class ModuleState:
         for value in waiting:
             if isinstance(value, (list, tuple, dict)) and id(value) not in seen:
                 seen.add(id(value))
-                waiting += dict.values(value) if isinstance(value, dict) else native_base(type(value)).__iter__(value)
+                waiting += _items_in(value)
         return seen
 
     def write_through(self, ev: Evaluator, target: Dynamic, old: dict[Any, Value], new: dict[Any, Value]) -> None:
@@ -419,6 +419,12 @@ def _is_globals(holder: Any) -> bool:
 def _is_opaque(value: Any) -> bool:
     """Whether state holds the value by identity. Only data is copied into the program."""
     return type(value) not in ATOMS and not isinstance(value, (list, dict, set, tuple, slice, torch.Tensor, enum.Enum))
+
+
+def _items_in(container: Any) -> Iterable[Any]:
+    """Of a list, a tuple or a dict, without running a subclass's code."""
+    cls: Any = type(container)
+    return dict.values(container) if issubclass(cls, dict) else native_base(cls).__iter__(container)
 
 
 def _containers_in(value: Any) -> Iterator[Any]:

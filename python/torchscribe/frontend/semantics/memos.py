@@ -23,17 +23,15 @@ _MOST_FILLED = 3  # entries of one cache, since each starts the evaluation over
 
 def fill(ev: Evaluator, function: Any, arguments: Sequence[Value], result: Value) -> None:
     """After a call that emitted nothing, so that it cannot have looked at more of a tensor than its class."""
+    if not is_library_file(function.__code__.co_filename) or natives.is_inert(ev, result):
+        return
     stored = [
         value
         for place, writes in ev.state.writes.items()
         if place.name is WHOLE and type(held := writes[-1].value) is Entries and not ev.state.holds(place.holder.target)
         for value in held.table.values()
     ]
-    if (
-        natives.is_inert(ev, result)
-        or not any(value is result for value in stored)
-        or not is_library_file(function.__code__.co_filename)
-    ):
+    if not any(value is result for value in stored):
         return
     arguments = [ev.narrow(value) for value in arguments]
     is_stand_in = [type(value) is Dynamic and is_tensor(value) for value in arguments]
