@@ -2,7 +2,6 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <algorithm>
 #include <map>
@@ -20,11 +19,6 @@ constinit thread_local std::optional<c10::Device> default_device;
 template <auto kFlag>
 Value flag() {
   return (at::globalContext().*kFlag)();
-}
-
-Value cuda_devices() {
-  static const int count = load_torch_cuda() ? c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount() : 0;
-  return count;
 }
 
 struct Row {
@@ -48,7 +42,7 @@ constexpr Row kRows[] = {
     {"mem_efficient_sdp_enabled", flag<&Context::userEnabledMemEfficientSDP>, kSwap},
     {"cudnn_sdp_enabled", flag<&Context::userEnabledCuDNNSDP>, kSwap},
     {"num_threads", []() -> Value { return at::get_num_threads(); }},
-    {"cuda_device_count", cuda_devices},
+    {"cuda_device_count", []() -> Value { return cuda_device_count(); }},
 };
 
 const Row* find_row(std::string_view name) {

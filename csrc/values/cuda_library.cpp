@@ -3,7 +3,6 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DefaultDtype.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <dlfcn.h>
 
 namespace torchscribe {
@@ -42,9 +41,15 @@ fs::path torch_library_folder() {
 
 void* load_torch_cuda() { return torch_cuda().handle; }
 
+// PyTorch's device guard is not asked, since fake tensors register one for a device that is not there.
+int cuda_device_count() {
+  void* count = load_torch_cuda() ? dlsym(load_torch_cuda(), "_ZN3c104cuda12device_countEv") : nullptr;
+  return count ? reinterpret_cast<c10::DeviceIndex (*)()>(count)() : 0;
+}
+
 std::optional<std::string> prepare_cuda(c10::Device device) {
   if (!load_torch_cuda()) return "CUDA is not available: " + torch_cuda().failure;
-  const int count = c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount();
+  const int count = cuda_device_count();
   if (count == 0) return "CUDA is not available: there is no NVIDIA GPU, or no working driver";
   if (device.index() >= count) return "there are only " + std::to_string(count) + " CUDA devices";
   // PyTorch looks for its CUDA library once, and some of its CPU code makes it look.
@@ -52,7 +57,6 @@ std::optional<std::string> prepare_cuda(c10::Device device) {
     return "PyTorch has already run without its CUDA library in this process. Load the CUDA program first, or link "
            "libtorch_cuda.so";
   }
-  // The count proves nothing once fake tensors have been used: they register a device that is not there.
   try {
     at::empty({1}, device);
   } catch (const c10::Error& error) {

@@ -14,6 +14,8 @@ std::filesystem::path torch_library_folder();
 // The handle of libtorch_cuda.so, which is loaded on the first call, or null if that fails.
 void* load_torch_cuda();
 
+int cuda_device_count();
+
 // Makes ready to put tensors on a CUDA device. If that cannot be done, it gives the reason.
 std::optional<std::string> prepare_cuda(c10::Device device);
 

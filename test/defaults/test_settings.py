@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from assembly import reloaded
+from processes import run
 from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
@@ -79,6 +80,17 @@ def test_both_answers_about_a_gpu_are_in_the_file():
     program = reloaded(ts.script(on_the_best_device))
     assert "cuda_device_count" in program.graph and 'device="cuda"' in program.graph
     assert_close(program(X), on_the_best_device(X))
+
+
+def test_fake_tensors_do_not_add_a_gpu(tmp_path):
+    code = """
+        with torch._subclasses.FakeTensorMode():
+            pass  # which registers a CUDA device of its own
+        def count():
+            return torch.cuda.device_count()
+        print(ts.script(count)())
+    """
+    assert int(run(tmp_path, code)) == torch.cuda.device_count()
 
 
 def mixed(x):
