@@ -50,11 +50,9 @@ void describe(const Value& spec, Form& form) {
 // The first spec that each variable is checked against.
 std::unordered_map<VarId, Value> checked_variables(const Function& function) {
   std::unordered_map<VarId, Value> specs;
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      if (node.op->name == "py::expect" && node.inputs[0].is_var() && node.inputs[1].is_constant()) {
-        specs.emplace(node.inputs[0].var(), node.inputs[1].constant());
-      }
+  for (const Node& node : function.nodes()) {
+    if (node.op->name == "py::expect" && node.inputs[0].is_var() && node.inputs[1].is_constant()) {
+      specs.emplace(node.inputs[0].var(), node.inputs[1].constant());
     }
   }
   return specs;
@@ -146,11 +144,9 @@ std::vector<Value> parameter_specs(const Program& program, const Method& method)
 Value slot_spec(const Program& program, int64_t slot) {
   for (const Function& function : program.functions) {
     const std::unordered_map<VarId, Value> checked = checked_variables(function);
-    for (const Block& block : function.blocks) {
-      for (const Node& node : block.nodes) {
-        const bool reads = node.op->intrinsic == Intrinsic::StateGet && node.inputs[0].constant().as_int() == slot;
-        if (reads && checked.contains(node.outputs[0])) return checked.at(node.outputs[0]);
-      }
+    for (const Node& node : function.nodes()) {
+      const bool reads = node.op->intrinsic == Intrinsic::StateGet && node.inputs[0].constant().as_int() == slot;
+      if (reads && checked.contains(node.outputs[0])) return checked.at(node.outputs[0]);
     }
   }
   return "Any";

@@ -189,13 +189,11 @@ void put_in_order(Table& dict, const Method& method) {
 
 bool may_see_order(const Program& program, const Method& method) {
   for (const Function* function : with_callees(program, method.function)) {
-    for (const Block& block : function->blocks) {
-      for (const Node& node : block.nodes) {
-        const std::string& name = node.op->name;
-        const bool lists = name == "py::tuple" || name == "py::list" || name == "dict::values" ||
-                           name == "dict::items" || name == "dict::popitem" || name == "dict::end_key";
-        if (lists && !node.inputs.empty() && function->type_of(node.inputs.front()).may_be(Kind::Dict)) return true;
-      }
+    for (const Node& node : function->nodes()) {
+      const std::string& name = node.op->name;
+      const bool lists = name == "py::tuple" || name == "py::list" || name == "dict::values" || name == "dict::items" ||
+                         name == "dict::popitem" || name == "dict::end_key";
+      if (lists && !node.inputs.empty() && function->type_of(node.inputs.front()).may_be(Kind::Dict)) return true;
     }
   }
   return false;

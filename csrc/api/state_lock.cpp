@@ -7,14 +7,12 @@ bool is_container(const Value& value) { return value.is_instance() && !is_consta
 
 bool may_touch_container(const Function& function, const std::vector<Slot>& slots) {
   constexpr Type kContainers = Type::of(Kind::Tuple, Kind::List, Kind::Dict, Kind::Set, Kind::Object);
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      if (node.op->intrinsic == Intrinsic::StateSet && function.type_of(node.inputs[1]).overlaps(kContainers)) {
-        return true;
-      }
-      if (node.op->intrinsic == Intrinsic::StateGet && is_container(slots[node.inputs[0].constant().as_int()].value)) {
-        return true;
-      }
+  for (const Node& node : function.nodes()) {
+    if (node.op->intrinsic == Intrinsic::StateSet && function.type_of(node.inputs[1]).overlaps(kContainers)) {
+      return true;
+    }
+    if (node.op->intrinsic == Intrinsic::StateGet && is_container(slots[node.inputs[0].constant().as_int()].value)) {
+      return true;
     }
   }
   return false;

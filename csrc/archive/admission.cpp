@@ -71,11 +71,9 @@ std::string objection_to(const std::string& op) {
 
 void check_operators(const Program& program) {
   for (const Function& function : program.functions) {
-    for (const Block& block : function.blocks) {
-      for (const Node& node : block.nodes) {
-        const std::string reason = objection(node);
-        if (!reason.empty()) throw ArchiveError(reason + where(program, node.location));
-      }
+    for (const Node& node : function.nodes()) {
+      const std::string reason = objection(node);
+      if (!reason.empty()) throw ArchiveError(reason + where(program, node.location));
     }
   }
 }

@@ -5,17 +5,10 @@
 #include <algorithm>
 #include <charconv>
 
-#include "values/error.h"
+#include "values/unicode.h"
 
 namespace torchscribe {
 namespace {
-
-void append_utf8(std::string& out, uint32_t point) {
-  const int trailing = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  constexpr unsigned kLead[] = {0x00, 0xC0, 0xE0, 0xF0};
-  out += static_cast<char>(kLead[trailing] | point >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) out += static_cast<char>(0x80 | ((point >> (6 * i)) & 0x3F));
-}
 
 class Parser {
  public:
@@ -124,7 +117,7 @@ class Parser {
       if (c != '\\') {
         out += c;
       } else if (take("u")) {
-        append_utf8(out, code_point());
+        out += unicode::encode_checked(code_point());
       } else {
         const size_t escape = kEscapes.find(next());
         if (escape == kEscapes.npos) fail("an unknown escape");
@@ -157,11 +150,7 @@ void dump_string(const std::string& text, std::string& out) {
 }  // namespace
 
 Json Json::parse(std::string_view text) {
-  try {
-    (void)Value(text);  // checks the encoding
-  } catch (const ProgramError&) {
-    throw ArchiveError("invalid JSON: it is not UTF-8");
-  }
+  if (!unicode::count_code_points(text)) throw ArchiveError("invalid JSON: it is not UTF-8");
   return Parser(text).document();
 }
 

@@ -6,9 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 #include <set>
-#include <unordered_map>
 
 #include "values/fast_tensors.h"
 
@@ -185,7 +183,7 @@ void save_tensors(const Tensors& tensors, const std::string& path) try {
   for (const auto& [name, tensor] : tensors) {
     if (!names.insert(name).second) throw ArchiveError("two tensors are named '" + name + "'");
     if (!has_dtype(tensor.scalar_type())) {
-      throw ArchiveError("safetensors has no " + std::string(dtype_name(tensor.scalar_type())) + " for '" + name + "'");
+      throw ArchiveError("safetensors has no " + std::string(torch_name(tensor.scalar_type())) + " for '" + name + "'");
     }
     const at::Tensor& plain =
         owners.emplace_back(tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous());

@@ -90,10 +90,10 @@ Json ValueWriter::write(const Value& value, int depth) {
       record.emplace_back("real", write_float(value.as_complex().real()));
       record.emplace_back("imag", write_float(value.as_complex().imag()));
       break;
-    case Kind::Dtype: record.emplace_back("name", dtype_name(value.as_dtype())); break;
-    case Kind::Layout: record.emplace_back("name", layout_name(value.as_layout())); break;
-    case Kind::MemoryFormat: record.emplace_back("name", memory_format_name(value.as_memory_format())); break;
-    case Kind::Device: record.emplace_back("name", device_name(value)); break;
+    case Kind::Dtype:
+    case Kind::Layout:
+    case Kind::MemoryFormat: record.emplace_back("name", torch_name(value)); break;
+    case Kind::Device: record.emplace_back("name", value.as_device().str()); break;
     case Kind::Tensor: record.emplace_back("index", tensors_.add(value.as_tensor())); break;
     case Kind::Class: record.emplace_back("class", class_index(value.as_class())); break;
     case Kind::Slice:

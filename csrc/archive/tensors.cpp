@@ -129,7 +129,7 @@ Json::Object TensorWriter::describe_view(const at::Tensor& tensor) {
   alignment = std::max(alignment, tensor.itemsize());
 
   Json::Object record{{"storage", found->second},
-                      {"dtype", dtype_name(tensor.scalar_type())},
+                      {"dtype", torch_name(tensor.scalar_type())},
                       {"sizes", Json::array_of(view.sizes)},
                       {"strides", Json::array_of(view.strides)},
                       {"offset", view.offset}};
@@ -144,7 +144,7 @@ Json::Object TensorWriter::describe_view(const at::Tensor& tensor) {
 }
 
 Json::Object TensorWriter::describe_sparse(const at::Tensor& tensor) {
-  Json::Object record{{"layout", layout_name(tensor.layout())}, {"sizes", Json::array_of(tensor.sizes())}};
+  Json::Object record{{"layout", torch_name(tensor.layout())}, {"sizes", Json::array_of(tensor.sizes())}};
   const at::Tensor data = tensor.detach();
   if (tensor.layout() == at::kSparse) {
     record.emplace_back("indices", add(data._indices()));
@@ -174,7 +174,7 @@ size_t TensorWriter::add(const at::Tensor& tensor) {
   Json::Object record = tensor.layout() == at::kStrided ? describe_view(tensor) : describe_sparse(tensor);
   if (tensor.requires_grad()) record.emplace_back("requires_grad", true);
   if (tensor.is_leaf() && tensor.grad_dtype() != tensor.scalar_type()) {
-    record.emplace_back("grad_dtype", tensor.grad_dtype() ? Json(dtype_name(*tensor.grad_dtype())) : Json());
+    record.emplace_back("grad_dtype", tensor.grad_dtype() ? Json(torch_name(*tensor.grad_dtype())) : Json());
   }
   records_.push_back(std::move(record));
   tensors_.push_back(tensor);

@@ -2,7 +2,6 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include <cstring>
 #include <map>
 
 #include "conv/team.h"

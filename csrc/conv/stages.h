@@ -1,7 +1,6 @@
 // Operations with their sizes settled, cut into tasks that threads can share.
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <optional>
 

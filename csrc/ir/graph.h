@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -150,6 +151,8 @@ struct Function {
   std::vector<Block> blocks;  // blocks[0] is the entry: no edge leads to it, and its parameters are the function's
 
   const std::vector<VarId>& parameters() const { return blocks.front().parameters; }
+  auto nodes() { return blocks | std::views::transform(&Block::nodes) | std::views::join; }
+  auto nodes() const { return blocks | std::views::transform(&Block::nodes) | std::views::join; }
   Type type_of(const Operand& operand) const {
     return operand.is_var() ? variables[operand.var()].type : Type::of(operand.constant().kind());
   }
@@ -176,6 +179,10 @@ void for_each_operand(BlockType& block, Visit&& visit) {
   for_each_edge(block, [&](auto& edge) {
     for (auto& argument : edge.arguments) visit(argument);
   });
+}
+
+void for_each_operand(Function& function, auto&& visit) {
+  for (Block& block : function.blocks) for_each_operand(block, visit);
 }
 
 // Replacements of variables, collected during a walk and applied in one sweep.

@@ -133,12 +133,10 @@ std::vector<const Function*> with_callees(const Program& program, const std::str
   std::vector<const Function*> found{program.find_function(function)};
   std::set<std::string_view> seen{function};
   for (size_t next = 0; next < found.size(); ++next) {
-    for (const Block& block : found[next]->blocks) {
-      for (const Node& node : block.nodes) {
-        if (!names_function(node)) continue;
-        const std::string& name = node.inputs[0].constant().as_str();
-        if (seen.insert(name).second) found.push_back(program.find_function(name));
-      }
+    for (const Node& node : found[next]->nodes()) {
+      if (!names_function(node)) continue;
+      const std::string& name = node.inputs[0].constant().as_str();
+      if (seen.insert(name).second) found.push_back(program.find_function(name));
     }
   }
   return found;
@@ -161,11 +159,9 @@ std::vector<bool> find_stored_slots(const Program& program) {
   const std::vector<bool> everyday = find_everyday_functions(program);
   std::vector<bool> stored(program.slots.size());
   for (size_t index = 0; index < everyday.size(); ++index) {
-    for (const Block& block : program.functions[index].blocks) {
-      for (const Node& node : block.nodes) {
-        if (everyday[index] && node.op->intrinsic == Intrinsic::StateSet)
-          stored[node.inputs[0].constant().as_int()] = true;
-      }
+    for (const Node& node : program.functions[index].nodes()) {
+      if (everyday[index] && node.op->intrinsic == Intrinsic::StateSet)
+        stored[node.inputs[0].constant().as_int()] = true;
     }
   }
   return stored;

@@ -32,8 +32,7 @@ std::string float_text(double number) {
   return std::isfinite(number) && text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
-template <typename Items, typename Print>
-std::string joined(const Items& items, Print&& print) {
+std::string joined(const auto& items, auto&& print) {
   std::string out;
   for (const auto& item : items) out += (out.empty() ? "" : ", ") + print(item);
   return out;
@@ -78,10 +77,10 @@ class ConstantPrinter {
         return "complex(" + float_text(value.as_complex().real()) + ", " + float_text(value.as_complex().imag()) + ")";
       case Kind::Str: return quote(value.as_str());
       case Kind::Ellipsis: return "Ellipsis";
-      case Kind::Dtype: return "torch." + std::string(dtype_name(value.as_dtype()));
-      case Kind::Layout: return "torch." + std::string(layout_name(value.as_layout()));
-      case Kind::MemoryFormat: return "torch." + std::string(memory_format_name(value.as_memory_format()));
-      case Kind::Device: return "device(" + quote(device_name(value)) + ")";
+      case Kind::Dtype:
+      case Kind::Layout:
+      case Kind::MemoryFormat: return "torch." + std::string(torch_name(value));
+      case Kind::Device: return "device(" + quote(value.as_device().str()) + ")";
       case Kind::Slice: {
         const Slice& slice = value.as_slice();
         return "slice(" + joined(std::vector{slice.start, slice.stop, slice.step}, *this) + ")";

@@ -1,5 +1,4 @@
 // Kernels that only move elements. They depend on nothing but element sizes, so they are built in.
-#include <algorithm>
 #include <cstring>
 
 #include "kernels/backend.h"

@@ -1,7 +1,5 @@
 #include "kernels/loops.h"
 
-#include <algorithm>
-
 #include "kernels/operator_call.h"
 
 namespace torchscribe::kernels {

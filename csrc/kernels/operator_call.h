@@ -1,7 +1,6 @@
 // What a lowering rule works with: one operator's arguments, and expressions that append kernel IR.
 #pragma once
 
-#include <bit>
 #include <initializer_list>
 #include <string_view>
 #include <vector>

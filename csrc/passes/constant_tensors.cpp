@@ -39,11 +39,9 @@ std::vector<bool> find_constant_tensors(std::span<const Function> functions, std
   std::vector<bool> escapes(slots.size());
   for (const Function& function : functions) {
     std::vector<bool> exposed = find_exposed(function);
-    for (const Block& block : function.blocks) {
-      for (const Node& node : block.nodes) {
-        if (node.op->intrinsic != Intrinsic::StateGet || !exposed[node.outputs[0]]) continue;
-        escapes[node.inputs[0].constant().as_int()] = true;
-      }
+    for (const Node& node : function.nodes()) {
+      if (node.op->intrinsic != Intrinsic::StateGet || !exposed[node.outputs[0]]) continue;
+      escapes[node.inputs[0].constant().as_int()] = true;
     }
   }
   Identities unsafe{nullptr};
@@ -61,12 +59,10 @@ std::vector<bool> find_constant_tensors(std::span<const Function> functions, std
 
 bool mark_constant_tensors(Function& function, const PassContext& context) {
   if (!context.constant_tensors) return false;
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      if (node.op->intrinsic != Intrinsic::StateGet) continue;
-      size_t slot = node.inputs[0].constant().as_int();
-      if ((*context.constant_tensors)[slot]) function.variables[node.outputs[0]].constant = context.slots[slot].value;
-    }
+  for (const Node& node : function.nodes()) {
+    if (node.op->intrinsic != Intrinsic::StateGet) continue;
+    size_t slot = node.inputs[0].constant().as_int();
+    if ((*context.constant_tensors)[slot]) function.variables[node.outputs[0]].constant = context.slots[slot].value;
   }
   return false;
 }

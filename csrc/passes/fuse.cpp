@@ -33,14 +33,12 @@ std::vector<bool> find_steady(const Function& function) {
   bool changed = true;
   for (int round = 0; changed && round < kMaxDerivation; ++round) {
     changed = false;
-    for (const Block& block : function.blocks) {
-      for (const Node& node : block.nodes) {
-        if (!node.op->primitive || node.outputs.empty() || steady[node.outputs.front()]) continue;
-        const auto is_steady = [&](const Operand& input) { return input.is_constant() || steady[input.var()]; };
-        const bool derived = node.op->name_space() == "py" && std::ranges::all_of(node.inputs, is_steady);
-        if (!derived && node.op->name != "tensor::size" && node.op->name != "tensor::shape") continue;
-        for (VarId output : node.outputs) changed = steady[output] = true;
-      }
+    for (const Node& node : function.nodes()) {
+      if (!node.op->primitive || node.outputs.empty() || steady[node.outputs.front()]) continue;
+      const auto is_steady = [&](const Operand& input) { return input.is_constant() || steady[input.var()]; };
+      const bool derived = node.op->name_space() == "py" && std::ranges::all_of(node.inputs, is_steady);
+      if (!derived && node.op->name != "tensor::size" && node.op->name != "tensor::shape") continue;
+      for (VarId output : node.outputs) changed = steady[output] = true;
     }
   }
   return steady;
@@ -314,12 +312,10 @@ bool fuse(Function& function, const std::vector<bool>* steady, bool alone, bool 
 
 bool may_be_recorded(const Function& function, const PassContext& context) {
   bool has_leaves = !context.signature || context.signature->may_require_grad, is_on = context.grad_enabled != false;
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      has_leaves |= node.op->name == "aten::requires_grad_" || node.op->name == "tensor::set_requires_grad" ||
-                    (node.op->effects.writes == Effects::kEverything && !node.body);
-      is_on |= node.op->intrinsic == Intrinsic::SetGradEnabled || node.op->intrinsic == Intrinsic::EnterInference;
-    }
+  for (const Node& node : function.nodes()) {
+    has_leaves |= node.op->name == "aten::requires_grad_" || node.op->name == "tensor::set_requires_grad" ||
+                  (node.op->effects.writes == Effects::kEverything && !node.body);
+    is_on |= node.op->intrinsic == Intrinsic::SetGradEnabled || node.op->intrinsic == Intrinsic::EnterInference;
   }
   return has_leaves && is_on;
 }

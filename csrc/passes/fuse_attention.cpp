@@ -13,18 +13,16 @@ bool fuse_attention(Function& function, const PassContext& context) {
            (context.is_frozen && layers::may_be_plain(function, query, c10::kBFloat16));
   };
   bool changed = false;
-  for (Block& block : function.blocks) {
-    for (Node& node : block.nodes) {
-      if (node.op->name != "aten::scaled_dot_product_attention" || node.inputs.size() != kKnownArguments ||
-          !may_be_taken(node.inputs[0])) {
-        continue;
-      }
-      Node group = make_fusion_group(function, {node}, node.outputs);
-      for (Operand& argument : node.inputs) argument = layers::locate(argument, group);
-      group.native = layers::make_attention_kernel(std::move(node.inputs), context.is_frozen);
-      node = std::move(group);
-      changed = true;
+  for (Node& node : function.nodes()) {
+    if (node.op->name != "aten::scaled_dot_product_attention" || node.inputs.size() != kKnownArguments ||
+        !may_be_taken(node.inputs[0])) {
+      continue;
     }
+    Node group = make_fusion_group(function, {node}, node.outputs);
+    for (Operand& argument : node.inputs) argument = layers::locate(argument, group);
+    group.native = layers::make_attention_kernel(std::move(node.inputs), context.is_frozen);
+    node = std::move(group);
+    changed = true;
   }
   return changed;
 }

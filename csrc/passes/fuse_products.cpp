@@ -20,21 +20,19 @@ constexpr Row kRows[] = {{"aten::matmul"},   {"aten::mm", 2, 2},  {"aten::bmm", 
 bool fuse_products(Function& function, const PassContext& context) {
   if (!context.is_frozen) return false;
   bool changed = false;
-  for (Block& block : function.blocks) {
-    for (Node& node : block.nodes) {
-      const Row* row = std::ranges::find(kRows, node.op->name, &Row::name);
-      if (row == std::end(kRows) || !layers::may_be_plain(function, node.inputs[0])) continue;
-      Node group = make_fusion_group(function, {node}, node.outputs);
-      const bool linear = row->name == "aten::linear";
-      group.native = layers::make_product_kernel({.left = layers::locate(node.inputs[0], group),
-                                                  .right = layers::locate(node.inputs[1], group),
-                                                  .bias = linear ? layers::locate(node.inputs[2], group) : Operand(),
-                                                  .left_rank = row->left_rank,
-                                                  .right_rank = row->right_rank,
-                                                  .transposed = linear});
-      node = std::move(group);
-      changed = true;
-    }
+  for (Node& node : function.nodes()) {
+    const Row* row = std::ranges::find(kRows, node.op->name, &Row::name);
+    if (row == std::end(kRows) || !layers::may_be_plain(function, node.inputs[0])) continue;
+    Node group = make_fusion_group(function, {node}, node.outputs);
+    const bool linear = row->name == "aten::linear";
+    group.native = layers::make_product_kernel({.left = layers::locate(node.inputs[0], group),
+                                                .right = layers::locate(node.inputs[1], group),
+                                                .bias = linear ? layers::locate(node.inputs[2], group) : Operand(),
+                                                .left_rank = row->left_rank,
+                                                .right_rank = row->right_rank,
+                                                .transposed = linear});
+    node = std::move(group);
+    changed = true;
   }
   return changed;
 }

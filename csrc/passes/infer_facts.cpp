@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "ir/effects.h"
 #include "passes/evaluate.h"
 #include "passes/fact_rules.h"
 #include "passes/signature.h"
@@ -33,11 +32,9 @@ bool only_reads_operand(const Node& node, size_t index) {
 // For each variable, whether a list in it stays as it was made.
 std::vector<bool> find_unchanged(const Function& function) {
   std::vector<int32_t> uses = count_uses(function);
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      for (size_t index = 0; index < node.inputs.size(); ++index) {
-        if (node.inputs[index].is_var() && only_reads_operand(node, index)) --uses[node.inputs[index].var()];
-      }
+  for (const Node& node : function.nodes()) {
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      if (node.inputs[index].is_var() && only_reads_operand(node, index)) --uses[node.inputs[index].var()];
     }
   }
   std::vector<bool> unchanged;

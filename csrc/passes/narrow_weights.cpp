@@ -132,11 +132,9 @@ bool mark_narrow_weights(Function& function, const PassContext& context) {
 // Each user widens a weight for itself, so that few are wide at a time.
 bool place_widenings(Function& function, const PassContext&) {
   std::unordered_map<VarId, Node> widenings;
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      if (widens(node) && node.inputs[0].is_var() && function.variables[node.inputs[0].var()].constant.is_tensor()) {
-        widenings.emplace(node.outputs[0], node);
-      }
+  for (const Node& node : function.nodes()) {
+    if (widens(node) && node.inputs[0].is_var() && function.variables[node.inputs[0].var()].constant.is_tensor()) {
+      widenings.emplace(node.outputs[0], node);
     }
   }
   if (widenings.empty()) return false;

@@ -70,15 +70,11 @@ bool pack(const Function& function, Node& node, const Tuples& tuples, DerivedObj
 bool pack_recurrent_layers(Function& function, const PassContext& context) {
   if (!context.is_frozen) return false;
   Tuples tuples;
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      if (node.op->name == "py::make_tuple") tuples[node.outputs[0]] = node.inputs;
-    }
+  for (const Node& node : function.nodes()) {
+    if (node.op->name == "py::make_tuple") tuples[node.outputs[0]] = node.inputs;
   }
   bool changed = false;
-  for (Block& block : function.blocks) {
-    for (Node& node : block.nodes) changed |= pack(function, node, tuples, *context.derived);
-  }
+  for (Node& node : function.nodes()) changed |= pack(function, node, tuples, *context.derived);
   return changed;
 }
 

@@ -48,9 +48,7 @@ bool pack(const Function& function, Node& node, DerivedObjects& derived) {
 
 bool pack_self_attention(Function& function, const PassContext& context) {
   bool changed = false;
-  for (Block& block : function.blocks) {
-    for (Node& node : block.nodes) changed |= pack(function, node, *context.derived);
-  }
+  for (Node& node : function.nodes()) changed |= pack(function, node, *context.derived);
   return changed;
 }
 

@@ -30,13 +30,11 @@ class Specializer {
     for (BlockId id = 0; id < std::ssize(function_.blocks); ++id) {
       if (known_.reached[id]) rewrite(id);
     }
-    for (Block& block : function_.blocks) {
-      for_each_operand(block, [&](Operand& operand) {
-        if (operand.is_var() && operand.var() < std::ssize(replacements_) && replacements_[operand.var()]) {
-          operand = *replacements_[operand.var()];
-        }
-      });
-    }
+    for_each_operand(function_, [&](Operand& operand) {
+      if (operand.is_var() && operand.var() < std::ssize(replacements_) && replacements_[operand.var()]) {
+        operand = *replacements_[operand.var()];
+      }
+    });
     drop_unused();
     add_size_readers();
     sort_blocks(function_);

@@ -8,10 +8,8 @@ namespace {
 
 template <typename Visit>
 void for_each_intrinsic(const Function& function, Intrinsic intrinsic, Visit&& visit) {
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      if (node.op->intrinsic == intrinsic) visit(node);
-    }
+  for (const Node& node : function.nodes()) {
+    if (node.op->intrinsic == intrinsic) visit(node);
   }
 }
 
@@ -41,11 +39,9 @@ std::shared_ptr<BoundProgram> copy_program(BoundProgram& original, const py::fun
   program.slots = copy_state(original, copier);
   if (!objects.is_none()) {
     for (Function& function : program.functions) {
-      for (Block& block : function.blocks) {
-        for_each_operand(block, [&](Operand& operand) {
-          if (operand.is_constant()) operand = Operand::literal(copier.copy(operand.constant()));
-        });
-      }
+      for_each_operand(function, [&](Operand& operand) {
+        if (operand.is_constant()) operand = Operand::literal(copier.copy(operand.constant()));
+      });
     }
   }
   return std::make_shared<BoundProgram>(Executable::create(std::move(program)));

@@ -283,9 +283,9 @@ py::object Mirror::to_python(const Value& value) {
     case Kind::Complex: return steal(PyComplex_FromDoubles(value.as_complex().real(), value.as_complex().imag()));
     case Kind::Str: return py::str(value.as_str());
     case Kind::Ellipsis: return py::ellipsis();
-    case Kind::Dtype: return torch_attribute(dtype_name(value.as_dtype()));
-    case Kind::Layout: return torch_attribute(layout_name(value.as_layout()));
-    case Kind::MemoryFormat: return torch_attribute(memory_format_name(value.as_memory_format()));
+    case Kind::Dtype:
+    case Kind::Layout:
+    case Kind::MemoryFormat: return torch_attribute(torch_name(value));
     case Kind::Device: return steal(THPDevice_New(value.as_device()));
     case Kind::Class: return to_type(value.as_class());
     case Kind::Symbol: return symbol_to_python(value);

@@ -5,7 +5,6 @@
 #include <torch/csrc/autograd/engine.h>
 
 #include "runtime/interpreter.h"
-#include "values/error.h"
 #include "values/host.h"
 
 namespace torchscribe::autograd {

@@ -101,12 +101,10 @@ class Assembler {
   void place_variables() {
     for (VarId var = 0; var < std::ssize(tracked_); ++var)
       tracked_[var] = !function_.variables[var].type.within(kUnboxed);
-    for (const Block& block : function_.blocks) {
-      for (const Node& node : block.nodes) {
-        if (!is_constant_node(node)) continue;
-        places_[node.outputs[0]] = add_constant(constant_of(node));
-        tracked_[node.outputs[0]] = false;
-      }
+    for (const Node& node : function_.nodes()) {
+      if (!is_constant_node(node)) continue;
+      places_[node.outputs[0]] = add_constant(constant_of(node));
+      tracked_[node.outputs[0]] = false;
     }
     liveness_ = find_liveness(function_, tracked_);
     for (const Block& block : function_.blocks) {

@@ -8,7 +8,6 @@
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include <functional>
-#include <map>
 #include <mutex>
 
 #include "runtime/autograd.h"

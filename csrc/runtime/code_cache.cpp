@@ -53,10 +53,8 @@ bool still_holds(const Setting& setting) {
 
 std::vector<size_t> slots_read(const Function& function, const std::vector<bool>& except) {
   std::set<size_t> slots;
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      if (node.op->intrinsic == Intrinsic::StateGet) slots.insert(node.inputs[0].constant().as_int());
-    }
+  for (const Node& node : function.nodes()) {
+    if (node.op->intrinsic == Intrinsic::StateGet) slots.insert(node.inputs[0].constant().as_int());
   }
   std::erase_if(slots, [&](size_t slot) { return except[slot]; });
   return {slots.begin(), slots.end()};

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "kernels/operator_call.h"
 #include "values/fast_tensors.h"
 #include "values/stand_in.h"
 
@@ -41,15 +42,6 @@ const at::Tensor* plain_tensor(const Value& value) {
 std::optional<int64_t> wrapped(const Value& position, int64_t count) {
   if (!position.is_int() || position.as_int() < -count || position.as_int() >= count) return std::nullopt;
   return position.as_int() < 0 ? position.as_int() + count : position.as_int();
-}
-
-bool read_ints(const Value& list, at::DimVector& numbers) {
-  if (!list.is_sequence()) return false;
-  for (const Value& item : list.as_sequence().items) {
-    if (!item.is_int()) return false;
-    numbers.push_back(item.as_int());
-  }
-  return true;
 }
 
 // A view in the making.
@@ -123,8 +115,7 @@ bool view_operator(Args args, Value& result) {
 }
 
 bool reshape(View& view, Args args) {
-  at::DimVector sizes;
-  if (!read_ints(args[1], sizes)) return false;
+  at::DimVector sizes = kernels::integers_of(args[1]).value_or(at::DimVector{0});  // which is left to ATen
   int64_t count = 1, *inferred = nullptr;
   for (int64_t& size : sizes) {
     if (size == -1 && !inferred) {

@@ -79,9 +79,7 @@ bool may_switch_tensors(const Program& program, const std::vector<Slot>& slots) 
   for (const Method& method : program.methods) {
     if (!method.is_upkeep() || !(method.name.ends_with(".train") || method.name.ends_with(".eval"))) continue;
     for (const Function* function : with_callees(program, method.function)) {
-      for (const Block& block : function->blocks) {
-        if (std::ranges::any_of(block.nodes, reads_state)) return true;
-      }
+      if (std::ranges::any_of(function->nodes(), reads_state)) return true;
     }
   }
   return false;

@@ -1,8 +1,5 @@
 #include "runtime/narrowing.h"
 
-#include <ATen/ops/empty.h>
-
-#include <algorithm>
 #include <unordered_map>
 
 #include "dense/weights.h"
@@ -120,14 +117,12 @@ std::map<int64_t, Value> find_narrow_slots(const Program& program) {
   std::map<int64_t, Value> found;
   for (const Function& function : program.functions) {
     std::unordered_map<VarId, int64_t> slots;
-    for (const Block& block : function.blocks) {
-      for (const Node& node : block.nodes) {
-        if (node.op->intrinsic == Intrinsic::StateGet) slots[node.outputs[0]] = node.inputs[0].constant().as_int();
-        if (node.op->name != kWiden || !slots.contains(node.inputs[0].var())) continue;
-        std::vector<Value> description;
-        for (const Operand& operand : std::span(node.inputs).subspan(1)) description.push_back(operand.constant());
-        found[slots[node.inputs[0].var()]] = Value::tuple(std::move(description));
-      }
+    for (const Node& node : function.nodes()) {
+      if (node.op->intrinsic == Intrinsic::StateGet) slots[node.outputs[0]] = node.inputs[0].constant().as_int();
+      if (node.op->name != kWiden || !slots.contains(node.inputs[0].var())) continue;
+      std::vector<Value> description;
+      for (const Operand& operand : std::span(node.inputs).subspan(1)) description.push_back(operand.constant());
+      found[slots[node.inputs[0].var()]] = Value::tuple(std::move(description));
     }
   }
   return found;

@@ -79,13 +79,11 @@ void publish(const std::string& name, Value value) {
 std::vector<Setting> find_steady(const Function& function) {
   std::vector<Setting> found;
   std::set<Intrinsic> used;
-  for (const Block& block : function.blocks) {
-    for (const Node& node : block.nodes) {
-      if (node.op->intrinsic != Intrinsic::None) used.insert(node.op->intrinsic);
-      if (node.op->intrinsic != Intrinsic::Setting || !node.inputs[0].constant().is_str()) continue;
-      const std::string& name = node.inputs[0].constant().as_str();
-      if (!std::ranges::count(found, name, &Setting::name)) found.push_back({name, node.inputs[1].constant()});
-    }
+  for (const Node& node : function.nodes()) {
+    if (node.op->intrinsic != Intrinsic::None) used.insert(node.op->intrinsic);
+    if (node.op->intrinsic != Intrinsic::Setting || !node.inputs[0].constant().is_str()) continue;
+    const std::string& name = node.inputs[0].constant().as_str();
+    if (!std::ranges::count(found, name, &Setting::name)) found.push_back({name, node.inputs[1].constant()});
   }
   std::erase_if(found,
                 [&](const Setting& one) { return find_row(one.name) && used.contains(find_row(one.name)->switch_); });

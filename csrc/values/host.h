@@ -1,7 +1,6 @@
 // How a program reaches the language that embeds it.
 #pragma once
 
-#include <string_view>
 #include <vector>
 
 #include "values/error.h"

@@ -49,14 +49,10 @@ const std::vector<Value>& exception_arguments(const Value& exception) {
   return args && args->is(Kind::Tuple) ? args->as_tuple().items : none;
 }
 
-template <class Items, class Print>
-std::string join(const Items& items, std::string_view separator, Print print) {
+std::string join(const auto& items, std::string_view separator, auto print) {
   std::string text;
-  bool first = true;
-  for (const auto& item : items) {
-    if (!std::exchange(first, false)) text += separator;
-    text += print(item);
-  }
+  std::string_view before;
+  for (const auto& item : items) text.append(std::exchange(before, separator)).append(print(item));
   return text;
 }
 
@@ -73,9 +69,9 @@ class Printer {
       case Kind::Complex: return format_value(value, "");
       case Kind::Str: return quote(value.as_str());
       case Kind::Ellipsis: return "Ellipsis";
-      case Kind::Dtype: return concat("torch.", dtype_name(value.as_dtype()));
-      case Kind::Layout: return concat("torch.", layout_name(value.as_layout()));
-      case Kind::MemoryFormat: return concat("torch.", memory_format_name(value.as_memory_format()));
+      case Kind::Dtype:
+      case Kind::Layout:
+      case Kind::MemoryFormat: return concat("torch.", torch_name(value));
       case Kind::Device: return device_repr(value.as_device());
       case Kind::Tensor: return tensor_text(value.as_tensor());
       case Kind::Class: return class_repr(*value.as_class());
@@ -169,7 +165,7 @@ std::string repr(const Value& value) { return Printer()(value); }
 
 std::string str(const Value& value) {
   if (value.is_str()) return value.as_str();
-  if (value.is(Kind::Device)) return device_name(value);
+  if (value.is(Kind::Device)) return value.as_device().str();
   if (is_exception(value)) return exception_text(value);
   if (prints_as_value(value)) return str(unwrap_enum(value));
   if (has_base(value, "enum.Enum")) return concat(type_name(value), ".", value.as_symbol().name);

@@ -3,7 +3,6 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/DefaultDtype.h>
 
-#include <algorithm>
 #include <limits>
 
 #include "values/host.h"
@@ -53,7 +52,7 @@ int64_t integer_element(const Value& item, c10::ScalarType dtype) {
     int64_t number = to_index(item);
     if (number >= -largest - is_signed && number <= largest) return number;
   }
-  fail(RuntimeError, "value cannot be converted to type ", dtype_name(dtype), " without overflow");
+  fail(RuntimeError, "value cannot be converted to type ", torch_name(dtype), " without overflow");
 }
 
 Complex complex_element(const Value& item) {

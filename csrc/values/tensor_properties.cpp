@@ -133,7 +133,7 @@ Value float_limit(const std::string& field) {
   if (field == "min") return static_cast<double>(Limits::lowest());
   if (field == "tiny" || field == "smallest_normal") return static_cast<double>(Limits::min());
   if (field == "resolution") return std::pow(10.0, -Limits::digits10);
-  if (field == "dtype") return dtype_name(c10::CppTypeToScalarType<T>::value);
+  if (field == "dtype") return torch_name(c10::CppTypeToScalarType<T>::value);
   fail_no_field("finfo", field);
 }
 
@@ -162,7 +162,7 @@ Value integer_info(Args args) {
   auto bits = static_cast<int64_t>(8 * c10::elementSize(stored));
   bool is_signed = c10::isSignedType(stored);
   if (field == "bits") return bits;
-  if (field == "dtype") return dtype_name(dtype);
+  if (field == "dtype") return torch_name(dtype);
   if (field == "min") return is_signed ? std::numeric_limits<int64_t>::min() >> (64 - bits) : 0;
   if (field != "max") fail_no_field("iinfo", field);
   if (stored == at::kUInt64) fail_int_overflow();

@@ -39,18 +39,14 @@ const std::vector<NamedConstant>& named_constants() {
   return constants;
 }
 
-std::string_view name_of(const Value& value) {
+}  // namespace
+
+std::string_view torch_name(const Value& value) {
   for (const NamedConstant& constant : named_constants()) {
     if (identical(constant.value, value)) return constant.name;
   }
   values::fail(ErrorKind::ValueError, "unknown ", kind_name(value.kind()), " number ", value.bits());
 }
-
-}  // namespace
-
-std::string_view dtype_name(c10::ScalarType dtype) { return name_of(dtype); }
-std::string_view layout_name(c10::Layout layout) { return name_of(layout); }
-std::string_view memory_format_name(c10::MemoryFormat format) { return name_of(format); }
 
 std::optional<Value> parse_torch_constant(std::string_view name) {
   for (const NamedConstant& constant : named_constants()) {
@@ -58,8 +54,6 @@ std::optional<Value> parse_torch_constant(std::string_view name) {
   }
   return std::nullopt;
 }
-
-std::string device_name(const Value& device) { return device.as_device().str(); }
 
 Value parse_device(const std::string& name) {
   try {

@@ -388,12 +388,8 @@ bool same_constant(const Value& a, const Value& b);
 bool is_constant(const Value& value);
 
 // Names as attributes of `torch`, such as "float32", "strided" and "channels_last".
-std::string_view dtype_name(c10::ScalarType dtype);
-std::string_view layout_name(c10::Layout layout);
-std::string_view memory_format_name(c10::MemoryFormat format);
-std::optional<Value> parse_torch_constant(std::string_view name);  // any of those three
-
-std::string device_name(const Value& device);  // "cuda:0"
-Value parse_device(const std::string& name);   // RuntimeError as from torch.device
+std::string_view torch_name(const Value& constant);
+std::optional<Value> parse_torch_constant(std::string_view name);
+Value parse_device(const std::string& name);  // RuntimeError as from torch.device
 
 }  // namespace torchscribe

@@ -200,7 +200,7 @@ def new_instance(cls: type, form: str, items: Any) -> Any:
     return native_base(cls).__new__(cls, items) if form == "tuple" else native_base(cls).__new__(cls)
 
 
-def _instance_dict(obj: object) -> dict[str, Any]:
+def instance_dict(obj: object) -> dict[str, Any]:
     try:
         return object.__getattribute__(obj, "__dict__")
     except AttributeError:
@@ -212,7 +212,7 @@ def read_attributes(obj: object) -> dict[str, Any]:
     for name, slot in slots_of(type(obj)).items():  # type: ignore[arg-type]
         with contextlib.suppress(AttributeError):
             attributes[name] = slot.__get__(obj)
-    return attributes | _instance_dict(obj)
+    return attributes | instance_dict(obj)
 
 
 def write_attributes(obj: object, attributes: dict[str, Any]) -> None:
@@ -230,9 +230,8 @@ def write_attributes(obj: object, attributes: dict[str, Any]) -> None:
         else:
             with contextlib.suppress(AttributeError):
                 slot.__delete__(obj)
-    instance_dict = _instance_dict(obj)
-    instance_dict.clear()
-    instance_dict.update(attributes)
+    instance_dict(obj).clear()
+    instance_dict(obj).update(attributes)
 
 
 class CompiledTraceback(Exception):

@@ -100,19 +100,8 @@ class _Items(_SetView):
     part = "items"
 
 
-@replaces(*methods("keys", *_DICTS))
-def keys(table: Any) -> Any:
-    return _Keys(table)
-
-
-@replaces(*methods("values", *_DICTS))
-def values(table: Any) -> Any:
-    return _Values(table)
-
-
-@replaces(*methods("items", *_DICTS))
-def items(table: Any) -> Any:
-    return _Items(table)
+for _view in (_Keys, _Values, _Items):
+    replaces(*methods(_view.part, *_DICTS))(_view)
 
 
 @replaces(*methods("__iter__", *_DICTS))

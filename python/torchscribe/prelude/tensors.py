@@ -124,14 +124,8 @@ def check_with(error_type: Any, cond: Any, message: Any) -> None:
         )
 
 
-@replaces(torch.sym_int)
-def symbolic_int(a: Any) -> int:
-    return int(a)
-
-
-@replaces(torch.sym_float)
-def symbolic_float(a: Any) -> float:
-    return float(a)
+replaces(torch.sym_int)(int)
+replaces(torch.sym_float)(float)
 
 
 def _symbolic_extreme(function: Any, choose: Any) -> None:

@@ -17,19 +17,10 @@ from ..semantics import calls, operators, sequences
 from . import dispatcher
 
 _OPERATORS = {
-    "add": "add",
-    "sub": "sub",
-    "mul": "mul",
-    "truediv": "div",
-    "floordiv": "floor_divide",
-    "mod": "remainder",
-    "pow": "pow",
-    "matmul": "matmul",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-    "lshift": "bitwise_left_shift",
-    "rshift": "bitwise_right_shift",
+    **{name: name for name in ("add", "sub", "mul", "pow", "matmul")},
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor")},
+    **{"truediv": "div", "floordiv": "floor_divide", "mod": "remainder"},
+    **{"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"},
 }
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import inspect
 import sys
 import threading
 from collections.abc import Iterator
@@ -16,15 +15,13 @@ from ..machine.evaluator import Evaluator
 from ..machine.state import ModuleState
 from ..model import interface
 from ..model import types as t
-from ..model.frames import Frame, Position, call_chain
+from ..model.frames import call_chain
 from ..model.graph import Function
-from ..model.heap import ATTRIBUTES, Heap, Record
+from ..model.heap import ATTRIBUTES, Heap
 from ..model.signals import Exit, Restart
 from ..model.values import Dynamic, Value
 from ..semantics import calls, finalising, operators, unwinding
-from ..source.code import code_of
 from ..source.errors import CompileError, InternalError, compile_error, internal_error, portable_text
-from ..source.files import NoSource
 from . import behaviour, settling
 from .signatures import Signature
 
@@ -85,7 +82,7 @@ class Method:
                         raise
                     self.signature.keys_assumed_because = reason
             except Exception as fault:  # before the method's first line, or after its last
-                raise internal_error(fault, call_chain(self._definition())) from fault
+                raise internal_error(fault, call_chain(self.signature.definition())) from fault
 
     def types(self, function: Function) -> interface.MethodTypes:
         pairs = zip(self.signature.parameters, function.parameters, strict=True)
@@ -174,16 +171,9 @@ class Method:
         ev.method.results.append(type_)
         return end._replace(path=ev.path)
 
-    def _definition(self) -> Position | None:
-        function = self.signature.function
-        with contextlib.suppress(NoSource, AttributeError):
-            code = code_of(inspect.unwrap(getattr(function, "__func__", function)))
-            return Frame(code, {}, Record(None, 0), None), code.tree
-        return None
-
     @contextlib.contextmanager
     def _at_definition(self, ev: Evaluator) -> Iterator[None]:
-        if position := self._definition():
+        if position := self.signature.definition():
             ev.frame = position[0]
         yield
         ev.frame = None  # type: ignore[assignment]

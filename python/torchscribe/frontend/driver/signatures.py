@@ -14,7 +14,9 @@ import torch
 from ..machine import hints, objects, residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
+from ..model.frames import Frame, Position, call_chain
 from ..model.graph import Var
+from ..model.heap import Record
 from ..model.values import ABSENT, ATOMS, Dynamic, Value, certainly
 from ..source.code import code_of
 from ..source.errors import CompileError, compile_error
@@ -53,7 +55,7 @@ class Signature:
         for index, one in enumerate(declared.parameters.values()):
             if one.kind is _Kind.VAR_POSITIONAL:
                 if not example and not index:
-                    raise self._error(f"`*{one.name}` says nothing of the arguments", "pass `example_inputs`")
+                    raise self._error(f"`*{one.name}` says nothing of the arguments")
                 for place, value in enumerate(given.get(one.name, ())):
                     self.parameters.append(Parameter(f"{one.name}_{place}", "positional_only", ABSENT, value, True))
             elif one.kind is _Kind.VAR_KEYWORD:
@@ -72,12 +74,14 @@ class Signature:
         for parameter in self.parameters:
             self._infer(parameter, annotations.get(parameter.name, ABSENT), example is not None)
 
-    def _error(self, reason: str, advice: str) -> CompileError:
-        chain = []
+    def definition(self) -> Position | None:
         with contextlib.suppress(NoSource, AttributeError):
             code = code_of(inspect.unwrap(getattr(self.function, "__func__", self.function)))
-            chain = [code.file.location(code.tree, code.name)]
-        return compile_error(reason, chain, advice)
+            return Frame(code, {}, Record(None, 0), None), code.tree
+        return None
+
+    def _error(self, reason: str) -> CompileError:
+        return compile_error(reason, call_chain(self.definition()), "pass `example_inputs`")
 
     def _infer(self, parameter: Parameter, annotation: Any, has_example: bool) -> None:
         declared, problem = None, None
@@ -101,7 +105,7 @@ class Signature:
             elif default is not None and _is_literal(default):
                 parameter.type = _widened(default)
         elif problem:
-            raise self._error(f"cannot compile for `{parameter.name}`: {problem}", "pass `example_inputs`")
+            raise self._error(f"cannot compile for `{parameter.name}`: {problem}")
         else:
             parameter.type = declared or t.TENSOR
 

@@ -242,10 +242,7 @@ def _hasattr(ev: Evaluator, subject: Value, name: Value) -> Value:
         one = ev.narrow(subject)
         if is_tensor(one) and attributes.class_attribute(ev, class_of(one), known) is not ABSENT:
             return True
-        found = attributes.find(ev, one, known)
-        if not any(leaf is ABSENT for leaf in leaves(found, ev.narrow)):
-            return True
-        return ev.split(found, lambda leaf: leaf is not ABSENT)
+        return ev.is_present(attributes.find(ev, one, known))
 
     return _with_name(ev, subject, name, has)
 

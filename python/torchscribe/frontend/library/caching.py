@@ -96,14 +96,10 @@ def _once(ev: Evaluator, key: Any, action: Any) -> Value:
 def _variables(ev: Evaluator, value: Value) -> list[Var]:
     found = []
     for leaf in leaves(value, ev.narrow):
-        compound = parts_of(leaf)
-        found += (
-            [leaf.var]
-            if type(leaf) is Dynamic
-            else [v for part in compound[1] for v in _variables(ev, part)]
-            if compound
-            else []
-        )
+        if type(leaf) is Dynamic:
+            found.append(leaf.var)
+        elif compound := parts_of(leaf):
+            found += [var for part in compound[1] for var in _variables(ev, part)]
     return found
 
 

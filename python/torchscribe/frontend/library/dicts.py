@@ -11,7 +11,7 @@ from ..machine import objects, residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.registry import intrinsic, methods
-from ..model.values import ABSENT, ATOMS, Dynamic, Entries, Value, certainly, class_of, is_a, is_tensor, leaves
+from ..model.values import ABSENT, ATOMS, Dynamic, Entries, Value, certainly, class_of, is_a, is_tensor
 from ..semantics import attributes, calls, conversions, iteration, natives, operators
 
 _DICTS = (dict, collections.OrderedDict, types.MappingProxyType)
@@ -72,10 +72,7 @@ def _contains(ev: Evaluator, table: Value, key: Value) -> Value:
             return conversions.select(ev, key, dict.fromkeys(keys, True), lambda: False)
         members = _constant_table(ev, dict.fromkeys(keys)) or objects.new_set(ev, keys)
         return bool(keys) and ev.emit("py::contains", members, key, gives=t.BOOL)
-    found = objects.entry(ev, table, key)
-    if all(leaf is not ABSENT for leaf in leaves(found, ev.narrow)):
-        return True
-    return ev.split(found, lambda one: one is not ABSENT)
+    return ev.is_present(objects.entry(ev, table, key))
 
 
 @intrinsic(*methods("get", *_DICTS))

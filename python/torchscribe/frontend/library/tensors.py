@@ -144,26 +144,16 @@ def _to(ev: Evaluator, tensor: Value, *arguments: Value, **keywords: Value) -> V
 
 
 _CASTS = {
-    "float": torch.float32,
-    "double": torch.float64,
-    "half": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "long": torch.int64,
-    "int": torch.int32,
-    "short": torch.int16,
-    "char": torch.int8,
-    "byte": torch.uint8,
-    "bool": torch.bool,
-    "cfloat": torch.complex64,
-    "cdouble": torch.complex128,
+    name: getattr(torch, name) for name in "float double half bfloat16 long int short bool cfloat cdouble".split()
 }
+_CASTS |= {"char": torch.int8, "byte": torch.uint8, "cpu": "cpu"}
 
 
 def _converter(target: Any) -> Any:
     return lambda ev, tensor, **keywords: _to(ev, tensor, target, **keywords)
 
 
-for _name, _target in (*_CASTS.items(), ("cpu", "cpu")):
+for _name, _target in _CASTS.items():
     intrinsic(getattr(_Tensor, _name))(_converter(_target))
 
 

@@ -307,6 +307,10 @@ class Evaluator:
             return self.split(value, lambda one: otherwise() if one is ABSENT else one)
         return otherwise() if value is ABSENT else value
 
+    def is_present(self, value: Value) -> Value:
+        is_certain = all(leaf is not ABSENT for leaf in leaves(value, self.narrow))
+        return is_certain or self.split(value, lambda one: one is not ABSENT)
+
     def fork(self, tag: Tag, groups: Sequence[frozenset[Any]], with_rest: bool = False) -> list[Path]:
         """One path for each group of answers. Unless `with_rest` asks for one more, the groups cover all answers."""
         self.counts.forks += 1

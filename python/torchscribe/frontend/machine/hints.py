@@ -101,11 +101,7 @@ def type_of(annotation: Any, depth: int = 0) -> t.Type:
     if origin in (abc.Sequence, abc.Iterable, abc.Collection):
         return t.container(list, item) + t.container(tuple, item)
     if origin in (dict, abc.Mapping, abc.MutableMapping, collections.OrderedDict):
-        classes = (
-            (origin,)
-            if origin is collections.OrderedDict
-            else (dict, collections.OrderedDict)[: 1 + (origin is not dict)]
-        )
+        classes = (origin,) if issubclass(origin, dict) else (dict, collections.OrderedDict)
         return t.join(*(t.container(cls, item, parts[0] if parts else t.ANY) for cls in classes))
     return _record_type(origin, depth)
 

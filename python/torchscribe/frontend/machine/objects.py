@@ -10,7 +10,7 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..._objects import native_base
+from ..._objects import instance_dict, native_base
 from ..model.heap import ATTRIBUTES, CONTENTS, Record, Slot
 from ..model.values import ABSENT, Choice, Closure, Cursor, Dynamic, Entries, Generator, Items, Value, certainly
 
@@ -82,10 +82,7 @@ def is_internal(value: Value) -> bool:
 def real_attributes(subject: Any) -> Any:
     if issubclass(type(subject), threading.local):
         return threading.local.__getattribute__(subject, "__dict__")
-    try:
-        return vars(subject) if isinstance(subject, type) else object.__getattribute__(subject, "__dict__")
-    except AttributeError:
-        return {}
+    return vars(subject) if isinstance(subject, type) else instance_dict(subject)
 
 
 def real_slot(subject: Any, key: Any) -> Value:

@@ -8,6 +8,7 @@ from typing import Any
 from ..source.code import Code
 from ..source.errors import Location
 from .heap import Record
+from .types import Identity
 from .values import Marker
 
 
@@ -44,18 +45,12 @@ RESUME = "[resume]"
 """Keys in the records of closures and generators."""
 
 
-class _Globals:
+_globals_by_id: dict[int, Identity] = {}
+
+
+def shared_globals(table: dict[str, Any]) -> Identity:
     """Keeps a function's globals from being taken for a dict that it holds."""
-
-    def __init__(self, target: dict[str, Any]) -> None:
-        self.target = target
-
-
-_globals_by_id: dict[int, _Globals] = {}
-
-
-def shared_globals(table: dict[str, Any]) -> _Globals:
-    return _globals_by_id.setdefault(id(table), _Globals(table))
+    return _globals_by_id.setdefault(id(table), Identity(table))
 
 
 FINISHED = Marker("finished")

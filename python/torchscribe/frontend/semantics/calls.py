@@ -38,7 +38,7 @@ def _call(ev: Evaluator, callee: Any, arguments: Sequence[Value], keywords: Keyw
             callee = callee.target if cls is Deferred else ev.need(callee)
         cls = type(callee)
     if cls is not Closure and (replacement := registry.replacement_for(callee)):
-        callee, cls = replacement, type(replacement)
+        return _call(ev, replacement, arguments, keywords)
     if cls is registry.Intrinsic:
         return _call_intrinsic(ev, callee, arguments, keywords)
     if cls is Closure:

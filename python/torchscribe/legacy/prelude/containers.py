@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+import operator
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from torch import Tensor
 from ...prelude.primitives import unsupported
 from ..definitions import Type
 from ..intrinsics import deferred, has_class, innermost_kind
-from .table import builtin
+from .table import builtin, family
 
 List = list[Any]
 Dict = dict[Any, Any]
@@ -49,14 +51,10 @@ def annotated(value: Any, name: str) -> Any:
     return value.item() if name == "number" else {"int": int, "float": float, "complex": complex}[name](value)
 
 
-@builtin("__is__")
-def identical(a: Any, b: Any) -> bool:
-    return a is b
-
-
-@builtin("__isnot__")
-def distinct(a: Any, b: Any) -> bool:
-    return a is not b
+@family("is_", of=operator, spelt="__is__")
+@family("is_not", of=operator, spelt="__isnot__")
+def identity_test(function: Any, a: Any, b: Any) -> bool:
+    return function(a, b)
 
 
 @builtin("_unwrap_optional", "prim::unchecked_unwrap_optional")
@@ -107,19 +105,14 @@ def delete(container: List | Dict, key: Any) -> None:
     del container[key]
 
 
-@builtin("clear")
-def clear(container: List | Dict) -> None:
-    container.clear()
+@family("clear copy pop insert reverse remove index count", of=list)
+def list_method(method: Any, items: List, *arguments: Any) -> Any:
+    return method(items, *arguments)
 
 
-@builtin("copy")
-def copy(container: List | Dict) -> Any:
-    return container.copy()
-
-
-@builtin("pop")
-def pop(container: List | Dict, *key_and_default: Any) -> Any:
-    return container.pop(*key_and_default)
+@family("clear copy pop get setdefault update", of=dict)
+def dict_method(method: Any, table: Dict, *arguments: Any) -> Any:
+    return method(table, *arguments)
 
 
 # Lists. Those that only read one go through a tuple, whose items the passes can follow.
@@ -141,11 +134,6 @@ def list_slice(items: List, start: int | None = None, stop: int | None = None, s
 @builtin("add")
 def concatenate(a: List, b: List) -> List:
     return list(tuple(a) + tuple(b))
-
-
-@builtin("list")
-def as_list(items: List) -> List:
-    return list(items)
 
 
 @builtin("mul")
@@ -181,44 +169,14 @@ def extend(items: List, others: List) -> List:
     return items
 
 
-@builtin("insert")
-def insert(items: List, index: int, value: Any) -> None:
-    items.insert(index, value)
-
-
-@builtin("reverse")
-def reverse(items: List) -> None:
-    items.reverse()
-
-
-@builtin("remove")
-def remove(items: List, value: Any) -> None:
-    items.remove(value)
-
-
-@builtin("index")
-def index_of(items: List, value: Any) -> int:
-    return items.index(value)
-
-
-@builtin("count")
-def count_of(items: List, value: Any) -> int:
-    return items.count(value)
-
-
 @builtin("__contains__")
 def contains(container: List | Dict, value: Any) -> bool:
     return value in (tuple(container) if isinstance(container, list) else container)
 
 
-@builtin("eq")
-def equal(a: List, b: List) -> bool:
-    return tuple(a) == tuple(b)
-
-
-@builtin("ne")
-def unequal(a: List, b: List) -> bool:
-    return tuple(a) != tuple(b)
+@family("eq ne", of=operator)
+def compare(function: Any, a: List, b: List) -> bool:
+    return function(tuple(a), tuple(b))
 
 
 @builtin("sort")
@@ -240,24 +198,14 @@ def total(items: List) -> Any:
     return sum(items, {"float": 0.0, "complex": 0j}.get(innermost_kind(items), 0))
 
 
-@builtin("any")
-def any_of(items: List) -> bool:
-    return any(items)
+@family("any all list", of=builtins)
+def of_items(function: Any, items: List) -> Any:
+    return function(items)
 
 
-@builtin("all")
-def all_of(items: List) -> bool:
-    return all(items)
-
-
-@builtin("prim::min")
-def smallest(items: List, others: List | None = None) -> Any:
-    return min(items) if others is None else min(items, others)
-
-
-@builtin("prim::max")
-def largest(items: List, others: List | None = None) -> Any:
-    return max(items) if others is None else max(items, others)
+@family("min max", of=builtins, spelt="prim::{}")
+def extreme(function: Any, items: List, others: List | None = None) -> Any:
+    return function(items) if others is None else function(items, others)
 
 
 @builtin("_infer_size", "broadcast_shapes")
@@ -279,34 +227,9 @@ def as_dict(pairs: List | Dict | None = None) -> Dict:
     return {} if pairs is None else dict(pairs)
 
 
-@builtin("keys")
-def keys(table: Dict) -> List:
-    return list(table)
-
-
-@builtin("values")
-def values(table: Dict) -> List:
-    return list(table.values())
-
-
-@builtin("items")
-def pairs_of(table: Dict) -> List:
-    return list(table.items())
-
-
-@builtin("get")
-def get(table: Dict, key: Any, default: Any = None) -> Any:
-    return table.get(key, default)
-
-
-@builtin("setdefault")
-def set_default(table: Dict, key: Any, default: Any) -> Any:
-    return table.setdefault(key, default)
-
-
-@builtin("update")
-def update(table: Dict, others: Dict) -> None:
-    table.update(others)
+@family("keys values items", of=dict)
+def listed(view: Any, table: Dict) -> List:
+    return list(view(table))
 
 
 @builtin("popitem")

@@ -7,27 +7,17 @@ from typing import Any
 import torch
 
 from ..intrinsics import decode, encode
-from .table import builtin
+from .table import builtin, family
 
 
-@builtin("is_grad_enabled")
-def is_grad_enabled() -> bool:
-    return torch.is_grad_enabled()
+@family("is_grad_enabled is_autocast_enabled is_autocast_cpu_enabled", of=torch)
+def is_enabled(function: Any) -> bool:
+    return function()
 
 
 @builtin("set_grad_enabled")
 def set_grad_enabled(mode: bool) -> None:
     torch._C._set_grad_enabled(mode)
-
-
-@builtin("is_autocast_enabled")
-def is_autocast_enabled() -> bool:
-    return torch.is_autocast_enabled("cuda")
-
-
-@builtin("is_autocast_cpu_enabled")
-def is_autocast_cpu_enabled() -> bool:
-    return torch.is_autocast_enabled("cpu")
 
 
 @builtin("get_autocast_dtype")

@@ -2,51 +2,36 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import math
 import operator
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from ..intrinsics import deferred
-from .table import Real, Scalar, builtin
+from .table import Real, Scalar, builtin, family
 
 _INF, _NAN = math.inf, math.nan
 _LARGEST_LOG = math.log(torch.finfo(torch.float64).max)
+_Ordered: TypeAlias = Scalar | str | torch.device | enum.Enum
 
 
-def _arithmetic(name: str) -> None:
-    function = getattr(operator, name)
-
-    @builtin(name)
-    def apply(a: Scalar, b: Scalar) -> Any:
-        return function(a, b)
+@family("add sub mul __and__ __or__ __xor__", of=operator)
+def arithmetic(function: Any, a: Scalar, b: Scalar) -> Any:
+    return function(a, b)
 
 
-def _comparison(name: str) -> None:
-    function = getattr(operator, name)
-
-    @builtin(name)
-    def compare(a: Scalar | str | torch.device | enum.Enum, b: Scalar | str | torch.device | enum.Enum) -> Any:
-        return function(a, b)
+@family("eq ne lt le gt ge", of=operator)
+def compare(function: Any, a: _Ordered, b: _Ordered) -> Any:
+    return function(a, b)
 
 
-for _name in ("add", "sub", "mul", "__and__", "__or__", "__xor__"):
-    _arithmetic(_name)
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    _comparison(_name)
-
-
-@builtin("__lshift__")
-def shift_left(a: int, b: int) -> int:
-    return a << (b & 63)
-
-
-@builtin("__rshift__")
-def shift_right(a: int, b: int) -> int:
-    return a >> (b & 63)
+@family("__lshift__ __rshift__", of=operator)
+def shift(function: Any, a: int, b: int) -> int:
+    return function(a, b & 63)
 
 
 @builtin("__not__")
@@ -123,14 +108,9 @@ def power(a: Scalar, b: Scalar) -> Any:
     return math.pow(a, b)
 
 
-@builtin("prim::min")
-def smaller(a: Real, b: Real) -> Any:
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else min(float(b), float(a))
-
-
-@builtin("prim::max")
-def larger(a: Real, b: Real) -> Any:
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else max(float(b), float(a))
+@family("min max", of=builtins, spelt="prim::{}")
+def extreme(function: Any, a: Real, b: Real) -> Any:
+    return function(a, b) if isinstance(a, int) and isinstance(b, int) else function(float(b), float(a))
 
 
 @builtin("round")
@@ -163,23 +143,15 @@ def angle(a: Scalar) -> float:
     return math.atan2(complex(a).imag, complex(a).real)
 
 
-def _total(name: str) -> None:
+@family("floor ceil fabs atan asinh tanh erf erfc degrees radians modf frexp isnan isinf isfinite", of=math)
+def total(function: Any, a: Real) -> Any:
     """For a function of `math` that raises for no float."""
-    function = getattr(math, name)
-
-    @builtin(name)
-    def apply(a: Real) -> Any:
-        return function(a)
-
-    @builtin(name)
-    def apply_to_two(a: Real, b: Real) -> Any:
-        return function(a, b)
+    return function(a)
 
 
-for (
-    _name
-) in "floor ceil fabs atan atan2 asinh tanh erf erfc degrees radians copysign modf frexp isnan isinf isfinite".split():
-    _total(_name)
+@family("atan2 copysign", of=math)
+def total_of_two(function: Any, a: Real, b: Real) -> Any:
+    return function(a, b)
 
 
 def _partial(name: str, low: float, high: float, at_ends: tuple[Any, Any], beyond: tuple[float, float]) -> Any:
@@ -239,19 +211,10 @@ def gamma(a: Real) -> float:
     return _INF if a > 171.6243769563027 else math.gamma(a)
 
 
-def _through_tensor(name: str) -> None:
+@family("sqrt exp log log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh isnan isinf isfinite", of=torch)
+def through_tensor(function: Any, a: complex) -> Any:
     """The interpreter has no functions of complex numbers, and the dispatcher has them all."""
-    function = getattr(torch, name)
-
-    @builtin(name)
-    def apply(a: complex) -> Any:
-        return function(torch.tensor(a, dtype=torch.complex128)).item()
-
-
-for (
-    _name
-) in "sqrt exp log log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh isnan isinf isfinite".split():
-    _through_tensor(_name)
+    return function(torch.tensor(a, dtype=torch.complex128)).item()
 
 
 @builtin("Int", "IntImplicit")

@@ -51,6 +51,17 @@ def builtin(*names: str, until: float = math.inf) -> Callable[[F], F]:
     return declare
 
 
+def family(names: str, of: Any = None, spelt: str = "{}", until: float = math.inf) -> Callable[[F], F]:
+    """Declares an overload for each name. Its first parameter gets that attribute of `of`, or else the name."""
+
+    def declare(function: F) -> F:
+        for name in names.split():
+            builtin(spelt.format(name), until=until)(types.MethodType(function, getattr(of, name) if of else name))
+        return function
+
+    return declare
+
+
 def overloads_of(name: str, version: int) -> list[Overload]:
     """In the order in which they are tried, before those of the dispatcher."""
     return [overload for overload in _table.get(name, ()) if version <= overload.until]

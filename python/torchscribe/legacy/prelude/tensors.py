@@ -11,31 +11,23 @@ from torch.nn import functional
 from ...prelude.primitives import is_known
 from ..intrinsics import decode, encode, innermost_kind
 from .containers import List
-from .table import Real, Scalar, builtin
+from .table import Real, Scalar, builtin, family
 
 _DTYPES = {"bool": torch.bool, "int": torch.int64, "float": torch.float64, "complex": torch.complex128}
 _CONVOLUTIONS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 
 
-def _attribute(op: str, name: str) -> None:
-    @builtin(op)
-    def read(tensor: Tensor) -> Any:
-        return getattr(tensor, name)
+@family("device data grad requires_grad itemsize is_cpu is_cuda is_meta is_mps is_xpu is_xla", spelt="prim::{}")
+@family("is_mkldnn is_nested is_quantized is_sparse is_sparse_csr", spelt="prim::{}")
+@family("is_leaf")
+def attribute(name: str, tensor: Tensor) -> Any:
+    return getattr(tensor, name)
 
 
-def _method(name: str, *ops: str) -> None:
-    @builtin(name, *ops)
-    def call(tensor: Tensor) -> Any:
-        return getattr(tensor, name)()
-
-
-_TESTS = "cpu cuda meta mps xpu xla mkldnn nested quantized sparse sparse_csr".split()
-for _name in ("device", "data", "grad", "requires_grad", "itemsize", *(f"is_{kind}" for kind in _TESTS)):
-    _attribute(f"prim::{_name}", _name)
-_attribute("is_leaf", "is_leaf")
-for _name in ("dim", "numel", "element_size", "storage_offset", "is_contiguous", "cpu", "cuda"):
-    _method(_name)
-_method("item", "ScalarImplicit")
+@family("dim numel element_size storage_offset is_contiguous cpu cuda item")
+@family("item", spelt="ScalarImplicit")
+def method(name: str, tensor: Tensor) -> Any:
+    return getattr(tensor, name)()
 
 
 @builtin("prim::is_ipu", "prim::is_maia", "prim::is_mtia", "prim::is_vulkan")
@@ -43,14 +35,9 @@ def is_on_other_device(tensor: Tensor) -> bool:
     return False
 
 
-@builtin("prim::dtype")
-def dtype_of(tensor: Tensor) -> int:
-    return encode(tensor.dtype)
-
-
-@builtin("prim::layout")
-def layout_of(tensor: Tensor) -> int:
-    return encode(tensor.layout)
+@family("dtype layout", spelt="prim::{}")
+def coded_attribute(name: str, tensor: Tensor) -> int:
+    return encode(getattr(tensor, name))
 
 
 @builtin("prim::nbytes")
@@ -64,14 +51,10 @@ def device_number(tensor: Tensor) -> int:
     return -1 if index is None else index
 
 
-@builtin("size", "sym_size")
-def size(tensor: Tensor, dim: int | None = None) -> Any:
-    return list(tensor.shape) if dim is None else tensor.size(dim)
-
-
-@builtin("stride", "sym_stride")
-def stride(tensor: Tensor, dim: int | None = None) -> Any:
-    return list(tensor.stride()) if dim is None else tensor.stride(dim)
+@family("size stride", of=Tensor)
+@family("size stride", of=Tensor, spelt="sym_{}")
+def extents(method: Any, tensor: Tensor, dim: int | None = None) -> Any:
+    return list(method(tensor)) if dim is None else method(tensor, dim)
 
 
 @builtin("is_contiguous")
@@ -177,18 +160,16 @@ def upsample_bilinear(tensor: Tensor, size: int | List | None = None, scale_fact
     return interpolate(tensor, size, scale_factor, "bilinear", True)
 
 
-def _without_grad(name: str, function: Any) -> None:
-    @builtin(f"_no_grad_{name}")
-    def write(tensor: Tensor, *values: Any) -> Tensor:
-        with torch.no_grad():
-            return function(tensor, *values)
+@family("zero_ fill_ embedding_renorm_", of=torch, spelt="_no_grad_{}")
+def write_without_grad(function: Any, tensor: Tensor, *values: Any) -> Tensor:
+    with torch.no_grad():
+        return function(tensor, *values)
 
 
-_without_grad("zero_", Tensor.zero_)
-_without_grad("fill_", Tensor.fill_)
-_without_grad("embedding_renorm_", torch.embedding_renorm_)
-_without_grad("uniform_", lambda tensor, low, high, generator=None: tensor.uniform_(low, high, generator=generator))
-_without_grad("normal_", lambda tensor, mean, std, generator=None: tensor.normal_(mean, std, generator=generator))
+@family("uniform_ normal_", of=Tensor, spelt="_no_grad_{}")
+def draw_without_grad(draw: Any, tensor: Tensor, a: Any, b: Any, generator: Any = None) -> Tensor:
+    with torch.no_grad():
+        return draw(tensor, a, b, generator=generator)
 
 
 @builtin("grad")
@@ -220,14 +201,9 @@ def make_device(name: str, index: int | None = None) -> torch.device:
     return torch.device(name) if index is None else torch.device(name, index)
 
 
-@builtin("prim::type")
-def device_type(device: torch.device) -> str:
-    return device.type
-
-
-@builtin("prim::index")
-def device_index(device: torch.device) -> int | None:
-    return device.index
+@family("type index", spelt="prim::{}")
+def device_attribute(name: str, device: torch.device) -> Any:
+    return getattr(device, name)
 
 
 @builtin("Generator")

@@ -13,7 +13,7 @@ import torch
 from ...prelude.primitives import is_known, unsupported
 from ..intrinsics import deferred
 from .containers import List, bounds
-from .table import builtin
+from .table import builtin, family
 
 _BLANKS = " \n\t\f\v"
 _ERRORS = {
@@ -206,80 +206,44 @@ def is_space(text: str) -> bool:
     return text != "" and text.strip(_BLANKS + "\r") == ""
 
 
-def _search(name: str, gives_position: bool) -> None:
-    method = getattr(str, name)
-
-    @builtin(name)
-    def search(text: str, part: str, start: int = 0, end: int = -1) -> Any:
-        """An end of -1 is the end of the text."""
-        if gives_position or start != 0 or end != -1:
-            _ascii(text)
-        start = max(0, len(text) + start) if start < 0 else start
-        end = max(0, len(text) + end + 1) if end < 0 else end
-        if name == "count":  # a match only has to start before the end
-            return method(text, part, start, end + len(part) - 1) if end > 0 else 0
-        return method(text, part, start, len(text) if end < start and not gives_position else end)
+@family("find rfind index rindex count startswith endswith")
+def search(name: str, text: str, part: str, start: int = 0, end: int = -1) -> Any:
+    """An end of -1 is the end of the text."""
+    gives_position = name.endswith(("find", "index"))
+    if gives_position or start != 0 or end != -1:
+        _ascii(text)
+    start = max(0, len(text) + start) if start < 0 else start
+    end = max(0, len(text) + end + 1) if end < 0 else end
+    if name == "count":  # a match only has to start before the end
+        return text.count(part, start, end + len(part) - 1) if end > 0 else 0
+    return getattr(text, name)(part, start, len(text) if end < start and not gives_position else end)
 
 
-def _test(name: str) -> None:
-    method = getattr(str, name)
-
-    @builtin(name)
-    def test(text: str) -> bool:
-        return method(_ascii(text))
+@family("isalnum isalpha isdecimal isdigit islower isnumeric isprintable istitle isupper title capitalize", of=str)
+def of_ascii(method: Any, text: str) -> Any:
+    return method(_ascii(text))
 
 
-def _case(name: str) -> None:
-    method = getattr(str, name)
-
-    @builtin(name)
-    def change(text: str) -> str:
-        if text.isascii() or name in ("title", "capitalize"):
-            return method(_ascii(text))
-        return "".join([method(c) if c.isascii() else c for c in deferred(text)])
+@family("lower upper swapcase", of=str)
+def change_case(method: Any, text: str) -> str:
+    return method(text) if text.isascii() else "".join([method(c) if c.isascii() else c for c in deferred(text)])
 
 
-def _strip(name: str) -> None:
-    method = getattr(str, name)
-
-    @builtin(name)
-    def strip(text: str, characters: str = _BLANKS) -> str:
-        return method(text, _ascii(characters))
+@family("strip lstrip rstrip", of=str)
+def strip(method: Any, text: str, characters: str = _BLANKS) -> str:
+    return method(text, _ascii(characters))
 
 
-def _partition(name: str) -> None:
-    method = getattr(str, name)
-
-    @builtin(name)
-    def partition(text: str, separator: str) -> Any:
-        return method(text, separator)
+@family("partition rpartition", of=str)
+def partition(method: Any, text: str, separator: str) -> Any:
+    return method(text, separator)
 
 
-def _pad(name: str) -> None:
-    method = getattr(str, name)
-
-    @builtin(name)
-    def pad(text: str, *width_and_filler: Any) -> str:
-        return method(deferred(_ascii(text)), *width_and_filler)
+@family("center ljust rjust", of=str)
+def pad(method: Any, text: str, *width_and_filler: Any) -> str:
+    return method(deferred(_ascii(text)), *width_and_filler)
 
 
-def _in_base(function: Any) -> None:
-    @builtin(function.__name__)
-    def digits(number: int) -> str:
-        return function(number)
-
-
-for _name in ("find", "rfind", "index", "rindex", "count", "startswith", "endswith"):
-    _search(_name, _name.endswith(("find", "index")))
-for _name in "alnum alpha decimal digit lower numeric printable title upper".split():
-    _test(f"is{_name}")
-for _name in ("lower", "upper", "swapcase", "title", "capitalize"):
-    _case(_name)
-for _name in ("strip", "lstrip", "rstrip"):
-    _strip(_name)
-for _name in ("partition", "rpartition"):
-    _partition(_name)
-for _name in ("center", "ljust", "rjust"):
-    _pad(_name)
-for _function in (bin, oct, hex):
-    _in_base(_function)
+@family("bin oct hex", of=builtins)
+def in_base(function: Any, number: int) -> str:
+    return function(number)

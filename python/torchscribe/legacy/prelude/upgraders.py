@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..intrinsics import decode
 from .containers import List
-from .table import Scalar, builtin
+from .table import Scalar, builtin, family
 
 
 def _rounding(*operands: Any) -> str | None:
@@ -46,16 +46,10 @@ def full(
     return torch.full(size, float(value), layout=decode(layout, "Layout"), device=device, pin_memory=pin_memory)  # type: ignore[arg-type]
 
 
-def _with_default_steps(name: str, until: int) -> None:
-    function = getattr(torch, name)
-
-    @builtin(name, until=until)
-    def spaced(start: Scalar, end: Scalar, steps: None = None, *base: Any, **options: Any) -> Tensor:
-        for key, family in (("dtype", "ScalarType"), ("layout", "Layout")):
-            if key in options:
-                options[key] = decode(options[key], family)
-        return function(start, end, 100, *base, **options)
-
-
-_with_default_steps("linspace", until=7)
-_with_default_steps("logspace", until=8)
+@family("linspace", of=torch, until=7)
+@family("logspace", of=torch, until=8)
+def spaced(function: Any, start: Scalar, end: Scalar, steps: None = None, *base: Any, **options: Any) -> Tensor:
+    for key, kind in (("dtype", "ScalarType"), ("layout", "Layout")):
+        if key in options:
+            options[key] = decode(options[key], kind)
+    return function(start, end, 100, *base, **options)
