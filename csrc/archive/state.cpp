@@ -1,15 +1,19 @@
 #include "archive/state.h"
 
+#include <ATen/core/Generator.h>
 #include <torchscribe/error.h>
 
 #include <algorithm>
 #include <charconv>
 
 #include "archive/containers.h"
+#include "runtime/generators.h"
 #include "values/ivalue_conversion.h"
 
 namespace torchscribe {
 namespace {
+
+constexpr std::string_view kGenerator = "Generator";
 
 // A container takes two levels of JSON, and the records around the state take a few more.
 constexpr int kMaxNesting = Json::kMaxDepth / 2 - 8;
@@ -107,6 +111,14 @@ Json ValueWriter::write(const Value& value, int depth) {
       record.emplace_back("value", write(value.as_symbol().payload, depth + 1));
       break;
     case Kind::Opaque:
+      if (const std::optional<at::Generator> generator = unwrap_generator(value)) {
+        if (const auto [found, is_new] = numbers_.emplace(value.identity(), numbers_.size()); !is_new) {
+          return Json::Object{{"same_as", found->second}};
+        }
+        return Json::Object{{"kind", kGenerator},
+                            {"device", generator->device().str()},
+                            {"index", tensors_.add(generators::state(value).as_tensor())}};
+      }
       if (is_native_object(value)) return write(Value(), depth);  // only ever a cache, which the next call fills again
       throw ArchiveError("a " + std::string(value.as_opaque().type_name()) + " exists only while the program runs");
     default: return write_instance(value, depth + 1);
@@ -120,6 +132,12 @@ Value ValueReader::read(const Json& record) {
   if (record.holds<int64_t>()) return record.integer();
   if (record.holds<std::string>()) return record.string();
   if (const Json* number = record.find("same_as")) return instances_[number->index(instances_.size())];
+
+  if (record["kind"].string() == kGenerator) {
+    const Value generator = instances_.emplace_back(generators::make(c10::Device(record["device"].string())));
+    generators::set_state(generator, tensors_[record["index"].index(tensors_.size())].cpu());
+    return generator;
+  }
 
   const Kind kind = parse_kind(record["kind"].string()).value_or(Kind::Opaque);
   switch (kind) {

@@ -1,7 +1,10 @@
 #include "python/composition.h"
 
+#include <ATen/core/Generator.h>
+
 #include "ir/link.h"
 #include "runtime/value_copier.h"
+#include "values/ivalue_conversion.h"
 
 namespace torchscribe::python {
 namespace {
@@ -32,6 +35,9 @@ std::shared_ptr<BoundProgram> copy_program(BoundProgram& original, const py::fun
   Mirror mirror;
   ValueCopier copier([&](const Value& leaf) {
     if (leaf.is_tensor()) return mirror.to_value(tensors(mirror.to_python(leaf)));
+    if (const std::optional<at::Generator> generator = unwrap_generator(leaf)) {
+      return wrap_generator(generator->clone());
+    }
     if (objects.is_none() || !leaf.is(Kind::Symbol) || leaf.as_symbol().cls || !leaf.as_symbol().host) return leaf;
     return Value::symbol(leaf.as_symbol().name, nullptr, {}, make_host(objects(mirror.to_python(leaf))));
   });

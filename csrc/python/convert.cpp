@@ -297,6 +297,7 @@ py::object Mirror::to_python(const Value& value) {
     case Kind::Opaque:
       if (auto generator = unwrap_generator(value)) return steal(THPGenerator_Wrap(*generator));
       throw py::type_error("a " + std::string(value.as_opaque().type_name()) + " cannot leave a compiled program");
+    case Kind::Object: return reflect("unboxed")(instance_to_python(value));
     default: return instance_to_python(value);
   }
 }

@@ -141,7 +141,7 @@ def _only_on_the_root(method: Callable[..., Any]) -> Callable[..., Any]:
 class CompiledModule(Compiled, torch.nn.Module):
     """One module of a compiled tree. Its parameters, buffers, training flag and state are views of the program's slots.
 
-    Only the root can be called: the code of its submodules has become part of its own.
+    The code of its submodules has become part of the root's, so one that is called by itself runs in Python.
     """
 
     _path: str
@@ -206,7 +206,7 @@ class CompiledModule(Compiled, torch.nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._path:
-            raise RuntimeError(f"`{self._path}` was compiled as part of its parent. Compile it by itself to call it.")
+            return _customs.call_part(self, args, kwargs)
         raise NotImplementedError(f"{self._class_name} has no forward method")
 
     def __getattr__(self, name: str) -> Any:
@@ -443,8 +443,6 @@ def keep_in_touch(root: CompiledModule, original: torch.nn.Module) -> None:
     """Lets a module that has just been compiled run its original's Python code, and follow its conversions."""
     pairs = list(zip(root.modules(), torch.nn.Module.modules(original), strict=True))
     follow(root._program, pairs)
-    if not any(module._customs for module, _ in pairs):
-        return
     read: dict[str, set[str]] = {}
     for entry in root._program.snapshot():
         if entry.startswith("attribute "):

@@ -210,6 +210,21 @@ class StandIns:
                 )
 
 
+def call_part(module: CompiledModule, args: Any, kwargs: Any) -> Any:
+    """Runs a submodule's Python code on the program's state."""
+    if module._blueprint is None or "hidden_state" in module._customs or module._program.narrow_slots():
+        refuse_part(module)
+    with StandIns(module, "calling", True) as twin:
+        return twin(*args, **kwargs)
+
+
+def refuse_part(module: CompiledModule, *arguments: Any) -> NoReturn:
+    raise RuntimeError(
+        f"`{module._path}` was compiled as part of its parent. Compile it by itself to call it, "
+        "or give the root an exported method that does."
+    )
+
+
 def _rebound(hook: Any, twin: Any, by_origin: dict[int, Any]) -> Any:
     """A hook that knows the original module, for its stand-in."""
     if isinstance(hook, _WrappedHook):

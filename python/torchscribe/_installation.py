@@ -24,6 +24,13 @@ def is_library_file(file: str) -> bool:
     return file.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in file
 
 
+def library_of(file: str) -> str:
+    """The name of the package that a library's file belongs to."""
+    if "/site-packages/" not in file:
+        file = file.removeprefix(max(filter(file.startswith, _LIBRARY_FOLDERS), key=len))
+    return file.rpartition("/site-packages/")[2].partition("/")[0].removesuffix(".py")
+
+
 def _checkout() -> Path | None:
     folder = PACKAGE.parents[1]
     return folder if (folder / "tools/build").is_file() and PACKAGE.parent.name == "python" else None

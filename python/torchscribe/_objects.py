@@ -16,6 +16,9 @@ from typing import Any
 
 import torch
 
+from torchscribe._boxes import PLAIN, box_for, hidden_attributes, is_subclassed, overrides_torch
+from torchscribe._boxes import unboxed as unboxed
+
 _CONTAINERS = {"tuple": tuple, "list": list, "dict": dict, "set": set}
 _EXCEPTION_FIELDS = ("args", "__cause__", "__context__", "__suppress_context__")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -49,10 +52,12 @@ def slots_of(cls: type) -> dict[str, Any]:
 def form_of(cls: type) -> str:
     """How an instance of `cls` enters a program. Raises TypeError if the program could not treat it as Python does."""
     name = f"{cls.__module__}.{cls.__qualname__}"
+    if box_for(cls) or is_subclassed(cls):
+        return "object"
     if issubclass(cls, torch.Tensor):
-        if getattr(cls, "__torch_function__", None) is torch._C._disabled_torch_function_impl:
+        if not overrides_torch(cls):
             return "tensor"
-        raise TypeError(f"a compiled program cannot run {name}.__torch_function__; pass `.as_subclass(torch.Tensor)`")
+        raise TypeError(f"a compiled program cannot run {name}.__torch_dispatch__")
     if issubclass(cls, torch.Generator) and torch.Generator in cls.__mro__:
         return "generator"
     if cls in (torch.layout, torch.memory_format):
@@ -79,6 +84,7 @@ def _module_of(cls: type) -> str:
 def describe_class(cls: type) -> ClassDescription:
     if (description := vars(cls).get("_stands_in_for_")) is not None:
         return description
+    cls = box_for(cls) or cls
     fields: tuple[str, ...] = ()
     if issubclass(cls, tuple):
         fields = getattr(cls, "_fields", ()) or getattr(cls, "__match_args__", ())
@@ -197,6 +203,10 @@ def new_instance(cls: type, form: str, items: Any) -> Any:
     """An instance with no attributes, and no items unless it is a tuple."""
     if form_of(cls) != form:
         raise TypeError(f"the program holds a {cls.__module__}.{cls.__qualname__} as a {form}, which it is not")
+    if is_subclassed(cls):
+        made = torch.empty(0).as_subclass(cls)
+        vars(made)[PLAIN] = None  # which tells `unboxed` that a program made it
+        return made
     return native_base(cls).__new__(cls, items) if form == "tuple" else native_base(cls).__new__(cls)
 
 
@@ -212,7 +222,7 @@ def read_attributes(obj: object) -> dict[str, Any]:
     for name, slot in slots_of(type(obj)).items():  # type: ignore[arg-type]
         with contextlib.suppress(AttributeError):
             attributes[name] = slot.__get__(obj)
-    return attributes | instance_dict(obj)
+    return attributes | hidden_attributes(obj) | instance_dict(obj)
 
 
 def write_attributes(obj: object, attributes: dict[str, Any]) -> None:
@@ -224,6 +234,8 @@ def write_attributes(obj: object, attributes: dict[str, Any]) -> None:
         for name in _EXCEPTION_FIELDS:
             if name in attributes:
                 vars(BaseException)[name].__set__(obj, attributes.pop(name))
+    if PLAIN not in instance_dict(obj):
+        attributes.pop(PLAIN, None)
     for name, slot in slots_of(cls).items():
         if name in attributes:
             slot.__set__(obj, attributes.pop(name))

@@ -110,11 +110,14 @@ def test_result_that_is_an_argument_is_that_object(value):
     ("value", "error"),
     [
         (2**63, OverflowError),
-        (np.float64(1), TypeError),
-        ([np.ones(1)], TypeError),
-        (b"bytes", TypeError),
+        (np.complex64(1), TypeError),
+        ([np.ma.ones(1)], TypeError),
+        (bytearray(1), TypeError),
         ({Frozen(1, ()): 1}, TypeError),
-        (torch.ones(1).as_subclass(type("Sub", (torch.Tensor,), {})), TypeError),
+        (
+            torch.ones(1).as_subclass(type("Sub", (torch.Tensor,), {"__torch_dispatch__": classmethod(print)})),
+            TypeError,
+        ),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -187,7 +190,7 @@ def test_argument_that_state_keeps_stays_the_callers_object():
 def test_state_recovers_once_a_bad_edit_is_undone():
     program = logger()
     log = program(1)
-    log.append([b"bytes"])
+    log.append([bytearray(1)])
     with pytest.raises(TypeError):
         program(2)
     log.pop()

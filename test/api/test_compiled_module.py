@@ -151,7 +151,7 @@ def test_submodule_is_not_a_program(net, x):
     with pytest.raises(RuntimeError, match="would never run"):
         head.register_forward_hook(print)
     with pytest.raises(RuntimeError, match="part of its parent"):
-        head(x)
+        reloaded(torchscribe.script(net)).head(x)
     with pytest.raises(TypeError, match="whole program"):
         saved(head)
 

@@ -86,10 +86,9 @@ def written_from_outside(x):
     [
         written_after_reversing,
         written_from_outside,
-        lambda x: np.arange(len(x)),
-        lambda x: float(np.sqrt(x).sum()),
+        lambda x: float(np.cumsum(x).sum()),
         lambda x: float(np.sum(x.numpy(), keepdims=True)),
-        lambda x: torch.from_numpy(np.sort(x.numpy())),
+        lambda x: torch.from_numpy(np.argsort(x.numpy())),
     ],
 )
 def test_what_cannot_be_followed_is_refused(function):

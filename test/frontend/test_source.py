@@ -136,7 +136,9 @@ def test_source_in_any_folder(tmp_path, folder):
 
 
 def test_function_without_source():
-    assert "neither a file nor in `linecache`" in refusal(eval("lambda x: x + 1"))
+    made = {}
+    exec("def guarded(x):\n try: return x + 1\n finally: print()", made)
+    assert "neither a file nor in `linecache`" in refusal(made["guarded"])
 
 
 def test_source_of_a_notebook_cell(cell):

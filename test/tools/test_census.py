@@ -162,8 +162,8 @@ def test_exit_rule():
     def passes(*libraries):
         return succeeded({str(i): collections.Counter(kinds) for i, kinds in enumerate(libraries)})
 
-    assert passes({"pass": 9, "refused": 1})
-    assert not passes({"pass": 100}, {"pass": 8, "refused": 1})
+    assert passes({"pass": 19, "refused": 1})
+    assert not passes({"pass": 100}, {"pass": 18, "refused": 1})
     assert not any(passes({"pass": 99, kind: 1}) for kind in ("wrong", "raised", "crashed"))
     assert not passes()
 

@@ -5,6 +5,11 @@ Which models:
   timm           60 families (source files), each by its smallest member, if under 40 million parameters
   transformers   80 model types, with sizes capped by the names of their settings, if under 10 million parameters
 
+These are taken only if they are named, and need the environment that tools/libraries makes:
+  generation     30 model types of transformers, shrunk likewise, each sampling a text with generate()
+  diffusers      60 models and schedulers; a scheduler runs a whole loop, whose number of steps is an argument
+  pyg            60 layers of PyTorch Geometric
+
 Families go in the order of the SHA-256 of their names, and the first that are fit are taken. A family is fit if it
 builds, runs in eager on generic inputs, and gives a result that has no NaN, is not constant and depends on the input.
 The compiler has no say in that. Which are fit is kept in build/census/, for each version of the libraries.
@@ -18,7 +23,7 @@ Verdicts:
   raised    a call raises, where eager does not
   crashed   any other error in compiling, saving or loading; a signal; a timeout
 
-The exit status is 0 if 90% of each library pass and the rest are refused.
+The exit status is 0 if 95% of each library pass and the rest are refused.
 """
 
 from __future__ import annotations
@@ -35,7 +40,9 @@ import time
 import warnings
 from pathlib import Path
 
-COUNTS = {"torchvision": None, "timm": 60, "transformers": 80}
+COUNTS = {"torchvision": None, "timm": 60, "transformers": 80, "generation": 30, "diffusers": 60, "pyg": 60}
+USUAL = ("torchvision", "timm", "transformers")
+PACKAGES = {"generation": "transformers", "pyg": "torch-geometric"}
 HERE = Path(__file__).parent
 
 
@@ -51,7 +58,7 @@ def parse() -> argparse.Namespace:
     add("-l", "--library", action="append", choices=COUNTS, help="only this library; may be repeated")
     add("-k", "--keyword", action="append", default=[], help="only families with this in their name; may be repeated")
     add("--skip", type=natural, default=0, metavar="N", help="pass over the first N fit families, and torchvision")
-    add("--count", type=natural, metavar="N", help="take N families of timm and of transformers")
+    add("--count", type=natural, metavar="N", help="take N families of each library but torchvision")
     add("-b", "--backend", choices=("torchscribe", "eager"), default="torchscribe", help="eager checks the census")
     add("--freeze", dest="backend", action="store_const", const="frozen", help="freeze each program before saving it")
     add("--timeout", type=natural, default=300, metavar="SECONDS", help="to build a model, and again to judge it")
@@ -62,7 +69,7 @@ def parse() -> argparse.Namespace:
 
 def roll_file(library: str) -> Path:
     """Its name changes with everything that decides which families are fit."""
-    versions = "".join(importlib.metadata.version(name) for name in ("torch", library))
+    versions = "".join(importlib.metadata.version(name) for name in ("torch", PACKAGES.get(library, library)))
     rules = "".join((HERE / name).read_text() for name in ("subjects.py", f"{library}_families.py"))
     return (
         HERE.parents[1] / f"build/census/{library}-{hashlib.sha256((versions + rules).encode()).hexdigest()[:12]}.json"
@@ -88,7 +95,7 @@ def main() -> int:
 
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for library, count in COUNTS.items():
-        if library not in (options.library or COUNTS) or (count is None and options.skip):
+        if library not in (options.library or USUAL) or (count is None and options.skip):
             continue
         if count is not None and options.count is not None:
             count = options.count

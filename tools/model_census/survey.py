@@ -78,6 +78,6 @@ def table(counts: Mapping[str, collections.Counter[str]]) -> str:
 
 def succeeded(counts: Mapping[str, collections.Counter[str]]) -> bool:
     return bool(counts) and all(
-        10 * _agreeing(count) >= 9 * count.total() and _agreeing(count) + count["refused"] == count.total()
+        20 * _agreeing(count) >= 19 * count.total() and _agreeing(count) + count["refused"] == count.total()
         for count in counts.values()
     )

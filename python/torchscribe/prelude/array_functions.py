@@ -10,6 +10,7 @@ import torch
 from .arrays import Array, alike, as_array, flip, floating, promoted, result, tensor_of
 from .primitives import torch_dtype
 
+STANDS_IN_PARTLY_FOR = "NumPy"
 FUNCTIONS: dict[str, Any] = {"flip": flip}  # by NumPy's names
 
 
@@ -69,6 +70,7 @@ _binary("divide", _divide, "truediv")
 _binary("floor_divide", torch.floor_divide, "floordiv")
 _binary("remainder", torch.remainder, "mod")
 _binary("power", _power, "pow")
+_binary("matmul", torch.matmul, "matmul")
 _binary("bitwise_and", torch.bitwise_and, "and")
 _binary("bitwise_or", torch.bitwise_or, "or")
 for _name in ("maximum", "minimum", "logical_and", "logical_or"):
@@ -114,6 +116,8 @@ def _reduction(name: str, operation: Any) -> None:
 
 for _name in "sum prod cumsum cumprod argmax argmin".split():
     _reduction(_name, getattr(torch, _name))
+_reduction("std", lambda x, axis: _as_real(x).std(axis, correction=0))
+_reduction("var", lambda x, axis: _as_real(x).var(axis, correction=0))
 _reduction("max", torch.amax)
 _reduction("min", torch.amin)
 _reduction("all", lambda x, axis: x.bool().all(axis))
@@ -190,9 +194,47 @@ def tile(A: Any, reps: Any) -> Array:
 
 
 @_named("clip", methods=("clip",))
-def clip(a: Any, low: Any, high: Any) -> Any:
-    raised = array(a) if low is None else FUNCTIONS["maximum"](a, low)
-    return raised if high is None else FUNCTIONS["minimum"](raised, high)
+def clip(a: Any, min: Any = None, max: Any = None) -> Any:
+    raised = result(tensor_of(a).clone()) if min is None else FUNCTIONS["maximum"](a, min)
+    return raised if max is None else FUNCTIONS["minimum"](raised, max)
+
+
+@_named("stack")
+def stack(arrays: Any, axis: int = 0) -> Array:
+    return Array(torch.stack(promoted([tensor_of(one) for one in arrays]), axis))
+
+
+@_named("append")
+def append(arr: Any, values: Any) -> Array:
+    return concatenate([as_array(arr).flatten(), as_array(values).flatten()])
+
+
+@_named("diff")
+def diff(a: Any) -> Array:
+    return Array(tensor_of(a).diff())
+
+
+@_named("sort")
+def sort(a: Any, axis: int = -1) -> Array:
+    return Array(tensor_of(a).sort(axis).values)
+
+
+@_named("unique")
+def unique(ar: Any, return_index: bool = False) -> Any:
+    values, places = tensor_of(ar).flatten().sort(stable=True)
+    is_first = torch.ones_like(values, dtype=torch.bool)
+    is_first[1:] = (values[1:] != values[:-1]) & ~values[:-1].isnan()
+    return (Array(values[is_first]), Array(places[is_first])) if return_index else Array(values[is_first])
+
+
+@_named("zeros_like")
+def zeros_like(a: Any) -> Array:
+    return Array(torch.zeros_like(tensor_of(a)))
+
+
+@_named("ones_like")
+def ones_like(a: Any) -> Array:
+    return Array(torch.ones_like(tensor_of(a)))
 
 
 @_named("nonzero", methods=("nonzero",))
@@ -218,6 +260,12 @@ def interp(x: Any, xp: Any, fp: Any) -> Array:
     slope = (values[left + 1] - values[left]) / (places[left + 1] - places[left])
     between = torch.where(at == places[left], values[left], slope * (at - places[left]) + values[left])
     return result(torch.where(at < places[0], values[0], torch.where(at >= places[-1], values[-1], between)))
+
+
+def on_tensors(ufunc: Any, *operands: Any) -> torch.Tensor:
+    """NumPy lets a tensor among the operands wrap the result, and it has no bools for that."""
+    tensor = ufunc(*[as_array(one) if isinstance(one, torch.Tensor) else one for one in operands])._tensor
+    return tensor.to(torch.uint8) if tensor.dtype == torch.bool else tensor
 
 
 def call_method(name: str, subject: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import torch
 
-from .primitives import from_data, torch_dtype, unsupported
+from .._boxes import Box
+from .primitives import from_data, is_known, torch_dtype, unsupported
 
+STANDS_IN_PARTLY_FOR = "NumPy"
+DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 _FLOAT_FOR_BYTES = {1: torch.float16, 2: torch.float32, 4: torch.float64, 8: torch.float64}
 
 
@@ -16,12 +20,26 @@ def _require(condition: Any, what: str) -> None:
         raise NotImplementedError(f"a compiled program cannot {what}")
 
 
-class Array:
+class Array(Box, real=("numpy.ndarray", "numpy.generic")):
     def __init__(self, tensor: torch.Tensor, is_scalar: Any = False, base: Array | None = None) -> None:
         self._tensor, self._is_scalar = tensor, is_scalar
         # Shared with its views. No tensor runs backwards, so a reversed view is a copy, and then none may be written.
         self._is_writable: list[bool] = [True] if base is None else base._is_writable
         self._is_reversed: bool = base is not None and base._is_reversed
+
+    @classmethod
+    def _of(cls, real: Any) -> Array:
+        if real.dtype.name not in DTYPES:
+            raise TypeError(f"a compiled program cannot hold a NumPy value of {real.dtype}")
+        is_scalar = type(real).__name__ != "ndarray"
+        is_shared = not is_scalar and real.flags.writeable and real.dtype.isnative and min(real.strides, default=0) >= 0
+        copied = real if is_shared else importlib.import_module("numpy").array(real, real.dtype.name, order="C")
+        made = cls(torch.from_numpy(copied), is_scalar)
+        made._is_writable[0] = is_shared or is_scalar
+        return made
+
+    def _real(self) -> Any:
+        return self._tensor.numpy()[()] if self._is_scalar else self._tensor.numpy()
 
     def _as_number(self) -> Any:
         """What PyTorch and `math` take it for."""
@@ -38,12 +56,16 @@ class Array:
         return cls is object
 
     def _memory(self) -> torch.Tensor:
-        if self._is_reversed or not self._is_writable[0]:
+        is_shareable = not self._is_reversed and self._is_writable[0]
+        if is_known(is_shareable) and not is_shareable:
             unsupported("a NumPy array that has been reversed must be copied before it is written or shared")
+        _require(is_shareable, "write or share a NumPy array that is reversed or read-only")
         return self._tensor
 
     shape = property(lambda self: tuple(self._tensor.shape))
     ndim = property(lambda self: self._tensor.dim())
+    dtype = property(lambda self: Dtype(self._tensor.dtype))
+    T = property(lambda self: Array(self._tensor.permute(list(range(self.ndim))[::-1]), self._is_scalar, self))
     size = property(lambda self: self._tensor.numel())
 
     def item(self) -> Any:
@@ -61,6 +83,9 @@ class Array:
     def reshape(self, *sizes: Any) -> Array:
         return Array(self._tensor.reshape(*sizes), False, self)
 
+    def squeeze(self) -> Array:
+        return Array(self._tensor.squeeze(), self._is_scalar, self)
+
     def flatten(self) -> Array:
         return Array(self._tensor.flatten().clone())
 
@@ -77,6 +102,8 @@ class Array:
         found = self._tensor[_index(key)]
         if isinstance(key, (slice, type(None))) or key is Ellipsis:
             return Array(found, False, self)
+        if not isinstance(key, (int, tuple)):
+            return result(found.clone())
         is_element = found.dim() == 0
         return Array(found.clone() if is_element else found, is_element, self)
 
@@ -115,6 +142,14 @@ class Array:
 
     def __hash__(self) -> int:
         return unsupported("a NumPy value that depends on the inputs cannot be a key")
+
+
+class Dtype:
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+
+    def __eq__(self, other: Any) -> bool:
+        return self._dtype == torch_dtype(other)
 
 
 def _index(key: Any) -> Any:

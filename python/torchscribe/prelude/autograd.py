@@ -22,12 +22,13 @@ from .primitives import (
     unsupported,
 )
 from .random import default_generator
-from .transforms import are_active, refuse_inside_transforms
+from .transforms import are_active, batching, refuse_inside_transforms
 
 _backward = operator("autograd::backward", may_raise=True)
 _is_plain_backward = operator("autograd::is_plain_backward", t.BOOL)
 _set_version = operator("tensor::set_version", may_raise=True)
 _Function: Any = torch.autograd.Function
+_functorch: Any = torch._C._functorch
 
 
 def _flags(*values: Any) -> list[bool]:
@@ -39,6 +40,14 @@ def _as_tuple(tensors: Any, count: int = 0) -> Any:
     if tensors is None:
         return (None,) * count
     return (tensors,) if isinstance(tensors, torch.Tensor) else tuple(tensors)
+
+
+def _batched_gradients(outputs: Any, inputs: Any, given: Any, *flags: bool) -> Any:
+    with batching(len(given[0]), "error") as level:
+        found = gradients(outputs, inputs, tuple([_functorch._add_batch_dim(one, 0, level) for one in given]), *flags)
+        return tuple(
+            [one if one is None else _functorch._remove_batch_dim(one, level, len(given[0]), 0) for one in found]
+        )
 
 
 @replaces(torch.autograd.grad)
@@ -53,14 +62,13 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> Any:
-    if is_grads_batched:
-        unsupported("`is_grads_batched` is not supported")
     if materialize_grads and allow_unused is False:
         raise ValueError("`materialize_grads` needs `allow_unused`")
     outputs, inputs = _as_tuple(outputs), _as_tuple(inputs)
     retains = create_graph if retain_graph is None else retain_graph
     allows = materialize_grads if allow_unused is None else allow_unused
-    found = gradients(outputs, inputs, _as_tuple(grad_outputs, len(outputs)), *_flags(retains, create_graph, allows))
+    given, flags = _as_tuple(grad_outputs, len(outputs)), _flags(retains, create_graph, allows)
+    found = (_batched_gradients if is_grads_batched else gradients)(outputs, inputs, given, *flags)
     if not materialize_grads:
         return found
     pairs = zip(inputs, found, strict=False)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import _C
+from .. import _C, _customs
 from .._compiled import CompiledMethod, HookedForward
-from ..frontend.model.registry import stands_in_for
+from ..frontend.model.registry import replaces, stands_in_for
 from .primitives import call_linked, is_absent_in_linked, read_linked, write_linked
 
 
@@ -26,3 +26,6 @@ class Program:
 class Method:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return call_linked(self, *arguments, **keywords)
+
+
+replaces(_customs.call_part)(_customs.refuse_part)

@@ -109,6 +109,29 @@ def iterate(subject: torch.Tensor) -> Any:
     return iter(rows(subject))
 
 
+def byte_count(subject: torch.Tensor) -> int:
+    return subject.numel() * subject.element_size()
+
+
+@replaces(_Tensor.get_device, torch.get_device)
+def device_number(input: torch.Tensor) -> int:
+    index = input.device.index
+    return -1 if index is None else index
+
+
+@replaces(torch.cond)
+def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    return true_fn(*operands) if pred else false_fn(*operands)
+
+
+@replaces("torch._higher_order_ops.while_loop.while_loop")
+def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
+    carried = tuple(carried_inputs)
+    while cond_fn(*carried):
+        carried = tuple(body_fn(*carried))
+    return carried
+
+
 @replaces(torch.is_tensor)
 def is_tensor(obj: Any) -> bool:
     return isinstance(obj, torch.Tensor)

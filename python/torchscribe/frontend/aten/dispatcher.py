@@ -10,19 +10,18 @@ from typing import Any
 import torch
 
 from ...prelude.arrays import Array
-from ..machine import objects, residual
+from ..machine import objects, overriding, residual
 from ..machine.evaluator import Evaluator
 from ..model import registry
 from ..model import types as t
 from ..model.graph import DEFAULT
 from ..model.values import Choice, Dynamic, Spread, Value, class_of, is_a, is_tensor, leaves, make_tuple
 from ..semantics import binding, calls, operators, sequences
-from . import quantised, schemas, settings, subclasses
+from . import quantised, schemas, settings
 from .schemas import NO_FIT, Schema
 
 Keywords = dict[str, Value]
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
-_FUNCTION_MODULES = frozenset(f"torch._C.{name}" for name in ("_nn", "_linalg", "_fft", "_special", "_sparse"))
 # These round the number to the tensor's dtype first. The binding passes it as a tensor instead, which does not.
 _NOT_AS_BOUND = ("aten::mul_.Scalar", "aten::multiply_.Scalar")
 # PyTorch's decompositions call these to skip a check of the indices, which a file may not do.
@@ -32,14 +31,11 @@ _INT_LISTS = ("List[int]", "List[SymInt]")
 
 def intrinsic_for(ev: Evaluator, callee: Any) -> registry.Intrinsic | None:
     cls = type(callee)
-    if cls is types.MethodDescriptorType and callee.__objclass__ is torch._C.TensorBase:
-        return _bound_operator(callee, True)
-    if cls is types.BuiltinFunctionType:
-        if callee.__qualname__.startswith("_VariableFunctions") or callee.__module__ in _FUNCTION_MODULES:
-            return _bound_operator(callee, False)
-    elif issubclass(cls, torch._ops.OpOverloadPacket):
+    if overriding.is_binding(callee) and cls is not types.WrapperDescriptorType:
+        return _bound_operator(callee, cls is types.MethodDescriptorType)
+    if issubclass(cls, torch._ops.OpOverloadPacket):
         return _direct_operator(callee._qualified_op_name, None)
-    elif issubclass(cls, torch._ops.OpOverload):
+    if issubclass(cls, torch._ops.OpOverload):
         return _direct_operator(callee._schema.name, callee._schema.overload_name)
     return None
 
@@ -47,8 +43,6 @@ def intrinsic_for(ev: Evaluator, callee: Any) -> registry.Intrinsic | None:
 @functools.cache
 def _bound_operator(callee: Any, is_method: bool) -> registry.Intrinsic | None:
     def handler(ev: Evaluator, /, *values: Value, **named: Value) -> Value:
-        if subclasses.among(values, named):
-            return subclasses.call(ev, callee, values, named)
         return call(ev, callee.__name__, values, named, is_method)
 
     return registry.Intrinsic(handler, True) if schemas.overloads(f"aten::{callee.__name__}") else None
@@ -120,7 +114,7 @@ def _unboxed(ev: Evaluator, value: Value) -> Value:
     if type(value) not in (tuple, list):
         return operators.unboxed(ev, value)
     items = sequences.known_items(ev, value) if type(ev.narrow(value)) is not Dynamic else None
-    return tuple(operators.unboxed(ev, item) for item in items) if items and Array in map(type, items) else value
+    return tuple(operators.unboxed(ev, item) for item in items) if items and Array in map(class_of, items) else value
 
 
 def _takes_sizes(schema: Schema, is_method: bool) -> bool:

@@ -97,7 +97,7 @@ def as_data(ev: Evaluator, value: Value) -> Value:
         return value if residual.is_plain(ev, value) else as_data(ev, ev.need(value))
     if type(value) is slice:
         return slice(*(as_data(ev, part) for part in (value.start, value.stop, value.step)))
-    if type(value) is Array:
+    if class_of(value) is Array:
         return operators.unboxed(ev, value)
     if type(value) is Range:
         return calls.call(ev, list, (value,))

@@ -6,11 +6,12 @@ import contextlib
 import enum
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..._objects import symbol_name
-from ..machine import objects, residual, walker
+from ..machine import closures, objects, residual, walker
 from ..machine.evaluator import Evaluator
 from ..machine.state import ModuleState
 from ..model import interface
@@ -78,11 +79,23 @@ class Method:
                     self.assumptions = _Assumptions(None, None, reason)
                 else:
                     self.assumptions = _Assumptions()
-                    if "`**`" not in reason or not getattr(self.signature, "may_assume_keys", False):
+                    if "`**`" in reason and getattr(self.signature, "may_assume_keys", False):
+                        self.signature.keys_assumed_because = reason
+                    elif self.state.has_kept_closures and not self.state.moves_closures:
+                        self.state.moves_closures = True
+                    else:
                         raise
-                    self.signature.keys_assumed_because = reason
             except Exception as fault:  # before the method's first line, or after its last
                 raise internal_error(fault, call_chain(self.signature.definition())) from fault
+
+    def warn_of_fixed_texts(self) -> None:
+        """Unlike a flag, a text is hardly ever meant to stay as it is."""
+        texts = [one.name for one in self.signature.parameters if type(one.example) is str]
+        if texts and self.assumptions.arguments:
+            message = (
+                f"`{texts[0]}` of {self.name}() is fixed to its example, and any other text will raise, because of"
+            )
+            warnings.warn(f"{message}\n{self.assumptions.arguments}", stacklevel=7)
 
     def types(self, function: Function) -> interface.MethodTypes:
         pairs = zip(self.signature.parameters, function.parameters, strict=True)
@@ -161,6 +174,8 @@ class Method:
             ev.calls.is_returning = False
             for shape in t.reachable_shapes(type_):
                 known = shape.variety.constant
+                if issubclass(shape.variety.cls, closures.Packed):
+                    raise ev.error("the result holds a function that compiled code defines")
                 if (
                     known
                     and not isinstance(known.target, (enum.Enum, type, bool, str))
@@ -188,7 +203,8 @@ class Method:
         raised = next((one for one in reversed(raises) if _is_slip(one.value)), last)
         ev.enter(raised.path)
         position = ev.exceptions.origins.get(id(raised.value), raised.position)
-        deferred = ev.settings.last_deferred
+        if (deferred := ev.settings.last_deferred) and not _is_slip(raised.value):
+            return deferred
         advice = f"the cause may be in this code, which could not be compiled:\n{deferred}" if deferred else ""
         return compile_error(f"every call would raise {_show(ev, raised.value)}", call_chain(position), advice)
 

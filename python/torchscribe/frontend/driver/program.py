@@ -15,7 +15,7 @@ from ..model import interface
 from ..model.graph import Lowering, with_callees
 from ..source.errors import CompileError
 from ..source.markers import marker_of
-from . import upkeep
+from . import obstacles, upkeep
 from .methods import Method, compile_all, deep_stack
 from .signatures import Signature
 
@@ -43,27 +43,34 @@ def compile_program(
     example = (tuple(example_inputs or ()), dict(example_kwargs or {})) if has_example else None
     root = target if isinstance(target, torch.nn.Module) else None
     modules = list(torch.nn.Module.modules(root)) if root is not None else []
+    with deep_stack():
+        plans = upkeep.plans(modules)
 
-    def with_upkeep(plans: list[upkeep.Plan]) -> _C.Program:
+    def with_upkeep(plans: list[upkeep.Plan], skipped: frozenset[Any]) -> _C.Program:
         state = ModuleState(root, example)
-        state.customs = {id(module): _customs.describe(module) for module in state.modules}
+        state.customs, state.skipped = {id(module): _customs.describe(module) for module in state.modules}, skipped
         upkeep.note_switching(plans, modules, state.customs)
         for path in mutable:
             state.make_mutable(path)
         methods = _methods(target, example, state)
         for method in methods:
             method.is_alone = all(plan.failure or plan.name == "state_dict" for plan in plans)
-        return build(state, methods + [plan.method(state) for plan in plans])
+        program = build(state, methods + [plan.method(state) for plan in plans])
+        for method in () if skipped else methods:
+            method.warn_of_fixed_texts()
+        return program
 
-    with deep_stack():
-        plans = upkeep.plans(modules)
-    try:
-        return with_upkeep(plans)
-    except CompileError as error:  # perhaps because of what the upkeep has made state of
-        if error.is_past_limit or all(plan.failure for plan in plans):
-            raise
-        plans = [plan.failing(error) for plan in plans]
-    return with_upkeep(plans)
+    def attempt(skipped: frozenset[Any]) -> _C.Program:
+        nonlocal plans
+        try:
+            return with_upkeep(plans, skipped)
+        except CompileError as error:  # perhaps because of what the upkeep has made state of
+            if error.is_past_limit or all(plan.failure for plan in plans):
+                raise
+            plans = [plan.failing(error) for plan in plans]
+        return with_upkeep(plans, skipped)
+
+    return obstacles.with_all_listed(attempt)
 
 
 def build(state: ModuleState, methods: list[Method]) -> _C.Program:

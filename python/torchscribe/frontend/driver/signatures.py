@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..._boxes import box_for
 from ..machine import hints, objects, residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
@@ -204,7 +205,7 @@ def _widened(value: Any) -> t.Type:
 
 
 def _from_example(example: Any, declared: t.Type | None) -> t.Type:
-    if type(example) is not torch.Generator and residual.plain_number(example) is not example:
+    if not box_for(type(example)) and residual.plain_number(example) is not example:
         if not isinstance(example, enum.Enum):
             raise TypeError(f"an example must be a Python number, not a {type(example).__name__}")
     found = _widened(example)

@@ -13,8 +13,8 @@ from ..machine import residual
 from ..machine.evaluator import Evaluator
 from ..model import registry
 from ..model.signals import Restart
-from ..model.values import Value, bind, is_tensor
-from ..semantics import calls, natives
+from ..model.values import Value, bind, class_of, is_tensor
+from ..semantics import attributes, calls, natives
 from ..source.errors import CompileError
 
 _WRITERS = frozenset(f"__{name}__" for name in "setitem iadd isub imul itruediv ifloordiv imod ipow iand ior".split())
@@ -22,8 +22,10 @@ _WRITERS = frozenset(f"__{name}__" for name in "setitem iadd isub imul itruediv 
 
 @registry.intrinsic(primitives.torch_dtype)
 def _torch_dtype(ev: Evaluator, dtype: Value) -> Value:
+    if class_of(dtype := ev.need(dtype)) is arrays.Dtype:
+        return attributes.get(ev, dtype, "_dtype")
     name = natives.run(ev, sys.modules["numpy"].dtype, residual.concrete(ev, dtype)).name
-    if name not in "bool uint8 int8 int16 int32 int64 float16 float32 float64".split():
+    if name not in arrays.DTYPES:
         raise ev.error(f"a NumPy array of {name} cannot depend on the inputs")
     return getattr(torch, name)
 
@@ -39,6 +41,8 @@ def _call(ev: Evaluator, callee: Any, twin: Value, /, *arguments: Value, **keywo
         ev.roll_back(mark)
         # Given a tensor, the others call its methods or wrap their result in one.
         takes_tensor = callee.__name__ not in ("array", "asarray") and any(map(is_tensor, map(ev.need, arguments)))
+        if takes_tensor and twin is not None and type(callee) is sys.modules["numpy"].ufunc and not keywords:
+            return calls.call(ev, array_functions.on_tensors, (twin, *arguments))
         if twin is None or takes_tensor or callee.__name__ in _WRITERS:
             raise
         return calls.call(ev, twin, arguments, keywords)

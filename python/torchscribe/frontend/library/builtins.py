@@ -17,10 +17,10 @@ from typing import Any
 
 import torch
 
+from ..._boxes import Box
 from ..._compiled import CompiledModule
 from ..._installation import is_library_file
 from ...prelude import iterators
-from ...prelude.arrays import Array
 from ..machine import objects
 from ..machine.evaluator import Evaluator
 from ..model import types as t
@@ -120,8 +120,8 @@ def _may_be_parameter(ev: Evaluator, var: Var) -> bool:
 def _is_instance(ev: Evaluator, value: Value, cls: Any, is_peeking: bool) -> Value:
     if type(value) is Dynamic and value.kind == "error":
         return None if is_peeking else unwinding.error_matches(ev, value, cls)
-    if type(value) is Array:
-        return None if is_peeking else calls.call(ev, Array._is_instance, (value, cls))
+    if is_a(value, Box):
+        return None if is_peeking else calls.call_method(ev, value, "_is_instance", cls)
     if type(value) is replacement_for(cls):
         return True
     if type(cls).__name__ == "tensortype":  # torch.FloatTensor and its like
@@ -350,7 +350,9 @@ def _signature(ev: Evaluator, callee: Any, **options: Value) -> Value:
     if ev.heap.is_virtual(callee) and type(callee) is not Closure and not isinstance(callee, functools.partial):
         callee = attributes.special_method(ev, callee, "__call__")
     if type(callee) is types.MethodType:
-        function = ev.need(callee.__func__.target) if type(callee.__func__) is Deferred else callee.__func__
+        function: Value = callee.__func__
+        while type(function) is Deferred:
+            function = ev.need(function.target)
         callee = types.MethodType(function, object) if type(function) is types.FunctionType else callee
     return natives.call(ev, inspect.signature, (callee,), options)
 

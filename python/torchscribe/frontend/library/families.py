@@ -13,10 +13,10 @@ from ..._compiled import CompiledFunction
 from ..._objects import native_base
 from ..._settings import BACKEND_FLAG
 from ..aten import dispatcher, settings
-from ..machine import objects
+from ..machine import closures, objects
 from ..machine.evaluator import Evaluator
 from ..model import registry
-from ..model.values import Value, bind, certainly
+from ..model.values import Value, bind, certainly, class_of, is_a
 from ..semantics import attributes, calls, conversions, natives
 from ..source import files
 from . import caching
@@ -30,6 +30,8 @@ def _model_of(ev: Evaluator, callee: Any) -> Value:
     cls = type(callee)
     if cls is types.BuiltinFunctionType and callee.__module__ in _ACCELERATED:
         return files.python_twin(importlib.import_module(callee.__module__[1:]), callee.__name__)
+    if is_a(callee, closures.Packed):
+        return bind(_CALL_PACKED, callee)
     if cls is _LRU_CACHE:
         return bind(_CACHED_CALL, callee)
     if cls is types.BuiltinFunctionType and callee.__module__ == "torch._C" and BACKEND_FLAG.fullmatch(callee.__name__):
@@ -52,6 +54,12 @@ def _model_of(ev: Evaluator, callee: Any) -> Value:
     if isinstance(callee, type) and natives.is_run_natively(callee):
         return bind(_CALL, callee)
     return None
+
+
+def _call_packed(ev: Evaluator, packed: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    parts = conversions.to_tuple(ev, attributes.get(ev, packed, "_parts"))
+    opened = [conversions.to_tuple(ev, part) for part in certainly(tuple, parts)]
+    return calls.call(ev, closures.unpack(ev, class_of(packed), *opened), arguments, keywords)
 
 
 def _original_of(ev: Evaluator, compiled: Any) -> Value:
@@ -95,4 +103,5 @@ _NEW, _INIT_EXCEPTION = registry.Intrinsic(_new), registry.Intrinsic(_init_excep
 _READ_FLAG = registry.Intrinsic(_read_flag)
 _CACHED_CALL = registry.Intrinsic(lambda ev, /, *arguments, **keywords: caching.call(ev, *arguments, **keywords))
 _CALL = registry.Intrinsic(_construct_pure)
+_CALL_PACKED = registry.Intrinsic(_call_packed, takes_spreads=True)
 registry.FAMILIES += [dispatcher.intrinsic_for, _model_of]

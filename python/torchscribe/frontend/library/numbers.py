@@ -14,7 +14,7 @@ from ..machine import residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.registry import intrinsic, methods
-from ..model.values import ABSENT, Dynamic, Value, class_of, is_tensor
+from ..model.values import ABSENT, Dynamic, Value, class_of, is_a, is_tensor
 from ..semantics import attributes, calls, conversions, natives, operators
 
 _MATH_RESULTS = {
@@ -29,12 +29,17 @@ def _is_runtime(value: Value) -> bool:
     return operators.is_runtime(value) or is_tensor(value)
 
 
+def _is_object(ev: Evaluator, value: Value) -> bool:
+    is_made = ev.heap.is_virtual(value) or (type(value) is Dynamic and value.kind == "object")
+    return is_made or is_a(value, torch.Tensor)
+
+
 def _conversion(cls: type) -> Any:
     def handler(ev: Evaluator, *arguments: Value) -> Value:
         values = [operators.need_or_number(ev, argument) for argument in arguments]
         if values and type(values[0]) is Dynamic and class_of(values[0]) is cls and len(values) == 1:
             return values[0]
-        if values and (ev.heap.is_virtual(values[0]) or (type(values[0]) is Dynamic and values[0].kind == "object")):
+        if values and not is_tensor(values[0]) and _is_object(ev, values[0]):
             return operators.call_special(ev, values[0], f"__{cls.__name__}__", (), "a '{}' is not a number")
         if any(map(_is_runtime, values)):
             return ev.emit(f"py::{cls.__name__}", *values, gives=t.SIMPLE[cls])
@@ -76,7 +81,12 @@ def _math(function: Any) -> Any:
 
     def handler(ev: Evaluator, *arguments: Value, **keywords: Value) -> Value:
         values = [operators.need_or_number(ev, operators.unboxed(ev, argument)) for argument in arguments]
-        if not any(map(_is_runtime, values)) or keywords:
+        if name in ("fsum", "dist"):
+            values = [conversions.to_tuple(ev, value) for value in values]
+            is_static = natives.is_inert(ev, tuple(values))
+        else:
+            is_static = not any(map(_is_runtime, values))
+        if is_static or keywords:
             return natives.call(ev, function, values, keywords)
         return ev.emit(f"math::{name}", *values, gives=_MATH_RESULTS.get(name, t.FLOAT))
 
@@ -85,7 +95,7 @@ def _math(function: Any) -> Any:
 
 for _function in vars(math).values():
     if callable(_function) and _C.has_primitive(f"math::{_function.__name__}"):
-        if _function.__name__ not in ("prod", "isclose", "fsum"):
+        if _function.__name__ not in ("prod", "isclose"):
             intrinsic(_function)(_math(_function))
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import json
 import string
 from typing import Any
 
 import torch
 
 from ... import _C
-from ...prelude import primitives
+from ...prelude import json_text, primitives
 from ..machine import residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
@@ -61,7 +62,7 @@ def _string_method(method: Any) -> Any:
 
 
 for _name, _method in vars(str).items():
-    if not _name.startswith("_") and _name not in ("join", "format", "maketrans"):
+    if not _name.startswith("_") and _name not in ("join", "format", "maketrans", "encode"):
         intrinsic(_method)(_string_method(_method))
 intrinsic(ascii)(lambda ev, value: _either(ev, ascii, "py::ascii", t.STR, value))
 intrinsic(ord)(lambda ev, value: _either(ev, ord, "py::ord", t.INT, value))
@@ -94,6 +95,11 @@ def _percent(ev: Evaluator, template: Value, values: Value) -> Value:
     if not natives.is_inert(ev, values):
         values = tuple(map(shown, values)) if type(values) is tuple else shown(values)
     return ev.atomic(_either, str.__mod__, "py::mod", t.STR, template, values)
+
+
+@intrinsic(json.dumps)
+def _dumps(ev: Evaluator, *values: Value, **options: Value) -> Value:
+    return calls.natively_or(ev, json.dumps, values, options, lambda: calls.call(ev, json_text.dumps, values, options))
 
 
 @intrinsic(str.format)

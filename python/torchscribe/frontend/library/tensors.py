@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 
-from ...prelude import primitives, transforms
+from ..._installation import is_library_file
+from ...prelude import primitives, tensors, transforms
 from ...prelude.arrays import Array
 from ..aten import dispatcher, schemas, settings, tensor_operators
 from ..machine import devices, residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.registry import GETTERS, SETTERS, intrinsic
-from ..model.values import Dynamic, Spread, Value, class_of, is_a, is_tensor
+from ..model.values import Dynamic, Spread, Value, class_of, is_a, is_tensor, leaves
 from ..semantics import attributes, calls, comparisons, conversions, natives, operators, sequences
 
 _Tensor: Any = torch._C.TensorBase
@@ -58,6 +59,7 @@ GETTERS.update(
     grad=_reader("grad", t.TENSOR + t.NONE),
     grad_dtype=_reader("grad_dtype", t.DTYPE + t.NONE),
     grad_fn=_grad_fn,
+    nbytes=lambda ev, tensor: calls.call(ev, tensors.byte_count, (tensor,)),
     _version=lambda ev, tensor: ev.emit("tensor::version", tensor, gives=t.INT),
     T=_view("numpy_T"),
     H=_view("matrix_H"),
@@ -87,7 +89,22 @@ intrinsic(torch.get_default_dtype)(lambda ev: ev.query("tensor::default_dtype", 
 
 def _dtype_test(name: str) -> Any:
     """Not by the operator of that name, which `vmap` cannot run."""
-    return lambda ev, input: ev.query("py::getattr", GETTERS["dtype"](ev, input), name, gives=t.BOOL)
+
+    def handler(ev: Evaluator, input: Any) -> Value:
+        answer = ev.query("py::getattr", GETTERS["dtype"](ev, input), name, gives=t.BOOL)
+        if name != "is_floating_point" or not _is_library_weight(ev, input):
+            return answer
+        # Libraries look for the first such weight to tell a model's dtype, and each test would be a branch.
+        message = "this weight was compiled as one of floating point, and its dtype must be such"
+        ev.append("py::expect", [residual.to_runtime(ev, answer)[0], ("is", True), message], [], frozenset([TypeError]))
+        return True
+
+    return handler
+
+
+def _is_library_weight(ev: Evaluator, value: Any) -> bool:
+    is_weight = type(value) is torch.nn.Parameter and not ev.heap.is_virtual(value) and value.is_floating_point()
+    return is_weight and is_library_file(ev.frame.code.file.name)
 
 
 for _name in ("is_floating_point", "is_complex"):
@@ -170,11 +187,15 @@ def _device(ev: Evaluator, type: Value = None, index: Value = None, device: Valu
     return ev.emit("tensor::make_device", *parts, gives=t.DEVICE)
 
 
+def _may_be_array(ev: Evaluator, value: Value) -> bool:
+    return any(class_of(leaf) is Array for leaf in leaves(value, ev.narrow))
+
+
 @intrinsic(primitives.from_data)
 def _from_data(ev: Evaluator, data: Value, dtype: Value, device: Value, is_copy: bool) -> Value:
-    if type(data := ev.narrow(data)) is Array:
+    if class_of(data := ev.need(data) if _may_be_array(ev, data) else ev.narrow(data)) is Array:
         data = attributes.get(ev, data, "_tensor") if is_copy else calls.call(ev, Array._memory, (data,))
-    elif is_a(data, (list, tuple)) and Array in map(type, sequences.known_items(ev, data) or ()):
+    elif is_a(data, (list, tuple)) and Array in map(class_of, sequences.known_items(ev, data) or ()):
         raise ev.error("a tensor cannot be made from a list of NumPy values that depend on the inputs")
     dtype = ev.need(dtype)
     dtype = schemas.PYTHON_DTYPES[dtype] if isinstance(dtype, type) else dtype

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from ..model import types as t
-from ..model.frames import Frame, Position, call_chain
+from ..model.frames import Frame, Position, call_chain, users_statement
 from ..model.graph import Block, Function, Node, Var
 from ..model.heap import ATTRIBUTES, RUNTIME, Heap, Record, Version
 from ..model.signals import Exit, Path, PathEnded, Restart, Undecided
@@ -62,11 +62,13 @@ class Evaluator:
         return (self.frame, self.frame.node) if self.frame else None
 
     def error(self, reason: str, advice: str = "") -> CompileError:
-        return compile_error(reason, call_chain(self.position), advice)
+        error = compile_error(reason, call_chain(self.position), advice)
+        error.statement = users_statement(self.position)
+        return error
 
     def past_limit(self, reason: str, advice: str = "") -> CompileError:
         error = self.error(reason, advice)
-        error.is_past_limit = True
+        error.is_past_limit, error.statement = True, None
         return error
 
     # Emitting

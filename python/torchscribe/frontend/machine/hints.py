@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ..._boxes import box_for
 from ..._objects import slots_of
 from ..model import types as t
 from ..model.graph import Var
-from ..model.values import ABSENT
+from ..model.values import ABSENT, is_tensor
 from . import objects, residual
 
 if TYPE_CHECKING:
@@ -85,6 +86,8 @@ def type_of(annotation: Any, depth: int = 0) -> t.Type:
         return REAL if origin is float else t.SIMPLE[types.NoneType if origin is None else origin]
     if not isinstance(origin, type):
         raise Unsupported(f"`{annotation}` is not a type that the compiler knows")
+    if box_for(origin):
+        return type_of_value(b"" if origin is bytes else sys.modules["numpy"].zeros(0))
     if issubclass(origin, torch.Tensor) or type(origin).__name__ == "tensortype":
         return t.TENSOR
     if origin is torch.Size:
@@ -128,7 +131,7 @@ def type_of_value(
     """
     seen = {} if seen is None else seen
     cls: Any = type(value)
-    if cls in t.SIMPLE or isinstance(value, torch.Tensor):
+    if cls in t.SIMPLE or is_tensor(value):
         return t.SIMPLE.get(cls, t.TENSOR)
     if id(value) in seen:
         return seen[id(value)]
@@ -139,6 +142,8 @@ def type_of_value(
     if cls is slice or isinstance(value, tuple):
         parts = (value.start, value.stop, value.step) if cls is slice else value
         return t.fixed_tuple((type_of_value(part, is_opaque, seen, fixes_flags) for part in parts), cls)
+    if box_for(cls) and not is_opaque(value):
+        return type_of_value(box_for(cls)._of(value), is_opaque)  # type: ignore[union-attr]
     if isinstance(value, enum.Enum) or is_opaque(value) or not objects.is_modelled(cls):
         return t.constant(value)
     seen[id(value)] = type_ = t.container(cls)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ..._boxes import Box
 from ..model import frames
 from ..model import types as t
 from ..model.frames import CODE, FINISHED, RESUME
@@ -21,6 +22,7 @@ from ..model.values import (
     Unknown,
     Value,
     from_parts,
+    is_tensor,
     leaves,
     parts_of,
     possible_values,
@@ -73,6 +75,8 @@ def _must_move(
             limit = _MOST_ALTERNATIVES if isinstance(record.subject, list) else _MOST_KEY_SETS
             if None not in forms and len(forms) > 1 and len(held) > limit:
                 crowded.append((record.subject, virtual))
+    for record, key in {slot: None for delta in deltas for slot, one in delta.items() if _is_new_object(ev, one)}:
+        crowded += _beside_runtime_objects(ev, deltas, _on_each_path(deltas, record, key))
     for subject, virtual in crowded:
         if all(_is_movable(ev, paths[index], subject) for index in virtual):
             moves.append((subject, virtual))
@@ -81,7 +85,25 @@ def _must_move(
 
 def _is_movable(ev: Evaluator, path: Path, subject: Any) -> bool:
     ev.enter(path)
-    return residual.is_data(ev, subject)
+    return residual.is_data(ev, subject, with_objects=not isinstance(subject, (list, dict, set)))
+
+
+def _is_new_object(ev: Evaluator, value: Value) -> bool:
+    return ev.heap.is_virtual(value) and not isinstance(value, (list, dict, set, BaseException, Box))
+
+
+def _beside_runtime_objects(
+    ev: Evaluator, deltas: Sequence[dict[Slot, Value]], values: _ByPath
+) -> list[tuple[Any, list[int]]]:
+    """The virtual objects that meet a run-time one of their class, as a cache does that is made on first use."""
+    found = (leaf for value in values.values() for leaf in possible_values(value))
+    classes = {leaf.shape.variety.cls for leaf in found if type(leaf) is Dynamic and leaf.kind == "object"}
+    return [
+        (value, [index])
+        for index, value in values.items()
+        if type(value) in classes and _is_new_object(ev, value)
+        if _on_each_path(deltas, ev.heap.record(value), RUNTIME).get(index) is ABSENT
+    ]
 
 
 def join(ev: Evaluator, ends: Sequence[Exit]) -> Value:
@@ -204,7 +226,7 @@ class _Merger:
         cls = type(value)
         if type(value) is Dynamic:
             return value.shape.variety
-        if issubclass(cls, torch.Tensor):
+        if is_tensor(value):
             return t.TENSOR[0].variety
         if cls in _VARIABLE_CLASSES and (type(value) is not int or abs(value) < 2**63):
             return t.SIMPLE[cls][0].variety

@@ -10,6 +10,9 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import torch
+
+from ..._boxes import PLAIN, is_subclassed, lasting_plain
 from ..._objects import instance_dict, native_base
 from ..model.heap import ATTRIBUTES, CONTENTS, Record, Slot
 from ..model.values import ABSENT, Choice, Closure, Cursor, Dynamic, Entries, Generator, Items, Value, certainly
@@ -18,25 +21,30 @@ if TYPE_CHECKING:
     from .evaluator import Evaluator
 
 
-_MODELLED_BASES = (object, list, dict, set, collections.OrderedDict, collections.defaultdict, types.SimpleNamespace)
+_MODELLED_BASES = (
+    *(object, list, dict, set, collections.OrderedDict, collections.defaultdict),
+    *(types.SimpleNamespace, functools.partial, property),
+)
 _EMPTY = Entries({})
 
 
 def is_modelled(cls: type) -> bool:
     """Whether an instance holds nothing but attributes and items, which is all that a record can."""
     base = native_base(cls)
-    return base in _MODELLED_BASES or issubclass(base, BaseException) or base in (functools.partial, property)
+    return base in _MODELLED_BASES or issubclass(base, BaseException) or is_subclassed(cls)
 
 
 def blank(cls: Any) -> Any:
     if cls is types.CellType:
         return types.CellType()
+    if issubclass(cls, torch.Tensor):
+        return torch.empty(0).as_subclass(cls)
     base = native_base(cls)
     return base.__new__(cls, len) if base is functools.partial else base.__new__(cls)
 
 
 def new_instance(ev: Evaluator, cls: type) -> Value:
-    if not is_modelled(cls):
+    if not is_modelled(cls) or issubclass(cls, torch.Tensor):
         raise ev.error(
             f"`{cls.__qualname__}` is built on `{native_base(cls).__qualname__}`, which has no Python source"
         )
@@ -53,6 +61,11 @@ def _shell(ev: Evaluator, cls: type) -> Any:
         return blank(cls)
     except TypeError as error:  # an abstract class
         ev.throw(TypeError, str(error))
+
+
+def new_tensor(ev: Evaluator, cls: type, plain: Value) -> Value:
+    """An instance of a subclass of Tensor."""
+    return ev.heap.allocate(blank(cls), {ATTRIBUTES: Entries({PLAIN: plain})})
 
 
 def new_list(ev: Evaluator, values: Iterable[Value] = ()) -> Value:
@@ -82,6 +95,8 @@ def is_internal(value: Value) -> bool:
 def real_attributes(subject: Any) -> Any:
     if issubclass(type(subject), threading.local):
         return threading.local.__getattribute__(subject, "__dict__")
+    if is_subclassed(type(subject)):
+        return {PLAIN: lasting_plain(subject), **instance_dict(subject)}
     return vars(subject) if isinstance(subject, type) else instance_dict(subject)
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ..._boxes import Box, box_for, hidden_attributes
 from ..._objects import slots_of
 from ..model import types as t
 from ..model.graph import Var
@@ -18,7 +19,9 @@ from ..model.heap import ATTRIBUTES, CONTENTS, RUNTIME
 from ..model.values import (
     ABSENT,
     ATOMS,
+    IS_LOCAL,
     Choice,
+    Closure,
     Deferred,
     Dynamic,
     Entries,
@@ -31,12 +34,13 @@ from ..model.values import (
     Value,
     certainly,
     class_of,
+    is_tensor,
     leaves,
     parts_of,
     tuple_items,
 )
 from ..source.code import PRELUDE
-from . import objects
+from . import closures, objects
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
@@ -125,7 +129,7 @@ def is_plain(ev: Evaluator, value: Value) -> bool:
         cls = type(leaf)
         if cls is int and leaf not in _INT_RANGE:
             return False
-        if cls in ATOMS or cls in (Dynamic, torch.Size) or issubclass(cls, torch.Tensor):
+        if cls in ATOMS or cls in (Dynamic, torch.Size) or is_tensor(leaf):
             continue
         if not (cls is slice or issubclass(cls, tuple)) or cls in _OWN_CLASSES:
             return False
@@ -142,6 +146,8 @@ def is_data(ev: Evaluator, value: Value, with_objects: bool = False, seen: set[i
             continue
         seen.add(id(leaf))
         cls = type(leaf)
+        if cls is Closure and with_objects and ev.state.may_move_closures():
+            continue
         if cls in (*_OWN_CLASSES, Step) or objects.is_internal(leaf) or cls is types.MethodType:
             return False
         if compound := parts_of(leaf):
@@ -199,19 +205,25 @@ def to_runtime(ev: Evaluator, value: Value) -> tuple[Any, t.Type]:
         return value, t.SIMPLE[cls]
     if type(value) is Choice:
         return _choice_to_runtime(ev, value)
-    if issubclass(cls, torch.Tensor):
+    if is_tensor(value):
         return ev.state.load_tensor(ev, value).var, t.TENSOR
     if cls is torch.Generator:
         if value is not torch.default_generator:
-            raise ev.error("this `torch.Generator` exists only in Python", "pass it as an argument, or make it here")
+            return to_runtime(ev, ev.state.private(ev, t.Identity(value), value, t.GENERATOR))
         return to_runtime(ev, ev.emit("random::default_generator", torch.device("cpu"), gives=t.GENERATOR))
+    if cls is Closure and not ev.calls.is_returning and ev.state.may_move_closures():
+        ev.heap.write(ev.heap.record(value), RUNTIME, made := materialise(ev, closures.pack(ev, value)))
+        return made.var, (made.shape,)
+    if cls is bytes:
+        return to_runtime(ev, boxed(ev, value))
     if issubclass(cls, (enum.Enum, type)):
+        _check_not_local(ev, value if isinstance(value, type) else cls)
         return value, t.constant(value)
     if (number := plain_number(value)) is not value:
         return to_runtime(ev, number)
     if cls is slice or (issubclass(cls, tuple) and cls not in _OWN_CLASSES):
         return _compound_to_runtime(ev, value)
-    if cls in (*_OWN_CLASSES, range, bytes, frozenset) or objects.is_internal(value) or _is_virtual_method(ev, value):
+    if cls in (*_OWN_CLASSES, range, frozenset) or objects.is_internal(value) or _is_virtual_method(ev, value):
         raise ev.error(
             f"a {class_of(value).__name__} would have to exist at run time here",
             "keep it out of results, module state, and containers whose length depends on the inputs",
@@ -221,6 +233,15 @@ def to_runtime(ev: Evaluator, value: Value) -> tuple[Any, t.Type]:
         made = materialise(ev, value)
         return made.var, (made.shape,)
     return ev.state.symbol(value), t.constant(value)
+
+
+def boxed(ev: Evaluator, value: Any) -> Value:
+    return ev.heap.allocate(objects.blank(box_for(type(value))), {ATTRIBUTES: Entries(hidden_attributes(value))})
+
+
+def _check_not_local(ev: Evaluator, cls: type) -> None:
+    if hasattr(cls, IS_LOCAL):
+        raise ev.error(f"`{cls.__name__}`, which compiled code defines, would have to exist at run time here")
 
 
 def _is_virtual_method(ev: Evaluator, value: Value) -> bool:
@@ -254,6 +275,7 @@ def _choice_to_runtime(ev: Evaluator, choice: Choice) -> tuple[Any, t.Type]:
 
 def _compound_to_runtime(ev: Evaluator, value: Any) -> tuple[Any, t.Type]:
     cls = type(value)
+    _check_not_local(ev, cls)
     parts = (value.start, value.stop, value.step) if cls is slice else tuple_items(value)
     converted = [to_runtime(ev, part) for part in parts]
     operands = [operand for operand, _ in converted]
@@ -292,12 +314,13 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
     if type(known) is Dynamic:
         return known
     cls: Any = type(subject)
+    _check_not_local(ev, cls)
     owner = ev.heap.namespaces.get(id(subject))
+    is_stand_in = cls.__module__.startswith(PRELUDE) and not issubclass(cls, Box)
     if owner is not None and ev.calls.is_returning and ev.heap.is_virtual(owner) and ev.narrow(owner) is owner:
         ev.calls.sealed[ev.heap.record(owner)] = "the result holds the `__dict__` of"
-    elif owner is not None or not objects.is_modelled(cls) or cls.__module__.startswith(PRELUDE):
+    elif owner is not None or not objects.is_modelled(cls) or is_stand_in:
         what = "an object's `__dict__`" if cls is dict else f"a `{cls.__qualname__}`"
-        what = "a NumPy value" if cls.__module__.endswith("prelude.arrays") else what
         raise ev.error(f"{what} would have to exist at run time here")
     kind = t.kind_of_class(cls)
     record = ev.heap.record(subject)
@@ -324,7 +347,11 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
         slots = {name: objects.load(ev, subject, key) for name, key in slots_of(cls).items()}
         for name, item in (namespace.table | slots).items():
             if item is not ABSENT and not (name == "args" and issubclass(cls, BaseException)):
-                ev.query("py::setattr", made, name, put(ev, made, name, item))
+                if type(item := ev.narrow(item)) is bool and kind == "object" and not issubclass(cls, Box):
+                    t.contents_of(made.shape).widen(name, t.constant(item))  # an option that is off stays known
+                else:
+                    item = put(ev, made, name, item)
+                ev.query("py::setattr", made, name, item)
 
     ev.split(held, fill)
     ev.split(attributes, fill_attributes)

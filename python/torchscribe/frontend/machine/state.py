@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from ... import _C
+from ..._boxes import PLAIN, is_subclassed, lasting_plain, overrides_torch
 from ..._compiled import CompiledMethod, CompiledModule
 from ..._objects import native_base, symbol_name
 from ..model import types as t
@@ -21,7 +22,7 @@ from ..model.frames import Position, call_chain
 from ..model.graph import Node, Var
 from ..model.heap import ATTRIBUTES, CONTENTS, RUNTIME, Record
 from ..model.signals import Restart
-from ..model.values import ABSENT, ATOMS, Dynamic, Entries, Value, certainly, same
+from ..model.values import ABSENT, ATOMS, Dynamic, Entries, Value, certainly, is_tensor, same
 from ..source.errors import compile_error
 from . import hints, objects, residual, wrappers
 from .linking import Link
@@ -72,6 +73,9 @@ class ModuleState:
         self.writes: dict[Place, list[Write]] = {}  # to objects from outside, in the current evaluation
         self.copies: list[tuple[Any, t.Contents, Position | None]] = []  # of such objects, made at run time
         self.functions = 0
+        self.moves_closures = self.has_kept_closures = False
+        self.closure_classes: dict[Any, type] = {}  # by code
+        self.skipped: frozenset[Any] = frozenset()  # statements, once the program is certain to be refused
         self.memos_filled: collections.Counter[Any] = collections.Counter()  # by function
         self.writes_arrays = False  # of NumPy
         self.links: dict[int, Link] = {}  # by the identity of a program that is compiled already
@@ -99,6 +103,11 @@ class ModuleState:
         self.flags = [Place(t.Identity(module), ATTRIBUTES, "training") for module in eager]
         for flag in self.flags:
             self.add(flag)
+
+    def may_move_closures(self) -> bool:
+        """To run time. It fixes their variables, so it is tried only when all else has failed."""
+        self.has_kept_closures |= not self.moves_closures
+        return self.moves_closures
 
     def symbol(self, value: Any) -> Any:
         if isinstance(value, (enum.Enum, type, _C.Symbol)) or type(value) in ATOMS:
@@ -216,7 +225,7 @@ class ModuleState:
         """`value` as the program will hold it: its own copy of each container, and other objects by name."""
         value = value if isinstance(value, enum.Enum) else residual.plain_number(value)
         cls = type(value)
-        if cls in ATOMS or cls is torch.Size or isinstance(value, torch.Tensor):
+        if cls in ATOMS or cls in (torch.Size, torch.Generator) or is_tensor(value):
             return value
         if isinstance(value, tuple):
             return tuple.__new__(cls, map(self._initial_value, value))
@@ -250,12 +259,15 @@ class ModuleState:
         return self._tensors[id(tensor)]
 
     def load_tensor(self, ev: Evaluator, tensor: torch.Tensor) -> Dynamic:
+        if ev.heap.is_virtual(tensor):
+            if ev.calls.is_returning:
+                raise ev.error(f"a `{type(tensor).__qualname__}` that compiled code makes cannot leave it")
+            return certainly(Dynamic, objects.entry(ev, tensor, PLAIN, ATTRIBUTES))
         if id(tensor) not in ev.lookups.tensors:
             if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
                 raise ev.error("this parameter is not initialised yet", "call the module once before compiling it")
-            if getattr(type(tensor), "__torch_function__", None) is not torch._C._disabled_torch_function_impl:
-                if type(tensor) is not torch.Tensor:
-                    raise ev.error(f"a `{type(tensor).__qualname__}` runs Python for each operator")
+            if overrides_torch(type(tensor)):
+                raise ev.error(f"a `{type(tensor).__qualname__}` runs Python for each operator")
             ev.lookups.tensors[id(tensor)] = Dynamic(self._load(ev, self.tensor_slot(tensor), t.TENSOR), t.TENSOR[0])
         return ev.lookups.tensors[id(tensor)]
 
@@ -363,13 +375,22 @@ class ModuleState:
         baked = [(module, name) for module, name in self.attributes_read - kept if module in paths]
         return self.snapshot | {"attribute " + f"{paths[module]}.{name}".lstrip(".") for module, name in baked}
 
+    def has_hidden_state(self) -> bool:
+        """Whether calls change an object that a module holds, but that the compiled one does not show."""
+        holders = [place.holder.target for place in self.places]
+        holders += [key[0].target for key in self._private if type(key) is tuple and type(key[0]) is t.Identity]
+        shown = self._readable | self._registries | set(map(id, self.modules))
+        return any(self.holds(holder) and id(holder) not in shown for holder in holders)
+
     def module_table(self) -> list[tuple[Any, ...]]:
         index = {id(module): place for place, module in enumerate(self.modules)}
-        rows = []
+        rows, has_hidden_state = [], bool(self.modules) and self.has_hidden_state()
         for module in self.modules:
             children = [(name, index[id(child)]) for name, child in module._modules.items() if child is not None]
             describe = self._describe_compiled if isinstance(module, CompiledModule) else self._describe
             name, members, baked = describe(module)
+            if has_hidden_state:
+                self.customs[id(module)] = self.customs.get(id(module), {}) | {"hidden_state": ""}
             version = module._version if type(module._version) is int else 1
             rows.append((name, children, members, baked, version, self.customs.get(id(module), {})))
         return rows
@@ -394,12 +415,13 @@ class ModuleState:
             table: Any = vars(module) if holder is module else holder
             added = [place.name for place in self._by_holder.get(id(holder), ()) if place.name not in table]
             for name in (*table, *added):
-                if wrappers.is_wrapper(table.get(name)):
+                if parts := wrappers.parts(name, table.get(name)):
                     self.customs[id(module)] = self.customs.get(id(module), {}) | {"wrapped": name}
-                    for part, tensor in wrappers.parts(name, table[name]).items():
+                    for part, tensor in parts.items():
                         yield part, "transient_buffer", self.tensor_slot(tensor)
                     continue
                 value = self.ties.as_seen(table, name)
+                value = lasting_plain(value) if is_subclassed(type(value)) else value
                 slot = self.places.get(Place(t.Identity(holder), key, name))
                 slot = slot or self.places.get(Place(t.Identity(value), CONTENTS, WHOLE))
                 if slot or isinstance(value, torch.Tensor):
@@ -418,7 +440,8 @@ def _is_globals(holder: Any) -> bool:
 
 def _is_opaque(value: Any) -> bool:
     """Whether state holds the value by identity. Only data is copied into the program."""
-    return type(value) not in ATOMS and not isinstance(value, (list, dict, set, tuple, slice, torch.Tensor, enum.Enum))
+    is_plain = type(value) in ATOMS or is_tensor(value)
+    return not is_plain and not isinstance(value, (list, dict, set, tuple, slice, enum.Enum))
 
 
 def _items_in(container: Any) -> Iterable[Any]:
@@ -437,4 +460,5 @@ def _containers_in(value: Any) -> Iterator[Any]:
 
 def _devices_in_use(values: Iterable[Any]) -> frozenset[str]:
     leaves = torch.utils._pytree.tree_leaves(list(values))
-    return frozenset(leaf.device.type for leaf in leaves if isinstance(leaf, torch.Tensor)) or frozenset(["cpu"])
+    with torch._C.DisableTorchFunctionSubclass():
+        return frozenset(leaf.device.type for leaf in leaves if isinstance(leaf, torch.Tensor)) or frozenset(["cpu"])

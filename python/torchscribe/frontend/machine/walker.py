@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..model.frames import Frame, call_chain
-from ..model.signals import Exit
-from ..model.values import Value
+from ..model.heap import CONTENTS
+from ..model.signals import DependsOnSkipped, Exit
+from ..model.values import Marker, Value, possible_values
+from ..source.code import bound_name
 from ..source.errors import CompileError, InternalError, internal_error
 from . import progress
 from .evaluator import Evaluator
 
 FORMS: dict[type, Callable[[Evaluator, Any], Value]] = {}
 DEEPEST_CALL = 400
+_SKIPPED = Marker("what a skipped statement gives")
 _MOST_IDLE_CALLS = 50_000
 
 
@@ -58,5 +62,26 @@ def run_block(ev: Evaluator, body: Sequence[ast.stmt]) -> None:
         route = frame.route[0]
         body = body[next(index for index, statement in enumerate(body) if statement in route) :]
     for statement in body:
-        frame.node = statement
-        FORMS.get(type(statement), _unsupported)(ev, statement)
+        frame.node = frame.statement = statement
+        (_run_or_skip if ev.state.skipped else FORMS.get(type(statement), _unsupported))(ev, statement)
+
+
+def _run_or_skip(ev: Evaluator, statement: ast.stmt) -> None:
+    mark, frame = ev.mark(), ev.frame
+    if statement not in ev.state.skipped:
+        with contextlib.suppress(DependsOnSkipped):
+            FORMS.get(type(statement), _unsupported)(ev, statement)
+            return
+    ev.roll_back(mark)
+    if isinstance(statement, ast.Return):
+        ev.leave("return", _SKIPPED)
+    for name in filter(None, map(bound_name, ast.walk(statement))):
+        ev.heap.write(
+            *((ev.heap.record(frame.cells[name]), CONTENTS) if name in frame.cells else (frame.record, name)), _SKIPPED
+        )
+
+
+def check_not_skipped(ev: Evaluator, value: Value) -> Value:
+    if ev.state.skipped and any(leaf is _SKIPPED for leaf in possible_values(value)):
+        raise DependsOnSkipped
+    return value

@@ -36,5 +36,9 @@ class Undecided(BaseException):
         self.tag, self.groups, self.otherwise = tag, groups, otherwise
 
 
+class DependsOnSkipped(BaseException):
+    """The statement reads what a skipped one would have given, so it is skipped too."""
+
+
 class Restart(BaseException):
     """Something has been learnt that makes the code so far wrong: evaluate from the beginning."""

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import torch
 
+from ..._boxes import is_subclassed
 from .graph import Var
 from .types import SIMPLE_CLASSES, Shape
 
@@ -32,6 +33,10 @@ class Marker:
 
 ABSENT: Value = Marker("absent")
 """An unbound variable, or an attribute or key that is not there."""
+
+
+IS_LOCAL = "[is local]"
+"""An attribute of a class that compiled code defines, whose methods are only shells."""
 
 
 class Dynamic:
@@ -67,13 +72,6 @@ class Unknown:
 
     def __init__(self, guards: frozenset[Any]) -> None:
         self.guards = guards
-
-
-class LocalClass:
-    """What a `class` statement at `position` leaves in its variable. Reading it is refused."""
-
-    def __init__(self, position: Any) -> None:
-        self.position = position
 
 
 class Spread:
@@ -174,7 +172,10 @@ def is_a(value: Value, cls: Any) -> bool:
 
 
 def is_tensor(value: Value) -> bool:
-    return value.kind == "Tensor" if type(value) is Dynamic else issubclass(type(value), torch.Tensor)
+    """An instance of a subclass that overrides PyTorch's functions is an object that holds one."""
+    if type(value) is Dynamic:
+        return value.kind == "Tensor"
+    return issubclass(type(value), torch.Tensor) and not is_subclassed(type(value))
 
 
 def tuple_items(value: Any) -> tuple[Value, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..._boxes import PLAIN, Box
 from ..._compiled import CompiledModule
 from ...prelude import primitives
 from ..machine import hints, objects, residual, snapshot
@@ -17,7 +18,7 @@ from ..machine.evaluator import Evaluator
 from ..model import registry
 from ..model import types as t
 from ..model.heap import ATTRIBUTES
-from ..model.values import ABSENT, Closure, Dynamic, Super, Value, bind, certainly, class_of
+from ..model.values import ABSENT, Closure, Dynamic, Super, Value, bind, certainly, class_of, is_a
 from ..source.code import PRELUDE
 from . import calls, native_attributes, natives, unwinding
 
@@ -206,6 +207,8 @@ def runtime_attribute(ev: Evaluator, subject: Dynamic, name: str) -> Value:
             hints.expect(ev, var, _PLAIN, f"the attribute '{name}' of an error from other code must be")
         return residual.from_runtime(var)
 
+    if name == PLAIN or is_a(subject, Box):
+        return read()
     return ev.branch(ev.query("py::hasattr", subject, name, gives=t.BOOL), read, lambda: ABSENT)
 
 

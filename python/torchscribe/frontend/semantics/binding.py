@@ -13,8 +13,6 @@ from ..source.code import Code, code_of
 from ..source.files import NoSource
 from . import sequences
 
-_NARROWER_THAN_THE_ORIGINAL = ("prelude/arrays.py", "prelude/array_functions.py")
-
 
 def without_spreads(ev: Evaluator, arguments: Sequence[Value]) -> Sequence[Value]:
     if Spread not in map(type, arguments):
@@ -29,8 +27,8 @@ def bind(ev: Evaluator, callee: Callee, arguments: Sequence[Value], keywords: di
     code = callee.code
 
     def reject(message: str) -> None:
-        if code.file.name.endswith(_NARROWER_THAN_THE_ORIGINAL):
-            raise ev.error("NumPy is not supported with these arguments when one of them depends on the inputs")
+        if partly := callee.globals.get("STANDS_IN_PARTLY_FOR"):  # the original may well take them
+            raise ev.error(f"{partly} is not supported with these arguments when one of them depends on the inputs")
         ev.throw(TypeError, f"{code.name}() {message}")
 
     names = code.positional

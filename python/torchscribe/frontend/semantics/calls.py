@@ -6,7 +6,10 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..machine import objects, walker
+import torch
+
+from ...prelude import subclasses
+from ..machine import objects, overriding, walker
 from ..machine.evaluator import Evaluator
 from ..model import frames, registry
 from ..model.frames import CELLS, CODE, GLOBALS, RESUME, Frame
@@ -37,7 +40,16 @@ def _call(ev: Evaluator, callee: Any, arguments: Sequence[Value], keywords: Keyw
         else:
             callee = callee.target if cls is Deferred else ev.need(callee)
         cls = type(callee)
+    if overriding.is_binding(callee) and (found := overriding.overriders(ev, (*arguments, *keywords.values()))):
+        given = (
+            tuple(binding.without_spreads(ev, arguments)),
+            objects.new_dict(ev, dict(keywords)) if keywords else None,
+        )
+        return call(ev, subclasses.dispatch, (overriding.as_reported(callee), tuple(found), *given))
     if cls is not Closure and (replacement := registry.replacement_for(callee)):
+        is_tensor_method = cls is types.FunctionType and callee.__globals__ is vars(torch._tensor)
+        if is_tensor_method and overriding.overriders(ev, arguments):  # its source hands it over
+            return inline(ev, callee, arguments, keywords)
         return _call(ev, replacement, arguments, keywords)
     if cls is registry.Intrinsic:
         return _call_intrinsic(ev, callee, arguments, keywords)
@@ -162,7 +174,7 @@ def run_body(ev: Evaluator, callee: binding.Callee, variables: dict[str, Value],
 
     if len(ev.calls.suspended) > scope.suspensions:
         ends = [after for end in ends for after in ev.resume([end], drop_variables)]
-    return ev.join(ends)
+    return walker.check_not_skipped(ev, ev.join(ends))
 
 
 @registry.intrinsic(type.__call__, takes_spreads=True)

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ..._boxes import is_subclassed
+from ...prelude import subclasses
 from ..machine import devices, objects, wrappers
 from ..machine.evaluator import Evaluator
 from ..model import registry
@@ -31,9 +33,13 @@ def get(ev: Evaluator, field: Any, subject: Value) -> Value:
     if name == "__class__":
         return unwinding.class_value(ev, subject)
     if name == "__dict__" and type(subject) is not Dynamic and not isinstance(subject, type):
+        if is_subclassed(cls):
+            raise ev.error("the `__dict__` of a tensor is not supported")
         return objects.namespace(ev, subject)
     if wrappers.is_wrapper(subject) and name in ("shape", "ndim", "dtype", "requires_grad"):
         return getattr(subject, name)
+    if is_subclassed(cls) and field.__objclass__ is torch._C.TensorBase:
+        return calls.call(ev, subclasses.dispatch, (field.__get__, (subject,), (subject,)))
     if is_tensor(subject):
         if name not in registry.GETTERS:
             raise ev.error(f"`Tensor.{name}` is not supported")
@@ -108,7 +114,9 @@ def _of_closure(ev: Evaluator, function: Value, name: str) -> Value:
 
 def assign(ev: Evaluator, field: Any, subject: Value, value: Value) -> None:
     name, cls = field.__name__, class_of(subject)
-    if is_tensor(subject) and name in registry.SETTERS:
+    if is_subclassed(cls) and field.__objclass__ is torch._C.TensorBase:
+        calls.call(ev, subclasses.dispatch, (field.__set__, (subject,), (subject, value)))
+    elif is_tensor(subject) and name in registry.SETTERS:
         registry.SETTERS[name](ev, subject, None if value is ABSENT else value)
     elif issubclass(cls, BaseException) and name == "__traceback__":
         return

@@ -35,6 +35,8 @@ _NATIVE_FUNCTIONS = {
     "os": "getenv cpu_count _Environ.__getitem__ _Environ.__iter__ _Environ.__len__",
     "collections": "namedtuple",
     "_pickle": "dumps",
+    "json": "dumps loads",
+    "dataclasses": "field",
     "functools": "singledispatch.<locals>.dispatch",
     "torch._ops": "_Ops.__getattr__ _OpNamespace.__getattr__ OpOverloadPacket.__getattr__",
     "logging": "getLogger getLevelName",
@@ -45,6 +47,8 @@ _NATIVE_FUNCTIONS = {
     "torch.amp.autocast_mode": "is_autocast_available",
     "numpy": "prod sum mean cumsum cumprod round around clip argmax argmin argsort max min all any array asarray arange"
     " linspace concatenate repeat tile flip interp where nonzero zeros ones dot diff"
+    " sort unique stack cumprod squeeze expand_dims transpose reshape shape ndim size full eye meshgrid pad std var"
+    " zeros_like ones_like searchsorted geomspace logspace append hstack vstack isclose allclose array_equal"
     " isscalar issubdtype finfo iinfo dtype float32 float64 int32 int64",
 }
 _NATIVE_NAMES = {(module, name) for module, names in _NATIVE_FUNCTIONS.items() for name in names.split()}
@@ -52,9 +56,10 @@ _NATIVE_NAMES = {(module, name) for module, names in _NATIVE_FUNCTIONS.items() f
 _BACKEND_FACT = re.compile(r"is_built|is_\w*available|version|get_cpu_capability|is_macos\w+")
 _ARRAY_READERS = frozenset(
     "__getitem__ __len__ __bool__ __int__ __float__ __index__ __neg__ __abs__ __contains__ tolist item sum prod max min"
-    " mean all any astype reshape copy round".split()
+    " mean all any astype reshape copy round argmax argmin argsort cumsum cumprod clip flatten squeeze transpose"
+    " repeat nonzero dot std var __matmul__ __invert__ __and__ __or__".split()
 ) | {f"__{side}{op}__" for side in ("", "r") for op in "add sub mul truediv floordiv mod pow eq ne lt le gt ge".split()}
-BOUND_NATIVES = (types.BuiltinFunctionType, types.MethodWrapperType)
+BOUND_NATIVES = (types.BuiltinFunctionType, types.MethodWrapperType, type(re.compile("").match))
 DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
@@ -80,6 +85,8 @@ def _is_pure(callee: Any) -> bool:
         owner = callee.__objclass__
         if numpy and issubclass(owner, (numpy.ndarray, numpy.generic, numpy.dtype)):
             return callee.__name__ in _ARRAY_READERS
+        if owner in BOUND_NATIVES and callee.__name__ in ("__eq__", "__ne__"):
+            return True
         return issubclass(owner, IMMUTABLE) or owner is type and callee.__name__ not in ("__setattr__", "__delattr__")
     if isinstance(callee, type) and issubclass(callee, IMMUTABLE) or (numpy and type(callee) is numpy.ufunc):
         return True
@@ -135,7 +142,7 @@ def is_inert(ev: Evaluator, value: Value) -> bool:
     if compound := parts_of(value):
         return all(is_inert(ev, part) for part in compound[1])
     is_number = residual.plain_number(value) is not value
-    return is_number or issubclass(cls, (*IMMUTABLE, type, enum.Enum, types.FunctionType, *BOUND_NATIVES))
+    return is_number or issubclass(cls, (*IMMUTABLE, type, enum.Enum, types.FunctionType, *BOUND_NATIVES, *DESCRIPTORS))
 
 
 def describe(callee: Value) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from ..._boxes import overrides_torch
 from ...prelude.arrays import Array
 from ..machine import residual
 from ..machine.evaluator import Evaluator
@@ -51,9 +52,9 @@ def need_or_number(ev: Evaluator, value: Value) -> Value:
 
 def unboxed(ev: Evaluator, value: Value) -> Value:
     """The number for a NumPy scalar that depends on the inputs, as PyTorch reads it. Any other value is itself."""
-    if not any(type(leaf) is Array for leaf in leaves(value, ev.narrow)):
+    if not any(class_of(leaf) is Array for leaf in leaves(value, ev.narrow)):
         return value
-    return ev.split(value, lambda one: calls.call(ev, Array._as_number, (one,)) if type(one) is Array else one)
+    return ev.split(value, lambda one: calls.call(ev, Array._as_number, (one,)) if class_of(one) is Array else one)
 
 
 def beside_tensors(ev: Evaluator, left: Value, right: Value) -> tuple[Value, Value]:
@@ -188,6 +189,7 @@ def set_item(ev: Evaluator, subject: Value, key: Value, value: Value) -> None:
 
 
 def is_tensor_operand(ev: Evaluator, value: Value) -> bool:
-    if type(value) is Array or type(value).__module__ == "numpy" and not number_kinds(ev, value):
+    if class_of(value) is Array or type(value).__module__ == "numpy" and not number_kinds(ev, value):
         raise ev.error("arithmetic between a tensor and a NumPy array is not supported")
-    return is_tensor(value) or isinstance(value, (int, float)) or bool(number_kinds(ev, value))
+    is_taken = is_tensor(value) or overrides_torch(class_of(value))
+    return is_taken or isinstance(value, (int, float)) or bool(number_kinds(ev, value))

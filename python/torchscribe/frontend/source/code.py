@@ -9,13 +9,13 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from ... import _compiled, _weights
-from . import files, generated
+from ... import _compiled, _customs, _weights
+from . import bytecode, files, generated
 from .desugar import Function, Suspend, desugar
 from .liveness import Liveness
 
 PRELUDE = tuple(__name__.split(".")[0] + folder for folder in (".prelude", ".legacy.prelude"))
-_HIDDEN_MODULES = (*PRELUDE, _compiled.__name__, _weights.__name__)
+_HIDDEN_MODULES = (*PRELUDE, _compiled.__name__, _customs.__name__, _weights.__name__)
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -32,7 +32,7 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             yield from _own_nodes(child)
 
 
-def _bound_name(node: ast.AST) -> str | None:
+def bound_name(node: ast.AST) -> str | None:
     if isinstance(node, ast.Name):
         return None if isinstance(node.ctx, ast.Load) else node.id
     if isinstance(node, ast.alias):
@@ -64,7 +64,7 @@ class Code:
             for node in nodes
             if isinstance(node, ast.FunctionDef)
         }
-        bound = {*self.positional, *self.keyword_only, self.star, self.double_star, *map(_bound_name, nodes)}
+        bound = {*self.positional, *self.keyword_only, self.star, self.double_star, *map(bound_name, nodes)}
         for node in nodes:
             if isinstance(node, Function) and node.definition.name == "<genexpr>":
                 bound |= self.inner[node.definition].nonlocals  # a walrus binds outside the expression
@@ -110,18 +110,26 @@ def code_of(function: types.FunctionType, first_argument_class: Any = None) -> C
     key = id(function.__code__)
     if key not in _cache:
         text = generated.source_of(function, first_argument_class)
-        if text is None:
-            file = files.file_of(function)
+        file = files.file_of(function) if text is None else None
+        if file:
             definition, class_name = file.definition(function.__code__)
         else:
-            file = files.SourceFile("<generated>", text)
-            definition, class_name = ast.parse(text).body[0], ""  # type: ignore[assignment]
+            definition, class_name = ast.parse(text).body[0] if text else _from_bytecode(function.__code__), ""  # type: ignore[assignment]
         if isinstance(definition, ast.AsyncFunctionDef):
             raise files.NoSource("it is a coroutine")
-        is_hidden = text is not None or function.__globals__.get("__name__", "").startswith(_HIDDEN_MODULES)
+        is_hidden = not file or function.__globals__.get("__name__", "").startswith(_HIDDEN_MODULES)
+        file = file or files.SourceFile("<generated>", "")
         _cache[key] = Code(desugar(definition, class_name), file, _qualified_name(function), is_hidden)
         weakref.finalize(function.__code__, _cache.pop, key, None)
     return _cache[key]
+
+
+def _from_bytecode(code: types.CodeType) -> ast.FunctionDef:
+    try:
+        return bytecode.definition_of(code)
+    except bytecode.Unreadable as obstacle:
+        place = f"it was defined in {code.co_filename}, which is neither a file nor in `linecache`"
+        raise files.NoSource(f"{place}, and its bytecode has {obstacle}") from None
 
 
 def _qualified_name(function: types.FunctionType) -> str:

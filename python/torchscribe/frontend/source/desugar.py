@@ -56,6 +56,17 @@ class Function(_Made, ast.expr):
     definition: ast.FunctionDef
 
 
+class Class(_Made, ast.expr):
+    """Makes a class, whose body has already run in the enclosing frame."""
+
+    _fields = ("bases", "values")
+    bases: list[ast.expr]
+    values: list[ast.expr]
+    name: str
+    names: list[str]
+    annotations: dict[str, str]
+
+
 # Names with a space cannot clash with the user's.
 _DELEGATION = """
 source = iter(SOURCE)
@@ -145,6 +156,37 @@ class _Desugarer(ast.NodeTransformer):
         definition = _at(node, _function("<lambda>", node.args, [_at(node.body, ast.Return(node.body))]))
         return _at(node, Function(self.visit(definition)))
 
+    def visit_ClassDef(self, node: ast.ClassDef) -> Any:
+        """A body of plain definitions and assignments runs in place, with variables of its own. Any other stays."""
+        if node.keywords or not all(map(_is_simple_member, node.body)):
+            return node
+        inside, serial = _Desugarer(node.name), next(_serial)
+        before: list[Any] = []
+        decorators = [_hold(self.visit(one), before) for one in node.decorator_list]
+        made = _at(node, Class([_hold(self.visit(one), before) for one in node.bases], []))
+        made.name, made.annotations, own = node.name, {}, f"class {serial}"
+        names: dict[str, str] = {}
+        for member in node.body:
+            target = member.targets[0] if isinstance(member, ast.Assign) else getattr(member, "target", None)
+            name = inside._mangle(getattr(target or member, "id" if target else "name", ""))
+            if isinstance(member, ast.AnnAssign):
+                made.annotations[name] = ast.unparse(member.annotation)
+            if isinstance(member, ast.FunctionDef):
+                wrappers, member.decorator_list = member.decorator_list, []
+                value: Any = _at(member, Function(inside.visit(member)))
+                _name_the_class(member, own)
+                value = _decorated(value, list(map(inside.visit, wrappers)))
+            elif name and member.value:  # type: ignore[attr-defined]
+                value = inside.visit(member.value)  # type: ignore[attr-defined]
+            else:
+                continue
+            _rename_outside_functions(value, names)
+            names[name] = f"{name} {serial}"
+            before.append(_at(member, ast.Assign([_store(names[name])], value)))
+        made.names, made.values = list(names), [_at(node, _load(name)) for name in names.values()]
+        result = ast.Assign([_store(self._mangle(node.name))], _decorated(_at(node, _load(own)), decorators))
+        return [*before, _at(node, ast.Assign([_store(own)], made)), _at(node, result)]
+
     def visit_With(self, node: ast.With) -> Any:
         if len(node.items) > 1:
             node.items, node.body = node.items[:1], [_at(node, ast.With(node.items[1:], node.body))]
@@ -206,6 +248,36 @@ class _Desugarer(ast.NodeTransformer):
         return [one for entry in visited for one in (entry if isinstance(entry, list) else [entry])]
 
     visit_Expr = visit_Assign = visit_AugAssign = visit_Return = visit_If = _lift_yields
+
+
+def _is_simple_member(node: ast.stmt) -> bool:
+    if isinstance(node, (ast.Assign, ast.AnnAssign)):
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        return len(targets) == 1 and isinstance(targets[0], ast.Name)
+    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_text or isinstance(node, (ast.FunctionDef, ast.Pass))
+
+
+def _decorated(value: Any, decorators: list[Any]) -> Any:
+    for decorator in reversed(decorators):
+        value = _at(value, ast.Call(decorator, [value], []))
+    return value
+
+
+def _name_the_class(method: ast.FunctionDef, variable: str) -> None:
+    _rename(method, {"__class__": variable})
+    parameters = method.args.posonlyargs + method.args.args
+    for node in ast.walk(method) if parameters else ():
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "super" and not node.args:
+            node.args = [_at(node, _load(variable)), _at(node, _load(parameters[0].arg))]
+
+
+def _rename_outside_functions(node: ast.AST, names: dict[str, str]) -> None:
+    """A method's body does not see the variables of its class."""
+    if isinstance(node, ast.Name):
+        node.id = names.get(node.id, node.id)
+    for child in ast.iter_child_nodes(node.args if isinstance(node, ast.FunctionDef) else node):
+        _rename_outside_functions(child, names)
 
 
 def _has_yield(node: ast.AST | None) -> bool:

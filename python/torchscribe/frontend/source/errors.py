@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from ... import _C
-from ..._installation import is_library_file
+from ..._installation import is_library_file, library_of
 
 _LONGEST_CHAIN = 24
 
@@ -38,6 +38,7 @@ class CompileError(Exception):
 
     __module__ = "torchscribe"
     files: Sequence[str] = ()  # that it names
+    statement: object = None  # the user's, if the program can be tried without it
     is_past_limit = False  # then it took long, and so would another attempt
 
 
@@ -57,12 +58,17 @@ def portable_text(error: CompileError) -> str:
 
 def compile_error(reason: str, chain: Sequence[Location] = (), advice: str = "") -> CompileError:
     """`chain` lists the failing position first and the outermost call last."""
-    lines = [f"{chain[0]}: error: {reason}", *chain[0].quote(caret=True)] if chain else [f"error: {reason}"]
     users_line = next((place for place in chain if not is_library_file(place.file)), None)
+    first = users_line or next(iter(chain), None)
+    is_within = first is not None and first is not chain[0]
+    reason = f"in {library_of(chain[0].file)}: {reason}" if is_within else reason
+    lines = [f"{first}: error: {reason}", *first.quote(caret=True)] if first else [f"error: {reason}"]
+    if is_within:
+        lines += [f"{chain[0]}: note: it stops here, in {chain[0].function}", *chain[0].quote(caret=True)]
     hidden = range(_LONGEST_CHAIN // 2, len(chain) - _LONGEST_CHAIN // 2)
     for depth, place in enumerate(chain[1:], 1):
-        if depth not in hidden or place is users_line:
-            lines += [f"{place}: note: called from {place.function}", *place.quote(caret=place is users_line)]
+        if depth not in hidden:
+            lines += [f"{place}: note: called from {place.function}", *place.quote(caret=False)]
         elif depth == hidden.start:
             lines.append(f"note: {len(hidden)} more calls")
     if advice:

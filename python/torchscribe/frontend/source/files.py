@@ -140,7 +140,7 @@ def _read(name: str, namespace: dict[str, Any]) -> str | None:
     return "".join(line if line.endswith("\n") else line + "\n" for line in lines) or None
 
 
-def file_of(function: types.FunctionType) -> SourceFile:
+def file_of(function: types.FunctionType) -> SourceFile | None:
     name = function.__code__.co_filename
     if name.startswith("<frozen "):
         name = function.__globals__.get("__file__") or name
@@ -151,7 +151,7 @@ def file_of(function: types.FunctionType) -> SourceFile:
         raise NoSource(str(error)) from None
     except (SyntaxError, ValueError, ImportError, zlib.error) as error:
         raise NoSource(f"{name} has changed since it was imported, and no longer parses: {error}") from None
-    raise NoSource(f"it was defined in {name}, which is neither a file nor in `linecache`")
+    return None
 
 
 @functools.cache

@@ -1,3 +1,3 @@
 """What each kind of syntax node does. Importing a file adds its forms to `walker.FORMS`."""
 
-from . import expressions, handlers, loops, patterns, statements, yields  # noqa: F401
+from . import classes, expressions, handlers, loops, patterns, statements, yields  # noqa: F401

@@ -7,11 +7,9 @@ import importlib
 import sys
 from typing import Any
 
-import torch
-
 from ..machine import walker
 from ..machine.evaluator import Evaluator
-from ..model.values import ABSENT, LocalClass, Value, certainly
+from ..model.values import ABSENT, Value
 from ..semantics import attributes, calls, natives, operators
 from ..source.desugar import Collect
 from . import expressions, variables
@@ -93,33 +91,6 @@ def _define(ev: Evaluator, node: ast.FunctionDef) -> None:
     variables.store_name(ev, node.name, function)
 
 
-def _define_class(ev: Evaluator, node: ast.ClassDef) -> None:
-    """A class cannot be made here, but one whose definition runs nobody's code may be passed over until it is used."""
-    bases = [ev.narrow(walker.evaluate(ev, base)) for base in node.bases]
-    ev.frame.node = node
-    if (
-        node.decorator_list
-        or node.keywords
-        or not all(map(_is_quiet_base, bases))
-        or not all(map(_is_inert, node.body))
-    ):
-        raise ev.error("defining a class inside compiled code is not supported")
-    variables.store_name(ev, node.name, LocalClass((ev.frame, node)))
-
-
-def _is_quiet_base(base: Value) -> bool:
-    is_plain = type(base) in (type, type(torch.autograd.Function))
-    return is_plain and not any("__init_subclass__" in vars(cls) for cls in certainly(type, base).__mro__[:-1])
-
-
-def _is_inert(member: ast.stmt) -> bool:
-    if not isinstance(member, ast.FunctionDef):
-        return isinstance(member, ast.Pass) or (isinstance(member, ast.Expr) and isinstance(member.value, ast.Constant))
-    defaults = filter(None, (*member.args.defaults, *member.args.kw_defaults))
-    decorators = {getattr(decorator, "id", None) for decorator in member.decorator_list}
-    return decorators <= {"staticmethod", "classmethod"} and all(isinstance(one, ast.Constant) for one in defaults)
-
-
 def _collect(ev: Evaluator, node: Collect) -> None:
     values = [walker.evaluate(ev, value) for value in node.values]
     container = walker.evaluate(ev, node.container)
@@ -145,7 +116,6 @@ walker.FORMS |= {
     ast.Import: _import,
     ast.ImportFrom: _import_from,
     ast.FunctionDef: _define,
-    ast.ClassDef: _define_class,
     Collect: _collect,
     **dict.fromkeys((ast.Pass, ast.Global, ast.Nonlocal), lambda ev, node: None),
 }

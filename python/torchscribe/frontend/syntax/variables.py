@@ -8,11 +8,9 @@ import types
 
 from ..machine import objects, snapshot, walker
 from ..machine.evaluator import Evaluator
-from ..model.frames import call_chain
-from ..model.values import ABSENT, Choice, Dynamic, LocalClass, Unknown, Value, leaves
+from ..model.values import ABSENT, Choice, Dynamic, Unknown, Value
 from ..semantics import attributes, conversions, operators
 from ..source.desugar import BUILTIN_PREFIX
-from ..source.errors import compile_error
 
 
 def load_name(ev: Evaluator, node: ast.Name) -> Value:
@@ -28,11 +26,10 @@ def load_name(ev: Evaluator, node: ast.Name) -> Value:
             value = vars(builtins).get(name.removeprefix(BUILTIN_PREFIX), ABSENT)
         elif not callable(value) and type(value) is not types.ModuleType:
             snapshot.note_global(ev, frame.globals, name)
-    if value is not ABSENT and type(value) not in (Choice, Unknown, LocalClass):
+    if ev.state.skipped:
+        walker.check_not_skipped(ev, value)
+    if value is not ABSENT and type(value) not in (Choice, Unknown):
         return value
-    for leaf in leaves(value, ev.narrow):
-        if type(leaf) is LocalClass:
-            raise compile_error("defining a class inside compiled code is not supported", call_chain(leaf.position))
     frame.node = node
     if name in frame.code.locals:
         cls, message = UnboundLocalError, f"cannot access local variable '{name}' where it has no value"

@@ -18,13 +18,13 @@ _CONVOLUTIONS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
 
 
 @family("device data grad requires_grad itemsize is_cpu is_cuda is_meta is_mps is_xpu is_xla", spelt="prim::{}")
-@family("is_mkldnn is_nested is_quantized is_sparse is_sparse_csr", spelt="prim::{}")
+@family("nbytes is_mkldnn is_nested is_quantized is_sparse is_sparse_csr", spelt="prim::{}")
 @family("is_leaf")
 def attribute(name: str, tensor: Tensor) -> Any:
     return getattr(tensor, name)
 
 
-@family("dim numel element_size storage_offset is_contiguous cpu cuda item")
+@family("dim numel element_size storage_offset is_contiguous cpu cuda item get_device")
 @family("item", spelt="ScalarImplicit")
 def method(name: str, tensor: Tensor) -> Any:
     return getattr(tensor, name)()
@@ -38,17 +38,6 @@ def is_on_other_device(tensor: Tensor) -> bool:
 @family("dtype layout", spelt="prim::{}")
 def coded_attribute(name: str, tensor: Tensor) -> int:
     return encode(getattr(tensor, name))
-
-
-@builtin("prim::nbytes")
-def byte_count(tensor: Tensor) -> int:
-    return tensor.numel() * tensor.element_size()
-
-
-@builtin("get_device")
-def device_number(tensor: Tensor) -> int:
-    index = tensor.device.index
-    return -1 if index is None else index
 
 
 @family("size stride", of=Tensor)
