@@ -106,6 +106,9 @@ def test_result_that_is_an_argument_is_that_object(value):
     assert assemble(["%x"], ("return", "%x"))(value) is value
 
 
+HANDLERS = ("__torch_function__", "__torch_dispatch__")
+
+
 @pytest.mark.parametrize(
     ("value", "error"),
     [
@@ -115,7 +118,7 @@ def test_result_that_is_an_argument_is_that_object(value):
         (bytearray(1), TypeError),
         ({Frozen(1, ()): 1}, TypeError),
         (
-            torch.ones(1).as_subclass(type("Sub", (torch.Tensor,), {"__torch_dispatch__": classmethod(print)})),
+            torch.ones(1).as_subclass(type("Sub", (torch.Tensor,), dict.fromkeys(HANDLERS, classmethod(print)))),
             TypeError,
         ),
     ],

@@ -77,6 +77,15 @@ def written_after_reversing(x):
     return torch.from_numpy(backwards.copy())
 
 
+def given_tensors(x):
+    return np.cumsum(x > 0, axis=0), np.clip(x, 0, 0.5), np.cumprod(x), np.maximum(x, 0.1), np.isnan(x), np.exp(x[0, 0])
+
+
+def test_tensor_wraps_what_numpy_makes_of_it():
+    x = torch.randn(3, 2)
+    torch.testing.assert_close(ts.script(given_tensors)(x), given_tensors(x))
+
+
 def written_from_outside(x):
     TABLE[0] = len(x)
 
@@ -86,7 +95,7 @@ def written_from_outside(x):
     [
         written_after_reversing,
         written_from_outside,
-        lambda x: float(np.cumsum(x).sum()),
+        lambda x: float(np.sum(x)),
         lambda x: float(np.sum(x.numpy(), keepdims=True)),
         lambda x: torch.from_numpy(np.argsort(x.numpy())),
     ],

@@ -262,9 +262,9 @@ def interp(x: Any, xp: Any, fp: Any) -> Array:
     return result(torch.where(at < places[0], values[0], torch.where(at >= places[-1], values[-1], between)))
 
 
-def on_tensors(ufunc: Any, *operands: Any) -> torch.Tensor:
+def on_tensors(function: Any, *operands: Any, **options: Any) -> torch.Tensor:
     """NumPy lets a tensor among the operands wrap the result, and it has no bools for that."""
-    tensor = ufunc(*[as_array(one) if isinstance(one, torch.Tensor) else one for one in operands])._tensor
+    tensor = function(*[as_array(one) if isinstance(one, torch.Tensor) else one for one in operands], **options)._tensor
     return tensor.to(torch.uint8) if tensor.dtype == torch.bool else tensor
 
 

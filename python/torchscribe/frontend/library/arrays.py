@@ -17,6 +17,7 @@ from ..model.values import Value, bind, class_of, is_tensor
 from ..semantics import attributes, calls, natives
 from ..source.errors import CompileError
 
+_WRAPPING = ("cumsum", "cumprod", "clip")
 _WRITERS = frozenset(f"__{name}__" for name in "setitem iadd isub imul itruediv ifloordiv imod ipow iand ior".split())
 
 
@@ -39,10 +40,11 @@ def _call(ev: Evaluator, callee: Any, twin: Value, /, *arguments: Value, **keywo
         made = natives.call(ev, callee, arguments, keywords)
     except CompileError:
         ev.roll_back(mark)
-        # Given a tensor, the others call its methods or wrap their result in one.
+        # Given a tensor, NumPy's functions call its methods or wrap their result in one.
         takes_tensor = callee.__name__ not in ("array", "asarray") and any(map(is_tensor, map(ev.need, arguments)))
-        if takes_tensor and twin is not None and type(callee) is sys.modules["numpy"].ufunc and not keywords:
-            return calls.call(ev, array_functions.on_tensors, (twin, *arguments))
+        is_wrapping = callee.__name__ in _WRAPPING and type(callee) not in natives.DESCRIPTORS and any(map(is_tensor, arguments[:1]))
+        if takes_tensor and twin is not None and (type(callee) is sys.modules["numpy"].ufunc or is_wrapping):
+            return calls.call(ev, array_functions.on_tensors, (twin, *arguments), keywords)
         if twin is None or takes_tensor or callee.__name__ in _WRITERS:
             raise
         return calls.call(ev, twin, arguments, keywords)
