@@ -326,3 +326,9 @@ class Lazy:
 @case(rows)
 def object_that_acts_as_a_tensor(x):
     return torch.add(Lazy(x, 2), x) + F.relu(Lazy(x, 3)) + x * Lazy(x, 4)
+
+
+@case(rows)
+def generator_over_a_known_or_an_unknown_tuple(x):
+    parts = torch.where(x > 0) if x.size(0) > 2 else (x[0], x[1], x[0])
+    return all(len(part) == len(parts[0]) for part in parts), [part.sum() for part in parts]

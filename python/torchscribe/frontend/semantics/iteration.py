@@ -6,12 +6,13 @@ import math
 import types
 
 from ...prelude import iterators
-from ..machine import merging, objects
+from ..machine import merging, objects, residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.heap import Record
 from ..model.values import (
     ABSENT,
+    Choice,
     Cursor,
     Dynamic,
     Generator,
@@ -20,6 +21,7 @@ from ..model.values import (
     Value,
     certainly,
     class_of,
+    leaves,
     possible_values,
     step,
 )
@@ -59,6 +61,10 @@ def iterate(ev: Evaluator, iterable: Value) -> Value:
             ev.throw(TypeError, f"'{class_of(one).__name__}' object is not iterable")
         return calls.call(ev, iterators.by_index, (one,))
 
+    if type(iterable := ev.narrow(iterable)) is Choice and residual.is_plain(ev, iterable):
+        options = list(leaves(iterable, ev.narrow))
+        if Dynamic in map(type, options) and set(map(class_of, options)) == {tuple}:
+            iterable = residual.runtime_value(ev, iterable)  # no one loop could unroll for some and stay for others
     return ev.split(iterable, on)
 
 
