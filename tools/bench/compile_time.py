@@ -8,7 +8,10 @@ Each figure is the best of its rounds. A round is a forked child that has import
 so no cache is warm. torch.export gets dynamic batch and length, as a torchscribe program has. A result counts only if
 it agrees with eager at a second size. "First call" is the call that follows, in which torchscribe optimises.
 
-The exit status is 0 if torchscribe is no slower than torch.export, and its time a layer grows by at most a quarter.
+Last comes the whole of `generate()`, with sampling, for a Llama of 30 layers.
+
+The exit status is 0 if torchscribe is no slower than torch.export, its time a layer grows by at most a quarter, and
+`generate()` takes under 20 times as long as the first BERT.
 """
 
 from __future__ import annotations
@@ -24,13 +27,14 @@ from typing import Any
 
 import torch
 import torch._dynamo  # torch.export would import it on the clock
-from transformers import BertConfig, BertModel
+from transformers import BertConfig, BertModel, LlamaConfig, LlamaForCausalLM
 
 import torchscribe
 import torchscribe.frontend
 
 VOCABULARY = 1000
 ALLOWED_GROWTH = 1.25
+ALLOWED_FOR_GENERATION = 20
 
 Inputs = dict[str, torch.Tensor]
 
@@ -71,9 +75,39 @@ def measure(compiler: str, layers: int, width: int) -> tuple[float, float]:
     return compiling, calling
 
 
-def measure_in_child(compiler: str, layers: int, width: int) -> tuple[float, float]:
+class Sampler(torch.nn.Module):
+    def __init__(self, layers: int, width: int) -> None:
+        super().__init__()
+        sizes = {
+            "hidden_size": width,
+            "intermediate_size": 4 * width,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+        }
+        self.net = LlamaForCausalLM(
+            LlamaConfig(vocab_size=VOCABULARY, num_hidden_layers=layers, pad_token_id=0, **sizes)
+        )
+
+    def forward(self, count: int, **inputs: torch.Tensor) -> Any:
+        return self.net.generate(**inputs, max_new_tokens=count, do_sample=True, top_p=0.9)
+
+
+def measure_generation(layers: int, width: int) -> float:
+    model, other = Sampler(layers, width).eval(), sentences(3, 13)
+    start = time.perf_counter()
+    program = torchscribe.script(model, (4,), sentences(2, 8))
+    compiling = time.perf_counter() - start
+    results = []
+    for one in (program, model):
+        torch.manual_seed(0)
+        results.append(one(6, **other))
+    torch.testing.assert_close(*results)
+    return compiling
+
+
+def in_child(work: Callable[..., Any], *arguments: Any) -> Any:
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(measure, compiler, layers, width).result()
+        return pool.submit(work, *arguments).result()
 
 
 def main() -> int:
@@ -89,7 +123,7 @@ def main() -> int:
 
     depths = sorted(set(options.layers))
     runs = [("torch.export", depths[0]), *(("torchscribe", layers) for layers in depths)]
-    rounds = [[measure_in_child(*run, options.width) for run in runs] for _ in range(options.rounds)]
+    rounds = [[in_child(measure, *run, options.width) for run in runs] for _ in range(options.rounds)]
     seconds = {}
     print("compiler      layers  compile (s)  ms a layer  first call (s)")
     for (compiler, layers), results in zip(runs, zip(*rounds)):
@@ -105,7 +139,9 @@ def main() -> int:
     for low, high in zip(depths, depths[1:]):  # free of the fixed cost, which flatters the figure above
         added = (seconds["torchscribe", high] - seconds["torchscribe", low]) / (high - low)
         print(f"From {low} to {high} layers, each added layer takes {1000 * added:.1f} ms.")
-    return 0 if ratio <= 1 and growth <= ALLOWED_GROWTH else 1
+    generating = min(in_child(measure_generation, 30, options.width) for _ in range(options.rounds))
+    print(f"generate() of 30 layers takes {generating:.1f} s, {generating / first:.1f} times the first BERT.")
+    return 0 if ratio <= 1 and growth <= ALLOWED_GROWTH and generating < ALLOWED_FOR_GENERATION * first else 1
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import gc
 import sys
 import threading
 import warnings
@@ -28,6 +29,7 @@ from .signatures import Signature
 
 _MOST_RESTARTS = 60
 _ONE_AT_A_TIME = threading.RLock()  # the recursion limit and `Contents.stale_at` belong to the process
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # nearly all stay in use, and collecting took a quarter of the time
 _STACK_FOR_ONE_CALL = 40  # the evaluator's own frames
 
 
@@ -223,12 +225,14 @@ def _show(ev: Evaluator, error: Any) -> str:
 @contextlib.contextmanager
 def deep_stack() -> Iterator[None]:
     with _ONE_AT_A_TIME:
-        limit = sys.getrecursionlimit()
+        limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
         sys.setrecursionlimit(limit + walker.DEEPEST_CALL * _STACK_FOR_ONE_CALL)
+        gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS))
         try:
             yield
         finally:
             sys.setrecursionlimit(limit)
+            gc.set_threshold(*thresholds)
 
 
 def compile_all(methods: list[Method]) -> list[Function]:

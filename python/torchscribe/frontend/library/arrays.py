@@ -42,7 +42,11 @@ def _call(ev: Evaluator, callee: Any, twin: Value, /, *arguments: Value, **keywo
         ev.roll_back(mark)
         # Given a tensor, NumPy's functions call its methods or wrap their result in one.
         takes_tensor = callee.__name__ not in ("array", "asarray") and any(map(is_tensor, map(ev.need, arguments)))
-        is_wrapping = callee.__name__ in _WRAPPING and type(callee) not in natives.DESCRIPTORS and any(map(is_tensor, arguments[:1]))
+        is_wrapping = (
+            callee.__name__ in _WRAPPING
+            and type(callee) not in natives.DESCRIPTORS
+            and any(map(is_tensor, arguments[:1]))
+        )
         if takes_tensor and twin is not None and (type(callee) is sys.modules["numpy"].ufunc or is_wrapping):
             return calls.call(ev, array_functions.on_tensors, (twin, *arguments), keywords)
         if twin is None or takes_tensor or callee.__name__ in _WRITERS:
