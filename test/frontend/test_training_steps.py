@@ -3,6 +3,8 @@
 import pytest
 import torch
 from assembly import reloaded
+from processes import runner
+from safetensors.torch import load_file, save_file
 from torch import nn, optim
 from torch.optim import lr_scheduler
 from torch.testing import assert_close
@@ -46,3 +48,21 @@ def test_training_goes_on_after_saving(name):
         assert_close(program(x, y), eager(x, y))
         assert_close(program.state_dict(), eager.state_dict())
         program = reloaded(program) if rows % 2 else program
+
+
+class Epoch(Step):
+    @torch.enable_grad()
+    def forward(self, x, y):
+        losses = [Step.forward(self, *batch) for batch in zip(x, y)]
+        return torch.stack(losses), self.net[0].weight.detach()
+
+
+@pytest.mark.parametrize("name", ["sgd", "adamw"])
+def test_training_runs_with_no_python(tmp_path, name):
+    inputs = {"x": torch.randn(6, 5, 4), "y": torch.randint(3, (6, 5))}
+    ts.save(ts.script(Epoch(*CASES[name])), tmp_path / "step.scribe")
+    save_file(inputs, tmp_path / "in.safetensors")
+    done = runner(tmp_path, "step.scribe", "--inputs", "in.safetensors", "--outputs", "out.safetensors")
+    assert done.returncode == 0, done.stderr
+    found = load_file(tmp_path / "out.safetensors")
+    assert_close((found["output.0"], found["output.1"]), Epoch(*CASES[name])(**inputs))

@@ -14,7 +14,7 @@ import torch
 
 from ..frontend.model.registry import methods, replaces, stands_in_for
 from .mappings import unordered
-from .primitives import end_key, extreme_of_numbers, is_known, natively, unsupported
+from .primitives import end_key, extreme_of_numbers, is_known, is_set_of_texts, natively, unsupported
 
 _MISSING: Any = object()
 
@@ -72,7 +72,7 @@ def all_of(iterable: Any) -> bool:
 
 def _extreme(name: str, beats: Any, values: Any, key: Any, default: Any) -> Any:
     iterable = values if len(values) > 1 else values[0]
-    source = iter(unordered(iterable) if key is None else iterable)
+    source = iter(unordered(iterable) if key is None or is_set_of_texts(iterable) else iterable)
     try:
         best = next(source)
     except StopIteration:

@@ -24,6 +24,7 @@ is_known = _declared()  # (value): whether it is static, all the way through
 natively = _declared()  # (function, *known arguments)
 at_run_time = _declared()  # (container): moves it there
 keys_of = _declared()  # (dict or set): a tuple
+is_set_of_texts = _declared()  # (value): a run-time set, whose order in Python changes from process to process
 end_key = _declared()  # (dict that is not empty, is_last)
 copy_entries = _declared()  # (target, source)
 stacks_of = _declared()  # (deque that a module holds): two lists of the program's own, which start with its items

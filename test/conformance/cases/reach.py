@@ -332,3 +332,41 @@ def object_that_acts_as_a_tensor(x):
 def generator_over_a_known_or_an_unknown_tuple(x):
     parts = torch.where(x > 0) if x.size(0) > 2 else (x[0], x[1], x[0])
     return all(len(part) == len(parts[0]) for part in parts), [part.sum() for part in parts]
+
+
+@case(lambda: [("abc deadbeef",), ("cafe face abc",)], example=True)
+class BytePairTokenizer(nn.Module):
+    """Its tables are too large to be code."""
+
+    def __init__(self):
+        super().__init__()
+        words, self.ranks, self.seen = list("abcdef"), {}, {}
+        for first in words:
+            if len(words) < 20_000:
+                self.ranks |= {(first, last): len(self.ranks) + index for index, last in enumerate("abcdef")}
+                words += [first + last for last in "abcdef"]
+        self.numbers = {word: number for number, word in enumerate(words)}
+        self.spellings = [word.encode() for word in words]
+
+    def pieces(self, word):
+        if word not in self.seen:
+            parts = list(word)
+            while len(parts) > 1:
+                pairs = list(zip(parts, parts[1:]))
+                best = min(set(pairs), key=lambda pair: self.ranks.get(pair, math.inf))
+                if best not in self.ranks:
+                    break
+                parts[pairs.index(best) : pairs.index(best) + 2] = ["".join(best)]
+            self.seen[word] = parts
+        return self.seen[word]
+
+    def forward(self, text):
+        numbers = [self.numbers[piece] for word in text.split() for piece in self.pieces(word)]
+        return torch.tensor(numbers), b"|".join([self.spellings[number] for number in numbers]).decode()
+
+
+@case(texts, refuse='seen[b"key"] = 1')
+def bytes_as_run_time_keys(text: str):
+    seen = {text: 0}
+    seen[b"key"] = 1
+    return len(seen)

@@ -41,16 +41,22 @@ def _key(ev: Evaluator, key: Value) -> tuple[Value, bool]:
     return key, True
 
 
+def _form(value: Value) -> Any:
+    """Constants of one form have one type. None for anything else."""
+    if type(value) is tuple:
+        return None if None in (parts := tuple(map(_form, value))) else parts
+    return type(value) if type(value) in ATOMS and not (type(value) is int and value.bit_length() > 63) else None
+
+
 def _constant_table(ev: Evaluator, entries: dict[Any, Value]) -> Dynamic | None:
     """A dict only to look things up in, which is built once and not on each call. None unless all in it is constant."""
-
-    def is_constant(value: Value) -> bool:
-        return type(value) in ATOMS or (type(value) is tuple and all(map(is_constant, value)))
-
-    parts = tuple(entries), tuple(entries.values())
-    if not is_constant(parts):
+    if (known := (id(entries), len(entries))) not in ev.state.tables:  # a cache of the library may have grown
+        columns = tuple(entries), tuple(entries.values())
+        ev.state.tables[known] = entries, columns, [dict(zip(map(_form, one), one)) for one in columns]
+    _, parts, samples = ev.state.tables[known]
+    if any(None in forms for forms in samples):
         return None
-    key, item = (t.join(*(residual.to_runtime(ev, one)[1] for one in part)) for part in parts)
+    key, item = (t.join(*(residual.to_runtime(ev, one)[1] for one in forms.values())) for forms in samples)
     ev.append("ts::table", parts, [table := ev.variable(t.container(dict, item, key))])
     return certainly(Dynamic, residual.from_runtime(table))
 
@@ -67,7 +73,9 @@ def _contains(ev: Evaluator, table: Value, key: Value) -> Value:
     if type(table) is Dynamic:
         return ev.emit("py::contains", table, key, gives=t.BOOL)
     if not is_static:
-        keys = tuple(objects.entries(ev, table))
+        keys = tuple(entries := objects.entries(ev, table))
+        if len(keys) > _LONGEST_CHAIN and (constant := _constant_table(ev, entries)):
+            return ev.emit("py::contains", constant, key, gives=t.BOOL)
         if not residual.is_builtin_data(ev, keys):
             return conversions.select(ev, key, dict.fromkeys(keys, True), lambda: False)
         members = _constant_table(ev, dict.fromkeys(keys)) or objects.new_set(ev, keys)
@@ -148,6 +156,13 @@ def _keys(ev: Evaluator, table: Value) -> Value:
         return ev.query("py::tuple", table, gives=t.container(tuple, key))
     keys = tuple(objects.entries(ev, table))
     return tuple(set(keys)) if isinstance(table, set) and ev.heap.is_virtual(table) else keys
+
+
+@intrinsic(primitives.is_set_of_texts)
+def _is_set_of_texts(ev: Evaluator, members: Value) -> bool:
+    if type(members := ev.need(members)) is not Dynamic or members.kind != "set":
+        return False
+    return {shape.variety.kind for shape in t.reachable_shapes((members.shape,))} - {"set", "tuple"} == {"str"}
 
 
 @intrinsic(primitives.end_key)

@@ -18,6 +18,7 @@ from ..model.values import Dynamic, Spread, Value, class_of, is_a, is_tensor, le
 from ..semantics import attributes, calls, comparisons, conversions, natives, operators, sequences
 
 _Tensor: Any = torch._C.TensorBase
+_OF_NO_SHAPE: frozenset[type] = frozenset((RuntimeError, NotImplementedError))  # as a nested tensor has
 
 
 def _reader(name: str, gives: t.Type) -> Any:
@@ -25,7 +26,7 @@ def _reader(name: str, gives: t.Type) -> Any:
 
 
 def _shape(ev: Evaluator, tensor: Value) -> Value:
-    return ev.emit("tensor::shape", tensor, gives=t.container(torch.Size, t.INT), errors=residual.OPERATOR_ERRORS)
+    return ev.emit("tensor::shape", tensor, gives=t.container(torch.Size, t.INT), errors=_OF_NO_SHAPE)
 
 
 def _device_test(kind: str) -> Any:

@@ -142,8 +142,8 @@ def type_of_value(
     if cls is slice or isinstance(value, tuple):
         parts = (value.start, value.stop, value.step) if cls is slice else value
         return t.fixed_tuple((type_of_value(part, is_opaque, seen, fixes_flags) for part in parts), cls)
-    if box_for(cls) and not is_opaque(value):
-        return type_of_value(box_for(cls)._of(value), is_opaque)  # type: ignore[union-attr]
+    if (box := box_for(cls)) and not is_opaque(value):
+        return type_of_value(box._of(value))
     if isinstance(value, enum.Enum) or is_opaque(value) or not objects.is_modelled(cls):
         return t.constant(value)
     seen[id(value)] = type_ = t.container(cls)

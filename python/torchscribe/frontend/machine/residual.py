@@ -142,7 +142,7 @@ def is_data(ev: Evaluator, value: Value, with_objects: bool = False, seen: set[i
     """Whether the value is plain, or lists, dicts and sets of such. `with_objects` admits all that can be moved."""
     seen = set() if seen is None else seen
     for leaf in leaves(value, ev.narrow):
-        if id(leaf) in seen or is_plain(ev, leaf):
+        if id(leaf) in seen or type(leaf) is bytes or is_plain(ev, leaf):
             continue
         seen.add(id(leaf))
         cls = type(leaf)
@@ -302,6 +302,9 @@ def runtime_value(ev: Evaluator, value: Value) -> Value:
 def put(ev: Evaluator, target: Dynamic, part: str, value: Value) -> Value:
     """Notes that `value` goes into a part of a run-time container, and gives what to emit for it."""
     operand, type_ = to_runtime(ev, value)
+    is_key = part == t.KEY or target.kind == "set"
+    if is_key and any(issubclass(shape.variety.cls, Box) for shape in t.reachable_shapes(type_)):
+        raise ev.error("bytes cannot be the keys of a dict or a set that depends on the inputs")
     contents = t.contents_of(target.shape)
     contents.widen(part, type_)
     contents.root.is_written = True

@@ -73,6 +73,7 @@ class ModuleState:
         self.writes: dict[Place, list[Write]] = {}  # to objects from outside, in the current evaluation
         self.copies: list[tuple[Any, t.Contents, Position | None]] = []  # of such objects, made at run time
         self.functions = 0
+        self.tables: dict[Any, tuple[Any, ...]] = {}  # what `dicts` has found out about each
         self.moves_closures = self.has_kept_closures = False
         self.closure_classes: dict[Any, type] = {}  # by code
         self.skipped: frozenset[Any] = frozenset()  # statements, once the program is certain to be refused
@@ -175,6 +176,8 @@ class ModuleState:
         """Makes state of a table from outside that would otherwise be built for each look-up with a run-time key."""
         if type(container) not in (list, dict) or len(container) <= _MOST_REBUILT or ev.heap.is_virtual(container):
             return
+        if type(container) is dict and not residual.is_plain(ev, tuple(container)):
+            return
         items = container.values() if type(container) is dict else container
         is_constant = type(container) is list and all(type(item) in ATOMS for item in items)
         if (
@@ -225,7 +228,7 @@ class ModuleState:
         """`value` as the program will hold it: its own copy of each container, and other objects by name."""
         value = value if isinstance(value, enum.Enum) else residual.plain_number(value)
         cls = type(value)
-        if cls in ATOMS or cls in (torch.Size, torch.Generator) or is_tensor(value):
+        if cls in ATOMS or cls in (torch.Size, torch.Generator, bytes) or is_tensor(value):
             return value
         if isinstance(value, tuple):
             return tuple.__new__(cls, map(self._initial_value, value))
@@ -440,7 +443,7 @@ def _is_globals(holder: Any) -> bool:
 
 def _is_opaque(value: Any) -> bool:
     """Whether state holds the value by identity. Only data is copied into the program."""
-    is_plain = type(value) in ATOMS or is_tensor(value)
+    is_plain = type(value) in ATOMS or type(value) is bytes or is_tensor(value)
     return not is_plain and not isinstance(value, (list, dict, set, tuple, slice, enum.Enum))
 
 

@@ -77,7 +77,8 @@ def _compare(ev: Evaluator, name: str, left: Value, right: Value) -> Value:
 
 def _emit(ev: Evaluator, name: str, left: Value, right: Value) -> Value:
     if name not in ("eq", "ne"):
-        return ev.emit(f"py::{name}", left, right, gives=t.BOOL, errors=frozenset([TypeError]))
+        are_real = all("complex" not in (operators.number_kinds(ev, one) or ["complex"]) for one in (left, right))
+        return ev.emit(f"py::{name}", left, right, gives=t.BOOL, errors=frozenset(() if are_real else [TypeError]))
     result = certainly(Dynamic, ev.query(f"py::{name}", left, right, gives=t.BOOL))
     for subject, other in ((left, right), (right, left)):
         if type(subject) is Dynamic and type(other) is class_of(subject) and len(subject.var.type) == 1:

@@ -17,6 +17,8 @@ from . import attributes, calls, natives
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
 _RANKS = {cls.__name__: rank for rank, cls in enumerate(_PYTHON_NUMBERS)}
+_OF_ALL_REALS = ("add", "sub", "mul", "truediv", "floordiv", "mod")
+_ARITHMETIC_ERRORS = frozenset((OverflowError, ZeroDivisionError))
 _BY_RANK = (t.BOOL, t.INT, t.FLOAT, t.COMPLEX)
 
 
@@ -85,7 +87,9 @@ def _binary(ev: Evaluator, name: str, left: Value, right: Value, in_place: bool)
     kinds = number_kinds(ev, left), number_kinds(ev, right)
     if kinds[0] and kinds[1] and name != "matmul":
         if is_runtime(left) or is_runtime(right):
-            return ev.emit(f"py::{name}", left, right, gives=_result_type(name, kinds[0], kinds[1], right))
+            is_typed = name in _OF_ALL_REALS and "complex" not in kinds[0] | kinds[1]
+            gives = _result_type(name, kinds[0], kinds[1], right)
+            return ev.emit(f"py::{name}", left, right, gives=gives, errors=_ARITHMETIC_ERRORS if is_typed else None)
         return natives.run(ev, getattr(operator, f"__{name}__"), ev.need(left), ev.need(right))
     left, right = (
         value if kind else need_or_number(ev, value) for value, kind in zip((left, right), kinds, strict=True)

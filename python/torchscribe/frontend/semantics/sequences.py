@@ -57,9 +57,8 @@ def type_of_items(sequence: Value) -> t.Type:
 
 def runtime_item(ev: Evaluator, sequence: Value, index: Value, may_fail: bool = True) -> Value:
     sequence = sequence if type(sequence) is Dynamic else residual.runtime_value(ev, sequence)
-    return ev.emit(
-        "py::getitem", sequence, index, gives=type_of_items(sequence), errors=None if may_fail else frozenset()
-    )
+    errors = frozenset([IndexError] if may_fail else ())
+    return ev.emit("py::getitem", sequence, index, gives=type_of_items(sequence), errors=errors)
 
 
 def range_length(ev: Evaluator, span: Range) -> Value:

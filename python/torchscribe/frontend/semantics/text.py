@@ -32,7 +32,8 @@ def render(ev: Evaluator, how: Any, value: Value, *spec: Value) -> Value:
     """`how(value, *spec)`, where `how` is `str`, `repr` or `format`."""
     value, name = ev.narrow(value), how.__name__
     if operators.is_runtime(value) and operators.number_kinds(ev, value):
-        return ev.emit(f"py::{name}", value, *spec, gives=t.STR)
+        is_safe = all(type(one) is str and not one for one in spec)
+        return (ev.query if is_safe else ev.emit)(f"py::{name}", value, *spec, gives=t.STR)
     value = ev.need(value)
     method = attributes.class_attribute(ev, class_of(value), f"__{name}__")
     if not is_tensor(value) and natives.is_inert(ev, (value, *spec)):

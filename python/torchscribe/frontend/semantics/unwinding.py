@@ -74,6 +74,10 @@ def emit_raise(ev: Evaluator, raised: Exit, handler: Block | None = None) -> t.T
     return type_
 
 
+def _at_run_time(ev: Evaluator, error: Value) -> Callable[[], Value]:
+    return lambda: ev.atomic(residual.runtime_value, objects.own_copy(ev, error))
+
+
 def _may_be(raised: Collection[type], wanted: Classes) -> bool:
     if BaseException in raised or any(issubclass(cls, wanted) for cls in raised):
         return True
@@ -192,6 +196,8 @@ def guard(
             type_ = t.join(*(emit_raise(ev, raised, pad) for raised in group))
             version = _blurred(ev, node, entry, began, [raised.path.version for raised in group])
             group = [_landing(ev, pad, version, type_)]
+        elif len(group) > _MOST_MERGED_RAISES and caught:  # as a choice, each would be made on the path of each
+            group = [end for raised in group for end in ev.run(_at_run_time(ev, raised.value), raised.path)]
         failures.append(group)
 
     recent, ev.sites[first_site:] = ev.sites[first_site:], []
