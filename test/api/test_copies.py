@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import inspect
 import io
 import os
@@ -270,6 +271,8 @@ def train_as_one_of_two_workers():
             assert torch.equal(of_first, model.body[0].weight) and not torch.equal(of_first, before)
     print(f"worker {rank} agrees")
     torch.distributed.barrier()  # so that neither shuts down while Gloo's threads still hold a broadcast's tensor
+    del parallel
+    gc.collect()  # it holds the group, whose threads must end before Python does
     torch.distributed.destroy_process_group()
 
 

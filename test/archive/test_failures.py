@@ -131,12 +131,11 @@ def test_operator_that_is_not_admitted(call, cause):
         load(rewritten(saved(assemble(["%x"], ("%y", "aten::relu", "%x"), ("return", "%y"))), swap))
 
 
-@pytest.mark.parametrize("value", [torch.Generator(), [torch.ones(1, device="meta")]], ids=["generator", "meta"])
-def test_state_that_cannot_be_saved_is_named_and_leaves_the_old_file(tmp_path, value):
+def test_state_that_cannot_be_saved_is_named_and_leaves_the_old_file(tmp_path):
     path = tmp_path / "model.scribe"
     path.write_bytes(b"old")
     with pytest.raises(ArchiveError, match="in `source`"):
-        torchscribe.save(holder(source=value), path)
+        torchscribe.save(holder(source=[torch.ones(1, device="meta")]), path)
     assert path.read_bytes() == b"old"
 
 

@@ -1,5 +1,6 @@
 """What the conformance harness cannot see of `cases/reach.py`: values at the boundary, and messages."""
 
+import argparse
 import copy
 import logging
 import types
@@ -231,3 +232,56 @@ def test_weight_that_a_library_took_for_a_float_must_stay_one():
     program.weight = nn.Parameter(torch.ones(3, dtype=torch.int64), requires_grad=False)
     with pytest.raises(TypeError, match="floating point"):
         program(X)
+
+
+class Chat(nn.Module):
+    def __init__(self):
+        import transformers
+
+        super().__init__()
+        torch.manual_seed(0)
+        sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+        self.net, self.cache = transformers.LlamaModel(transformers.LlamaConfig(vocab_size=50, **sizes)), None
+
+    @torch.no_grad()
+    def forward(self, tokens):
+        output = self.net(tokens, past_key_values=self.cache, use_cache=True)
+        self.cache = output.past_key_values
+        return output.last_hidden_state
+
+
+def test_cache_of_a_library_is_kept_from_call_to_call():
+    program, eager = ts.script(Chat().eval()), Chat().eval()
+    for length in (4, 1, 2):
+        tokens = torch.randint(50, (1, length))
+        assert_close(program(tokens), eager(tokens))
+        program = reloaded(program)
+    program.cache.offloading = True
+    with pytest.raises(TypeError, match="attribute 'cache' must be"):
+        program(tokens)
+
+
+@ts.ignore
+def switch_on(options):
+    options.is_on = True
+
+
+def switched_by_python(x):
+    options = argparse.Namespace(is_on=False)
+    switch_on(options)
+    return x * 2 if options.is_on else x
+
+
+def test_flag_that_python_switches_is_seen():
+    assert_close(ts.script(switched_by_python)(X), X * 2)
+
+
+def write_through_a_row(x):
+    array = x.numpy().copy()
+    array[np.argmax(array[:, 0])][0] = -1
+    array[np.arange(1)][0] = 9
+    return array
+
+
+def test_integer_gives_a_view_of_an_array_and_an_array_a_copy():
+    assert ts.script(write_through_a_row)(X).tolist() == write_through_a_row(X).tolist()

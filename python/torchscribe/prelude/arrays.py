@@ -102,7 +102,7 @@ class Array(Box, real=("numpy.ndarray", "numpy.generic")):
         found = self._tensor[_index(key)]
         if isinstance(key, (slice, type(None))) or key is Ellipsis:
             return Array(found, False, self)
-        if not isinstance(key, (int, tuple)):
+        if not isinstance(key, (int, tuple)) and not (type(key) is Array and key._is_scalar):
             return result(found.clone())
         is_element = found.dim() == 0
         return Array(found.clone() if is_element else found, is_element, self)

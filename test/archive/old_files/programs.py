@@ -339,7 +339,21 @@ def squared(x):
 ONES, PAIR = "torch.ones(2)", "torch.tensor([1.0, 2.0], requires_grad=True)"
 STATE = "dict(m.state_dict(keep_vars=True))"
 VALUES = "shared atoms names containers objects".split()
+
+
 # For each file: what makes the eager program and the compiled one, and the steps.
+class Boxed(nn.Module):
+    """A generator in the state, and the objects that stand for bytes and for NumPy's arrays."""
+
+    def __init__(self):
+        super().__init__()
+        self.generator, self.log = torch.Generator().manual_seed(5), b"\xff"
+
+    def forward(self, data: bytes, x):
+        self.log += data
+        return torch.randint(1000, (3,), generator=self.generator), self.log, x.numpy() * 2
+
+
 FILES = {
     "tensors": (
         lambda: compiled(Tensors),
@@ -375,6 +389,7 @@ FILES = {
     "frozen_function": (lambda: (squared, ts.freeze(ts.script(squared))), ["m(torch.arange(4.0).view(2, 2))"]),
     "narrow": (narrow, ["m(torch.eye(63)[[1, 2, 7, 28, 37, 62]])"]),
     "contents": (lambda: compiled(Contents), ["m(torch.tensor([[1.0, 2.0]]))"] * 2),
+    "boxed": (lambda: compiled(Boxed), ["(lambda a, b, c: (a, b.hex(), c.tolist()))(*m(b'a', torch.ones(2)))"] * 2),
     "primitives": (lambda: (lambda x: x, every_primitive()), ["m(1)"]),
 }
 

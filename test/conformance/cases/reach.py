@@ -195,11 +195,9 @@ def control_flow_operators(x):
 
 class _Memory:
     def __init__(self):
-        self.rows, self.is_traced = [], False
+        self.rows = []
 
     def add(self, x):
-        if self.is_traced:
-            open("never")
         self.rows.append(x.detach().sum(0))
         return torch.stack(self.rows).mean(0)
 

@@ -24,6 +24,9 @@ class Packed(Box):
     def _is_instance(self, cls: Any) -> bool:
         return issubclass(types.FunctionType, cls)
 
+    def _real(self) -> Any:
+        raise TypeError("a function that compiled code defines cannot leave it")
+
     def __call__(self) -> None:
         """Never runs. It is there for `callable`."""
 

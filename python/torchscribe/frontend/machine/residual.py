@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..._boxes import Box, box_for, hidden_attributes
+from ..._installation import is_library_file
 from ..._objects import slots_of
 from ..model import types as t
 from ..model.graph import Var
@@ -350,8 +351,8 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
         slots = {name: objects.load(ev, subject, key) for name, key in slots_of(cls).items()}
         for name, item in (namespace.table | slots).items():
             if item is not ABSENT and not (name == "args" and issubclass(cls, BaseException)):
-                if type(item := ev.narrow(item)) is bool and kind == "object" and not issubclass(cls, Box):
-                    t.contents_of(made.shape).widen(name, t.constant(item))  # an option that is off stays known
+                if type(item := ev.narrow(item)) is bool and _has_fixed_options(cls):
+                    t.contents_of(made.shape).widen(name, t.constant(item))
                 else:
                     item = put(ev, made, name, item)
                 ev.query("py::setattr", made, name, item)
@@ -362,6 +363,12 @@ def materialise(ev: Evaluator, subject: Any) -> Dynamic:
     if not record.serial:
         ev.state.note_copy(ev, subject, t.contents_of(made.shape))
     return made
+
+
+def _has_fixed_options(cls: type) -> bool:
+    """An option that is off in a library's object stays known to be, since the code behind it may not compile."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    return t.kind_of_class(cls) == "object" and not issubclass(cls, Box) and is_library_file(file)
 
 
 def _construct(ev: Evaluator, made: Dynamic, cls: type, attributes: Value) -> None:
