@@ -276,6 +276,17 @@ def test_flag_that_python_switches_is_seen():
     assert_close(ts.script(switched_by_python)(X), X * 2)
 
 
+TABLE = np.arange(10) * 3
+
+
+def spaced(count: int):
+    return torch.from_numpy(TABLE[np.floor(np.linspace(0, 9, count)).astype(np.int64)])
+
+
+def test_static_array_indexed_at_run_time_is_a_copy():
+    assert_close(ts.script(spaced)(4), spaced(4))
+
+
 def write_through_a_row(x):
     array = x.numpy().copy()
     array[np.argmax(array[:, 0])][0] = -1

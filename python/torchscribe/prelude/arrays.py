@@ -56,10 +56,9 @@ class Array(Box, real=("numpy.ndarray", "numpy.generic")):
         return cls is object
 
     def _memory(self) -> torch.Tensor:
-        is_shareable = not self._is_reversed and self._is_writable[0]
-        if is_known(is_shareable) and not is_shareable:
+        if is_known(self._is_reversed) and self._is_reversed:
             unsupported("a NumPy array that has been reversed must be copied before it is written or shared")
-        _require(is_shareable, "write or share a NumPy array that is reversed or read-only")
+        _require(self._is_writable[0], "write or share a NumPy array that is reversed or read-only")
         return self._tensor
 
     shape = property(lambda self: tuple(self._tensor.shape))
