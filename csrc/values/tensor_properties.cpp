@@ -171,8 +171,9 @@ Value integer_info(Args args) {
 
 constexpr uint32_t kFact = kReadsTensorMetadata;
 constexpr uint32_t kShape = kReadsTensorMetadata | kRaisesShapeError;
-// Writing to a tensor's elements also counts a version, and may make it part of the autograd graph.
-constexpr uint32_t kAutogradFact = kReadsTensors | kRaisesShapeError;
+// Writing to a tensor's elements also counts a version, and may make it part of the autograd graph. A view that was
+// made and written without grad raises when it is asked for its place in that graph.
+constexpr uint32_t kAutogradFact = kReadsTensors | kRaises;
 constexpr uint32_t kSetter = kReadsTensors | kWritesTensorMetadata | kReadsModes | kRaises;
 
 constexpr Primitive kRows[] = {

@@ -262,3 +262,28 @@ def item_of_a_list_that_is_empty_on_one_path(x, n: int, flag: bool):
         sizes = [n]
         sizes.append([one for one in sizes if one][n])
     return sizes
+
+
+def _leaf():
+    return [(torch.randn(2, 3).requires_grad_(),)]
+
+
+@case(_leaf, raises=True)
+def unused_question_about_a_stale_view_still_raises(x):
+    with torch.no_grad():
+        view = x.reshape(-1, 3).mul_(2)
+    if view.is_leaf:
+        pass
+
+
+@case(_leaf)
+def question_about_a_stale_view_reaches_its_handler(x):
+    with torch.no_grad():
+        view = x.reshape(-1, 3).mul_(2)
+    answers = []
+    for ask in (lambda: view.is_leaf, lambda: view.grad_fn is None, lambda: view.grad is None):
+        try:
+            answers.append(ask())
+        except RuntimeError:
+            answers.append("raised")
+    return answers

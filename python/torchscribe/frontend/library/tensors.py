@@ -25,6 +25,10 @@ def _reader(name: str, gives: t.Type) -> Any:
     return lambda ev, tensor: ev.query(f"tensor::{name}", tensor, gives=gives)
 
 
+def _graph_reader(name: str, gives: t.Type) -> Any:
+    return lambda ev, tensor: ev.emit(f"tensor::{name}", tensor, gives=gives, errors=frozenset([RuntimeError]))
+
+
 def _shape(ev: Evaluator, tensor: Value) -> Value:
     return ev.emit("tensor::shape", tensor, gives=t.container(torch.Size, t.INT), errors=_OF_NO_SHAPE)
 
@@ -45,11 +49,12 @@ def _view(name: str) -> Any:
 
 
 def _grad_fn(ev: Evaluator, tensor: Value) -> Value:
-    return ev.branch(ev.query("tensor::has_grad_fn", tensor, gives=t.BOOL), lambda: primitives.GRAD_FN, lambda: None)
+    return ev.branch(_graph_reader("has_grad_fn", t.BOOL)(ev, tensor), lambda: primitives.GRAD_FN, lambda: None)
 
 
 GETTERS.update(
-    {name: _reader(name, t.BOOL) for name in ("requires_grad", "is_leaf", "is_nested", "is_quantized")},
+    {name: _reader(name, t.BOOL) for name in ("requires_grad", "is_nested", "is_quantized")},
+    is_leaf=_graph_reader("is_leaf", t.BOOL),
     shape=_shape,
     ndim=_reader("dim", t.INT),
     dtype=_reader("dtype", t.DTYPE),
@@ -57,7 +62,7 @@ GETTERS.update(
     layout=_reader("layout", t.LAYOUT),
     itemsize=_reader("element_size", t.INT),
     data=_reader("data", t.TENSOR),
-    grad=_reader("grad", t.TENSOR + t.NONE),
+    grad=_graph_reader("grad", t.TENSOR + t.NONE),
     grad_dtype=_reader("grad_dtype", t.DTYPE + t.NONE),
     grad_fn=_grad_fn,
     nbytes=lambda ev, tensor: calls.call(ev, tensors.byte_count, (tensor,)),
