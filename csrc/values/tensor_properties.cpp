@@ -171,8 +171,8 @@ Value integer_info(Args args) {
 
 constexpr uint32_t kFact = kReadsTensorMetadata;
 constexpr uint32_t kShape = kReadsTensorMetadata | kRaisesShapeError;
-// Writing to a tensor's elements also counts a version, and may make it part of the autograd graph. A view that was
-// made and written without grad raises when it is asked for its place in that graph.
+// Writing to a tensor's elements also counts a version, and may make it part of the autograd graph. Only grad_fn()
+// brings a view up to date with that, as Python's is_leaf does, and it raises for one that was made without grad.
 constexpr uint32_t kAutogradFact = kReadsTensors | kRaises;
 constexpr uint32_t kSetter = kReadsTensors | kWritesTensorMetadata | kReadsModes | kRaises;
 
@@ -198,11 +198,12 @@ constexpr Primitive kRows[] = {
     {"tensor::data_ptr", 1, 1, 1, kShape,
      [](Args args) -> Value { return reinterpret_cast<int64_t>(self(args).const_data_ptr()); }},
     {"tensor::requires_grad", 1, 1, 1, kReadsTensors, [](Args args) -> Value { return self(args).requires_grad(); }},
-    {"tensor::is_leaf", 1, 1, 1, kAutogradFact, [](Args args) -> Value { return self(args).is_leaf(); }},
-    {"tensor::has_grad_fn", 1, 1, 1, kAutogradFact, [](Args args) -> Value { return !self(args).is_leaf(); }},
+    {"tensor::is_leaf", 1, 1, 1, kAutogradFact, [](Args args) -> Value { return !self(args).grad_fn(); }},
+    {"tensor::has_grad_fn", 1, 1, 1, kAutogradFact, [](Args args) -> Value { return !!self(args).grad_fn(); }},
     {"tensor::version", 1, 1, 1, kReadsTensors | kRaises, [](Args args) -> Value { return self(args)._version(); }},
     {"tensor::grad_dtype", 1, 1, 1, kReadsTensors | kRaises, get_grad_dtype},
-    {"tensor::grad", 1, 1, 1, kAutogradFact | kAliasesInput, [](Args args) -> Value { return self(args).grad(); }},
+    {"tensor::grad", 1, 1, 1, kReadsTensors | kRaisesShapeError | kAliasesInput,
+     [](Args args) -> Value { return self(args).grad(); }},
     {"tensor::data", 1, 1, 1, kFact | kReadsModes | kFresh | kAliasesInput,
      [](Args args) -> Value { return self(args).variable_data(); }},
     {"tensor::set_requires_grad", 2, 2, 0, kSetter, set_requires_grad},

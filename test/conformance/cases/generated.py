@@ -287,3 +287,11 @@ def question_about_a_stale_view_reaches_its_handler(x):
         except RuntimeError:
             answers.append("raised")
     return answers
+
+
+@case(_leaf)
+def view_is_no_leaf_once_its_base_is_written(x):
+    base = torch.zeros(2, 3)
+    view = base[0]
+    base.add_(x)
+    return view.is_leaf, view.grad_fn is None

@@ -62,7 +62,7 @@ GETTERS.update(
     layout=_reader("layout", t.LAYOUT),
     itemsize=_reader("element_size", t.INT),
     data=_reader("data", t.TENSOR),
-    grad=_graph_reader("grad", t.TENSOR + t.NONE),
+    grad=_reader("grad", t.TENSOR + t.NONE),
     grad_dtype=_reader("grad_dtype", t.DTYPE + t.NONE),
     grad_fn=_grad_fn,
     nbytes=lambda ev, tensor: calls.call(ev, tensors.byte_count, (tensor,)),
