@@ -19,6 +19,7 @@ import torch
 from torchscribe._boxes import PLAIN, box_for, hidden_attributes, is_subclassed, overrides_torch
 from torchscribe._boxes import unboxed as unboxed
 
+MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
 _CONTAINERS = {"tuple": tuple, "list": list, "dict": dict, "set": set}
 _EXCEPTION_FIELDS = ("args", "__cause__", "__context__", "__suppress_context__")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 
 from ..._installation import is_library_file
+from ..._objects import MODULE_FIELDS
 from ..._services import ThreadValue
 from ..model import types as t
 from ..model.values import ABSENT, Value, same
 from . import hints, residual
 from .evaluator import Evaluator
 
-MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
 _NOT_SET = t.SIMPLE[types.EllipsisType]
 
 

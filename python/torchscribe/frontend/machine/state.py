@@ -16,7 +16,7 @@ import torch
 from ... import _C
 from ..._boxes import PLAIN, is_subclassed, lasting_plain, overrides_torch
 from ..._compiled import CompiledMethod, CompiledModule
-from ..._objects import native_base, symbol_name
+from ..._objects import MODULE_FIELDS, native_base, symbol_name
 from ..model import types as t
 from ..model.frames import Position, call_chain
 from ..model.graph import Node, Var
@@ -26,7 +26,6 @@ from ..model.values import ABSENT, ATOMS, Dynamic, Entries, Value, certainly, is
 from ..source.errors import compile_error
 from . import hints, objects, residual, wrappers
 from .linking import Link
-from .snapshot import MODULE_FIELDS
 from .ties import Ties
 
 if TYPE_CHECKING:
