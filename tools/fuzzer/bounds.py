@@ -188,7 +188,7 @@ def strays(
 ) -> torch.Tensor:
     """The elements that are neither eager's nor what rounding can make of the exact value."""
     is_eagers = (got == eager) | (got.isnan() & eager.isnan())
-    is_near = ((got - exact).abs() <= error) & error.isfinite()
+    is_near = (got == exact) | (((got - exact).abs() <= error) & error.isfinite())
     # With no bound, a value that is not finite must still reach just the elements that it reaches in eager.
     is_unbounded = error.isinf() & (may_overflow | (got.isfinite() & eager.isfinite()))
     return ~(is_eagers | is_near | is_unbounded)

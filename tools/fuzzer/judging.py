@@ -167,6 +167,11 @@ def _with_errors_in_order(source: str) -> str:
     return ast.unparse(tree)
 
 
+def _gelu_has_two_answers() -> bool:
+    """With AVX-512, oneDNN makes NaN of infinity. Eager hands it only contiguous tensors, and gives infinity otherwise."""
+    return bool(torch.nn.functional.gelu(torch.full((2,), torch.inf)).isnan().any())
+
+
 def judge(source: str, saves: bool) -> Verdict:
     try:
         case = _case_in(source)
@@ -178,6 +183,10 @@ def judge(source: str, saves: bool) -> Verdict:
         if verdict.kind == "wrong" and ": raised: expected" in verdict.detail:
             is_order = _judge(_case_in(_with_errors_in_order(source)), saves).kind == "pass"
             return verdict._replace(kind="excused") if is_order else verdict
+        if verdict.kind == "wrong" and "gelu" in source and _gelu_has_two_answers():
+            with torch.backends.mkldnn.flags(enabled=False):
+                is_onednns = _judge(_case_in(source), saves).kind == "pass"
+            return verdict._replace(kind="excused") if is_onednns else verdict
         return verdict
     except Exception as error:
         return failure(error)

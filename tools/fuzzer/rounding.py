@@ -35,21 +35,25 @@ class _OffByOneUlp(TorchDispatchMode):
 
 
 def _distance(a: Any, b: Any) -> float:
+    if type(a) is type(b) is float:
+        a, b = torch.tensor(a, dtype=torch.float64), torch.tensor(b, dtype=torch.float64)
     if not (isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor) and (a.shape, a.dtype) == (b.shape, b.dtype)):
         return math.nan
     return float((a - b).masked_fill((a == b) | (a.isnan() & b.isnan()), 0).abs().nan_to_num(math.inf, math.inf).max())
 
 
 def explains(found: str, want: Facts, got: Facts, observe_eager: Callable[[], Facts]) -> bool:
-    """Whether the tensor that `found` names moves about as far in eager, when its results are off by an ulp."""
-    if not (match := re.match(r"(.*): \S+ are not close!", found)):
+    """Whether the value that `found` names moves about as far in eager, when its results are off by an ulp."""
+    if not (match := re.match(r"(.*?): (?:\S+ are not close!|expected \S+, saw)", found)):
         return False
     key = match[1]
-    wanted = dict(want)[key]
-    ours = _distance(wanted, dict(got)[key])
+    wanted, given = dict(want)[key], dict(got)[key]
+    ours = _distance(wanted, given)
     for seed in range(_DRAWS):
         with _OffByOneUlp(seed):
             noisy = dict(observe_eager()).get(key)
+        if key.startswith("result") and type(given) is type(noisy) is bool and given == noisy:
+            return True
         moved = _distance(wanted, noisy)
         if ours <= _MARGIN * moved < math.inf or ours == moved == math.inf:  # in the second case an ulp moves its NaNs
             return True
