@@ -133,7 +133,9 @@ INLINE VEC OF(sigmoid)(VEC x) {
   return OF(blend)((INTS)(x < 0), small, OF(splat)(1)) / (small + 1);
 }
 INLINE VEC OF(gelu_tanh)(VEC x) {
-  return x * OF(sigmoid)(x * OF(fma)(x * x, OF(splat)(0.07135481627260025), OF(splat)(1.5957691216057308)));
+  VEC twice = x * OF(fma)(x * x, OF(splat)(0.07135481627260025), OF(splat)(1.5957691216057308));
+  INTS is_cut = (INTS)(twice < OF(splat)(BITS == 32 ? -17.32868 : -37.42995));  // past that, eager's tanh rounds to -1
+  return x * (VEC)((INTS)OF(sigmoid)(twice) & ~is_cut);
 }
 INLINE VEC OF(gelu)(VEC x) {
 #if BITS == 32

@@ -295,3 +295,8 @@ def view_is_no_leaf_once_its_base_is_written(x):
     view = base[0]
     base.add_(x)
     return view.is_leaf, view.grad_fn is None
+
+
+@case(lambda: [(torch.tensor([-30.0, -9.0, -6.0, 1.0]), torch.tensor(torch.inf))], grad=False)
+def gelu_by_tanh_reaches_zero(x, infinity):
+    return torch.nn.functional.gelu(x, approximate="tanh") * infinity
