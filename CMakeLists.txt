@@ -51,7 +51,7 @@ function(add_folder name)
   target_link_libraries(${name} PRIVATE settings)
 endfunction()
 
-set(core_folders system values ir dense layers conv kernels ops passes runtime archive api)
+set(core_folders system values ir dense layers conv kernels autodiff ops passes runtime archive api)
 foreach(folder IN LISTS core_folders)
   add_folder(${folder})
   target_precompile_headers(${folder} REUSE_FROM precompiled)

@@ -34,6 +34,7 @@ struct Product {
   //   a + (row_offsets ? row_offsets[i] : i * a_stride) + (tap_offsets ? tap_offsets[t] : 0).
   const float* a = nullptr;
   int64_t a_stride = 0;
+  int64_t a_step = 1;  // between the floats of a run
   const int64_t* row_offsets = nullptr;
   const int64_t* tap_offsets = nullptr;
   const float* const* a_pointers = nullptr;

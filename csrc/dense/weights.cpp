@@ -219,7 +219,7 @@ void multiply_in_blocks(const Product& whole) {
       const int64_t k = boundary(whole.depth, 16, layer, layers);
       part.depth = boundary(whole.depth, 16, layer + 1, layers) - k;
       if (layer > 0) {
-        part.a += k;
+        part.a += k * part.a_step;
         part.b += k * (part.b_stride ? part.b_stride : panel_width());
         part.epilogue.bias = nullptr;
         part.epilogue.addend = part.c;

@@ -77,6 +77,14 @@ bool can_reorder(const Effects& a, const Effects& b) {
 }
 
 std::vector<bool> find_exposed(const Function& function) {
+  const Node* latest = nullptr;
+  Operands use{};
+  return find_exposed(function, [&](const Node& node, size_t) {
+    return std::exchange(latest, &node) == &node ? use : use = effects_of(function, node).operands;
+  });
+}
+
+std::vector<bool> find_exposed(const Function& function, const std::function<Operands(const Node&, size_t)>& use_of) {
   std::vector<bool> exposed(function.variables.size());
   std::vector<VarId> pending;
   auto expose = [&](const Operand& operand) {
@@ -86,14 +94,16 @@ std::vector<bool> find_exposed(const Function& function) {
   };
 
   // What each variable may be an alias of.
-  std::vector<const Node*> aliasing_node(function.variables.size());
   std::vector<std::vector<const Operand*>> arguments(function.variables.size());
   for (const Block& block : function.blocks) {
     for (const Node& node : block.nodes) {
-      Operands use = effects_of(function, node).operands;
-      if (use == Operands::Exposed) std::ranges::for_each(node.inputs, expose);
-      if (use != Operands::Aliased) continue;
-      for (VarId output : node.outputs) aliasing_node[output] = &node;
+      for (size_t index = 0; index < node.inputs.size(); ++index) {
+        const Operand& input = node.inputs[index];
+        const Operands use = input.is_var() ? use_of(node, index) : Operands::Read;
+        if (use == Operands::Exposed) expose(input);
+        if (use != Operands::Aliased) continue;
+        for (VarId output : node.outputs) arguments[output].push_back(&input);
+      }
     }
     std::ranges::for_each(block.terminator.operands, expose);
     for_each_edge(block, [&](const Edge& edge) {
@@ -106,7 +116,6 @@ std::vector<bool> find_exposed(const Function& function) {
   while (!pending.empty()) {
     VarId var = pending.back();
     pending.pop_back();
-    if (aliasing_node[var]) std::ranges::for_each(aliasing_node[var]->inputs, expose);
     for (const Operand* argument : arguments[var]) expose(*argument);
   }
   return exposed;

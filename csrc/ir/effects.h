@@ -3,6 +3,7 @@
 // All tensors count as one piece of state, and so do all containers: any two of them may alias.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "ir/graph.h"
@@ -24,5 +25,8 @@ bool can_reorder(const Effects& a, const Effects& b);
 // For each variable, whether the program or its caller could tell its value from an equal copy: it may be written,
 // returned, stored or compared by identity, directly or through an alias. Always false for numbers and strings.
 std::vector<bool> find_exposed(const Function& function);
+// The same, where `use_of(node, input)` says what becomes of an operand.
+std::vector<bool> find_exposed(const Function& function,
+                               const std::function<Effects::Operands(const Node&, size_t)>& use_of);
 
 }  // namespace torchscribe

@@ -54,6 +54,7 @@ bool same_operands(const std::vector<Operand>& a, const std::vector<Operand>& b)
 
 struct Function;
 struct NarrowWeight;
+struct Region;
 
 // How a layer holds its constant weights.
 struct WeightFormat {
@@ -74,7 +75,9 @@ struct Layer {
     Recurrence,
     AppendRows,
     Convolutions,
-    Lookup
+    Lookup,
+    Convolution,
+    ConvolutionGradient,
   };
 
   Kind kind;
@@ -102,6 +105,7 @@ struct Node {
   // Only on ts::fused: a function of one block that takes the inputs and returns one operand for each output.
   std::shared_ptr<const Function> body;
   std::shared_ptr<const NativeKernel> native;  // if set, it is tried in place of generated kernels
+  std::shared_ptr<const Region> region;        // if set, it is tried while autograd records, and the body may nest
 };
 
 struct Edge {
@@ -160,6 +164,12 @@ struct Function {
     variables.push_back(std::move(variable));
     return static_cast<VarId>(variables.size() - 1);
   }
+};
+
+// Operators that are differentiated together: the body of a ts::fused node, before any of it was fused.
+struct Region {
+  Function body;
+  std::vector<bool> observed;  // by variable: someone may hook it, or ask for its gradient
 };
 
 // Visits the terminator's edges and the unwind edge. `block` may be const or not.

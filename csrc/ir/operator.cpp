@@ -152,7 +152,7 @@ bool returns_new_tensors(const c10::OperatorHandle& handle, std::string_view nam
       "gru_cell instance_norm layer_norm linear log_softmax logsumexp lstm lstm_cell matmul max_pool2d mv ones "
       "outer prelu repeat rms_norm rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell scaled_dot_product_attention "
       "softmax stack where zeros adaptive_avg_pool1d cosine_similarity glu huber_loss kl_div l1_loss mse_loss "
-      "smooth_l1_loss");
+      "smooth_l1_loss new_zeros zeros_like index_add");
   if (listed) return !handle.schema().hasAnyAliasInfo();
   return (handle.hasTag(at::Tag::pointwise) || handle.hasTag(at::Tag::core)) && !name.starts_with('_') &&
          !handle.schema().hasAnyAliasInfo() &&

@@ -14,6 +14,10 @@ enum class Activation : uint8_t;
 namespace kernels {
 class OperatorCall;
 }
+namespace autodiff {
+class Slope;
+struct Traced;
+}  // namespace autodiff
 
 // How a frozen layer applies the operator to its own result.
 struct EpilogueForm {
@@ -39,6 +43,7 @@ struct PointwiseRow {
   std::initializer_list<std::string_view> overloads;  // empty for the one without a name
   Gives gives;
   int32_t (*formula)(kernels::OperatorCall&) = nullptr;  // appends the kernel IR that does what eager's kernel does
+  autodiff::Traced (*derivative)(const autodiff::Slope&) = nullptr;  // appends the gradient for one operand
   std::optional<EpilogueForm> (*epilogue)(const Node&) = nullptr;
   Effects::Raises raises = Effects::Raises::OnMisuse;
   Effects::Operands operands = Effects::Operands::Read;

@@ -159,7 +159,7 @@ class FunctionPrinter {
     out += location(node.location);
     if (node.body) {
       if (node.native) out += describe(node.native->layer());
-      out += " func";
+      out += node.region ? " region func" : " func";
       FunctionPrinter(*node.body, constants_, locations_).print(out, indent);
     }
     out += '\n';
@@ -236,7 +236,9 @@ std::string_view Layer::name() const {
                                          "packed_recurrence",
                                          "append_rows",
                                          "convolutions",
-                                         "lookup"};
+                                         "lookup",
+                                         "convolution",
+                                         "convolution_gradient"};
   return kNames[static_cast<size_t>(kind)];
 }
 

@@ -206,7 +206,8 @@ class ProgramVerifier {
       reject(function, "a fusion group must be one block that takes the node's operands and returns");
     }
     for (const Node& inner : body.blocks[0].nodes) {
-      if (inner.op->intrinsic != Intrinsic::None) reject(function, "a fusion group cannot hold " + inner.op->name);
+      if (inner.op->intrinsic != Intrinsic::None && !node.region)
+        reject(function, "a fusion group cannot hold " + inner.op->name);
     }
     verify_contents(body);
   }

@@ -13,7 +13,9 @@ std::string c_prelude(const Kernel& kernel) {
   std::set<Element> elements, with_math;
   std::set<ScalarType> dtypes;
   bool single_power = false;
-  for (const Buffer& buffer : kernel.buffers) dtypes.insert(buffer.dtype);
+  for (const Buffer& buffer : kernel.buffers) {
+    if (!buffer.holds_positions) dtypes.insert(buffer.dtype);
+  }
   if (dtypes.contains(ScalarType::Bool)) dtypes.insert(ScalarType::Byte);
   for (const Instruction& instruction : kernel.body) {
     elements.insert(instruction.element);

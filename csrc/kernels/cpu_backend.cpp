@@ -62,6 +62,10 @@ class CpuLauncher final : public Launcher {
     const bool costly = std::ranges::any_of(kernel.body, [](const Instruction& i) { return is_costly(i.op); });
     for (const Sweeps::Pass& pass : Sweeps(kernel).passes) walks_.push_back(!pass.inside.empty());
     serial_elements_ = costly ? kSerialCostlyElements : kSerialElements;
+    if (const Buffer& first = kernel.buffers[0]; first.is_output && first.positions >= 0) {
+      scatter_ = kernel.parameter_count;
+      if (!moves_rows(kernel, first)) serial_elements_ = INT64_MAX / 2;
+    }
   }
 
   bool launch(const Loops& loops, std::span<char* const> data, std::span<const Number> numbers) const override {
@@ -75,8 +79,7 @@ class CpuLauncher final : public Launcher {
 
     const Tiling tiling(loops, sweep_);
     std::atomic<bool> succeeded = true;
-    const int64_t grain = divide_up(serial_elements_, tiling.tile_rows * tiling.tile_columns * loops.depth);
-    at::parallel_for(0, tiling.count, grain, [&](int64_t begin, int64_t end) {
+    const auto run_tiles = [&](int64_t begin, int64_t end, const Number* own_numbers) {
       Pointers corner(data, scratch_for(loops));
       c10::DimVector position(std::max<size_t>(loops.sizes.size(), 2));
       for (int64_t tile = begin; tile < end; ++tile) {
@@ -84,8 +87,21 @@ class CpuLauncher final : public Launcher {
         point_at(position, loops, data, corner.data.data());
         const int64_t width = std::min(tiling.tile_columns, columns - position[0]);
         const int64_t height = std::min(tiling.tile_rows, rows - position[1]);
-        if (entry_(corner.data.data(), loops.tile.data(), numbers.data(), height, width) != 0) succeeded = false;
+        if (entry_(corner.data.data(), loops.tile.data(), own_numbers, height, width) != 0) succeeded = false;
       }
+    };
+    const int64_t grain = divide_up(serial_elements_, tiling.tile_rows * tiling.tile_columns * loops.depth);
+    if (scatter_ < 0) {
+      at::parallel_for(0, tiling.count, grain,
+                       [&](int64_t begin, int64_t end) { run_tiles(begin, end, numbers.data()); });
+      return succeeded;
+    }
+    // Each thread goes through all the rows, and computes those that are added to its own part of the target.
+    const int64_t extent = numbers[scatter_].i64, step = numbers[scatter_ + 1].i64;
+    at::parallel_for(0, extent, divide_up(extent, divide_up(tiling.count, grain)), [&](int64_t first, int64_t last) {
+      c10::SmallVector<Number, 32> own(numbers.begin(), numbers.end());
+      own[scatter_ + 3].i64 = first * step, own[scatter_ + 4].i64 = last * step;
+      run_tiles(0, tiling.count, own.data());
     });
     return succeeded;
   }
@@ -158,6 +174,7 @@ class CpuLauncher final : public Launcher {
   std::vector<bool> walks_;  // for each pass, whether it goes along the row
   std::vector<int64_t> element_sizes_;
   int64_t serial_elements_;
+  int32_t scatter_ = -1;  // if it is one, the first of its target's numbers
 };
 
 }  // namespace

@@ -64,7 +64,7 @@ class GridChooser {
     for (int dim = 0; dim < std::ssize(sizes_); ++dim) {
       if (dim != along && sizes_[dim] > 1 && stage_.loops.strides[b][dim] % width != 0) return false;
     }
-    if (buffer(b).positions >= 0 && stage_.lookup.step % width != 0) return false;
+    if (buffer(b).positions >= 0 && stage_.lookups[0].step % width != 0) return false;
     return traits_.aligned[b] && offset % (width * element_size(b)) == 0;
   }
 

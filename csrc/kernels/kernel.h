@@ -96,12 +96,14 @@ struct Buffer {
   Access access = Access::Contiguous;
   bool is_output = false;  // outputs overlap no other buffer
   bool is_deep = false;    // its address changes along the depth of Sweep::Depth
+  // For the source of a gather or the target of a scatter, which is added to, the buffer of its positions.
+  int16_t positions = -1;
+  bool holds_positions = false;
   // For CUDA:
   bool is_packed = false;  // a thread's lanes are one aligned vector
   // An input may be one of several that lie side by side, and come in one load at the address of the first.
   int8_t field = 0, fields = 1;
   int16_t first_field = -1;
-  int16_t positions = -1;  // for the source of a gather, the buffer of its positions
 };
 
 // A parameter as it is passed. The generated source declares the same union.
@@ -111,6 +113,10 @@ union Number {
   float f32;
   double f64;
 };
+
+// On the CPU, so many numbers follow the parameters for each buffer that has positions: its Lookup, and the range of
+// offsets that a scatter's thread writes.
+inline constexpr int kLookupNumbers = 5;
 
 // How a CUDA kernel walks its iteration space. A CPU kernel always takes a tile of rows and columns.
 struct Indexing {
@@ -138,6 +144,15 @@ struct Kernel {
   Indexing indexing;
   Sweep sweep = Sweep::None;
 };
+
+// Whether all lanes of a vector share their position, and no two their place.
+inline bool moves_rows(const Kernel& kernel, const Buffer& buffer) {
+  return kernel.buffers[buffer.positions].access == Access::Broadcast && buffer.access != Access::Broadcast;
+}
+
+inline bool is_taken_by_lanes(const Kernel& kernel, const Buffer& buffer) {
+  return buffer.access == Access::Strided || (buffer.positions >= 0 && !moves_rows(kernel, buffer));
+}
 
 // Extends `needed`, which has an entry for each instruction, to all that those instructions read.
 inline void mark_operands(const std::vector<Instruction>& code, std::vector<bool>& needed) {

@@ -12,7 +12,7 @@ constexpr int64_t kShortRow = 8;
 constexpr int64_t kLongRow = 1 << 17;
 constexpr int64_t kManyRows = 16, kManyCudaRows = 128;
 // Each lane of a sweep in depth adds up alone, and takes a cache line for every step.
-constexpr int64_t kDeepSweep = 1 << 12;
+constexpr int64_t kDeepSweep = 1 << 12, kDeepestSweep = 1 << 17;
 // Positions have 32 bits.
 constexpr int64_t kLongestRow = 1 << 30;
 
@@ -110,7 +110,8 @@ Loops split_reduced(Stage& stage, const c10::DimVector& space, Axes reduced, con
   const int64_t extent = along.sizes[0], rows = Geometry{across.sizes}.numel();
   const bool has_many_rows = rows >= (on_cpu ? kManyRows : kManyCudaRows);
   stage.sweep = in_depth ? Sweep::Depth : extent <= kLongRow || has_many_rows ? Sweep::Columns : Sweep::Pieces;
-  fuse_only_if(extent <= (in_depth ? kDeepSweep : kLongestRow) && (on_cpu || stage.sweep != Sweep::Pieces));
+  fuse_only_if(extent <= (in_depth ? (on_cpu ? kDeepestSweep : kDeepSweep) : kLongestRow) &&
+               (on_cpu || stage.sweep != Sweep::Pieces));
   return along;
 }
 
@@ -128,7 +129,9 @@ void choose_loops(Stage& stage, const c10::DimVector& space, Axes reduced, const
     along = split_reduced(stage, space, reduced, strides, target);
     if (stage.sweep != Sweep::Depth || !on_cpu) prepend(along, loops);
   } else {
-    loops = pointwise_loops(space, strides);
+    // The strides of a scatter's target say nothing of the dimensions that its positions stand for.
+    const bool scatters = stage.bindings[0].buffer.positions >= 0;
+    loops = scatters ? merge(space, memory_order(row_major_geometry(space)), strides) : pointwise_loops(space, strides);
     if (on_cpu) {
       prefer_long_rows(loops);
     } else if (loops.sizes.size() > 1) {

@@ -81,7 +81,7 @@ Value number_in(const at::Tensor& tensor) {
 }
 
 // A kernel computes only what its results need, so it would miss the error in `(a // b) ** 0`.
-bool runs_every_check(const Lowered& lowered) {
+bool runs_every_check(Lowered& lowered) {
   std::vector<bool> needed(lowered.code.size());
   for (int32_t result : lowered.results) needed[lowered.terms[result].value] = true;
   for (const Term& term : lowered.terms) {
@@ -89,6 +89,7 @@ bool runs_every_check(const Lowered& lowered) {
     for (const Term::Use& use : term.uses) needed[lowered.terms[use.term].value] = true;
   }
   mark_operands(lowered.code, needed);
+  for (Term& term : lowered.terms) term.is_read = needed[term.value];
   return std::ranges::all_of(lowered.code, [&](const Instruction& instruction) {
     return instruction.op != Op::Require || needed[instruction.operands[0]];
   });

@@ -56,6 +56,7 @@ struct Term {
     Gather,     // from its first use, at the positions that the second holds
     Index,      // the same, where a negative position counts from the end
     Join,       // its uses are computed side by side in its memory, along `dim`
+    Scatter,    // its first use, with the second added at the positions that the third holds
   };
   static constexpr int32_t kNumber = -1;
   struct Use {
@@ -79,6 +80,8 @@ struct Term {
   int32_t stand_in = -1;
   int32_t shaped_like = -1;
   int32_t overwritten = -1;  // the target of an in-place operator. A kernel writes a new tensor instead
+  bool wraps = false;        // a scatter takes negative positions
+  bool is_read = false;      // a result follows from its value
   bool on_host = false;      // a 0-d input on the CPU among CUDA tensors, which kernels take as a number
 };
 
@@ -107,6 +110,7 @@ enum class Role : uint8_t {
   Pointwise,
   Reduction,
   Compound,  // several passes over a row, so it gains from a kernel even alone
+  Scatter,   // likewise; on the CPU only
   Join,
   // The results of the rest may be used only inside their group.
   View,

@@ -42,6 +42,19 @@ std::optional<c10::DimVector> integers_of(const Value& value) {
   return integers;
 }
 
+void Promotion::add_tensor(ScalarType dtype, bool has_dims) {
+  ScalarType& so_far = has_dims ? with_dims_ : without_dims_;
+  so_far = widen(so_far, dtype);
+}
+
+void Promotion::add_number(const Value& number) { numbers_ = widen(numbers_, dtype_of_number(number)); }
+
+ScalarType Promotion::result() const {
+  const ScalarType result = outrank(with_dims_, outrank(without_dims_, numbers_));
+  fuse_only_if(is_supported(result));
+  return result;
+}
+
 Expr Expr::narrow(ScalarType dtype) const {
   if (dtype == ScalarType::Bool || c10::elementSize(dtype) >= 4) return *this;
   return append(*code_,
@@ -79,18 +92,15 @@ ScalarType OperatorCall::dtype(size_t i) const { return lowered_.terms[alias(i)]
 int64_t OperatorCall::rank(size_t i) const { return lowered_.terms[alias(i)].rank; }
 
 ScalarType OperatorCall::promote(std::initializer_list<size_t> positions) const {
-  ScalarType with_dims = ScalarType::Undefined, without_dims = with_dims, numbers = with_dims;
+  Promotion promotion;
   for (size_t i : positions) {
     if (is_tensor(i)) {
-      ScalarType& so_far = has_dims(i) ? with_dims : without_dims;
-      so_far = widen(so_far, dtype(i));
+      promotion.add_tensor(dtype(i), has_dims(i));
     } else if (!is_none(i)) {
-      numbers = widen(numbers, dtype_of_number(value(i)));
+      promotion.add_number(value(i));
     }
   }
-  const ScalarType result = outrank(with_dims, outrank(without_dims, numbers));
-  fuse_only_if(is_supported(result));
-  return result;
+  return promotion.result();
 }
 
 Expr OperatorCall::operand(size_t i, ScalarType dtype, ScalarType read_as) {
@@ -187,6 +197,20 @@ int32_t OperatorCall::join(const std::vector<int32_t>& pieces, int64_t dim) {
   const int32_t id = result(Expr(lowered_.code, first.value), first.dtype);
   lowered_.terms[id].kind = Term::Kind::Join;
   lowered_.terms[id].dim = dim;
+  return id;
+}
+
+int32_t OperatorCall::scatter(size_t source, size_t positions, bool wraps, Locate locate) {
+  fuse_only_if(target_ == Target::Cpu && dtype(source) == dtype(0) && rank(positions) > 0);
+  fuse_only_if(dtype(0) == ScalarType::Float || dtype(0) == ScalarType::Double);
+  fuse_only_if(dtype(positions) == ScalarType::Long || dtype(positions) == ScalarType::Int);
+  const int32_t start = copy_of(0, StrideRule::Same), addend = copy_of(source, StrideRule::Contiguous);
+  const int32_t id = copy_of(keep(start), StrideRule::Same);
+  Term& term = lowered_.terms[id];
+  term.kind = Term::Kind::Scatter;
+  term.uses.append({{addend}, {alias(positions)}});
+  term.wraps = wraps;
+  term.locate = std::move(locate);
   return id;
 }
 

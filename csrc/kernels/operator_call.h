@@ -25,6 +25,17 @@ inline int64_t wrap_dim(int64_t dim, int64_t count) {
 // Empty unless the value is an int, or a tuple or list of ints.
 std::optional<c10::DimVector> integers_of(const Value& value);
 
+// torch.result_type of tensors and numbers.
+class Promotion {
+ public:
+  void add_tensor(c10::ScalarType dtype, bool has_dims);
+  void add_number(const Value& number);
+  c10::ScalarType result() const;
+
+ private:
+  c10::ScalarType with_dims_ = c10::ScalarType::Undefined, without_dims_ = with_dims_, numbers_ = with_dims_;
+};
+
 // A register of the code being built.
 class Expr {
  public:
@@ -134,6 +145,8 @@ class OperatorCall {
   int32_t copy_unless(ShapeTest is_idle);                         // a row-major copy of the first argument
   int32_t gather(Term::Kind kind, size_t positions, int64_t rank, Locate locate);  // from the first argument
   int32_t join(const std::vector<int32_t>& pieces, int64_t dim);
+  // `locate` narrows the first argument to what position 0 picks.
+  int32_t scatter(size_t source, size_t positions, bool wraps, Locate locate);
   int32_t alias(size_t i) const;
 
   // Makes a term one more argument, and returns its number.

@@ -115,9 +115,9 @@ bool Plan::add_launches(Specialization& specialization, std::vector<Stage> stage
     } else if (launch.stage.kind != Stage::Kind::Select) {
       launch.launcher = find_copier(launch.stage);
     }
-    if (launch.stage.kind == Stage::Kind::Gather) {
-      const Lookup& lookup = launch.stage.lookup;
+    for (const Lookup& lookup : launch.stage.lookups) {
       numbers_.insert(numbers_.end(), {{lookup.extent}, {lookup.step}, {lookup.wrap}});
+      if (launch.stage.kind == Stage::Kind::Kernel) numbers_.insert(numbers_.end(), {{0}, {INT64_MAX}});
     }
     launch.number_count = numbers_.size() - launch.first_number;
   }
@@ -179,8 +179,8 @@ bool Plan::launch_all(char** slots, const Number* numbers) const {
     }
     const bool narrow = stage.bindings[2].buffer.dtype == at::kInt;
     int64_t offset = 0;
-    if (!stage.lookup.find(narrow ? *reinterpret_cast<int32_t*>(data[2]) : *reinterpret_cast<int64_t*>(data[2]),
-                           offset)) {
+    if (!stage.lookups[0].find(narrow ? *reinterpret_cast<int32_t*>(data[2]) : *reinterpret_cast<int64_t*>(data[2]),
+                               offset)) {
       return false;
     }
     slots[stage.bindings[0].place.slot] = data[1] + offset * c10::elementSize(stage.bindings[0].buffer.dtype);

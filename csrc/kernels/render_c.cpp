@@ -68,6 +68,32 @@ constexpr std::string_view kFold = R"(#pragma GCC unroll 4
     {2} = splat_{0}({2}[0]);
 )";
 
+// {0}: the buffer; {1}: the first of its numbers.
+constexpr std::string_view kLookup = R"(  const number* const lookup{0} = numbers + {1};
+  const index_t extent{0} = lookup{0}[0].as_i64, pitch{0} = lookup{0}[1].as_i64, wrap{0} = lookup{0}[2].as_i64;
+)";
+
+// The offset of a position in buffer b.
+constexpr std::string_view kPlace = R"(
+#define PLACE(b, given) ({ \
+  index_t position = given; \
+  if (position < 0) position += wrap##b; \
+  if ((unsigned long long)position >= (unsigned long long)extent##b) return 1; \
+  position * pitch##b; })
+)";
+
+// Threads share a scatter by its targets, so that each sum is taken in one order. {0}: the positions.
+constexpr std::string_view kOwnRows =
+    "    if (PLACE(0, *p{0}) < lookup0[3].as_i64 || PLACE(0, *p{0}) >= lookup0[4].as_i64) continue;\n";
+
+// {0}: the element; {1}: the register; {2}: the dtype; {3}: its C type; {4}: the element of column `c`; {5}: the
+// column.
+constexpr std::string_view kLoadByLanes =
+    "{0} {1} = ({ {3} taken[LANES]; for (int l = 0; l < LANES; ++l) { const index_t c = {5} + (l < count ? l : 0); "
+    "taken[l] = {4}; } load_{2}(taken); });";
+constexpr std::string_view kAddByLanes =
+    "for (int l = i - {5}; l < count; ++l) { const index_t c = {5} + l; {4} += {1}[l]; }";
+
 std::string_view bits_of(Element element) {
   if (element == Element::Bool) return "mask";
   return element == Element::I64 || element == Element::F64 ? "i64" : "i32";
@@ -88,7 +114,8 @@ class CRenderer {
         in_pieces_(kernel.sweep == Sweep::Pieces) {}
 
   std::string render() const {
-    return c_prelude(kernel_) +
+    const bool has_positions = std::ranges::any_of(kernel_.buffers, &Buffer::holds_positions);
+    return c_prelude(kernel_) + std::string(has_positions ? kPlace : "") +
            fill(kFrame, {kEntryName, shared(), pointers() + (in_depth_ ? depth_sweeps() : column_sweeps())});
   }
 
@@ -97,7 +124,10 @@ class CRenderer {
   std::string shared() const {
     const size_t buffers = kernel_.buffers.size();
     std::string text;
-    for (size_t b = 0; b < buffers; ++b) {
+    for (size_t b = 0, number = kernel_.parameter_count; b < buffers; ++b) {
+      if (kernel_.buffers[b].positions >= 0) {
+        text += fill(kLookup, {to_string(b), to_string(std::exchange(number, number + kLookupNumbers))});
+      }
       if (kernel_.buffers[b].access == Access::Strided) {
         text += fill("  const index_t step{0} = strides[{1}];\n", {to_string(b), to_string(2 * b)});
       }
@@ -119,13 +149,15 @@ class CRenderer {
       text +=
           fill("    {0}* p{1} = ({0}*)data[{1}] + row * strides[{2}];\n", {type, to_string(b), to_string(2 * b + 1)});
     }
-    return text;
+    const Buffer& first = kernel_.buffers[0];
+    return first.positions >= 0 && moves_rows(kernel_, first) ? text + fill(kOwnRows, {to_string(first.positions)})
+                                                              : text;
   }
 
   // One long chain of operations keeps few execution units busy, so several vectors go through it side by side.
   // Returns 0 where that would only cost time to build.
   int choose_copies(int weight) const {
-    if (std::ranges::any_of(kernel_.buffers, [](const Buffer& b) { return b.access == Access::Strided; })) return 0;
+    if (std::ranges::any_of(kernel_.buffers, [&](const Buffer& b) { return is_taken_by_lanes(kernel_, b); })) return 0;
     return weight <= 64 ? kMaxCopies : weight <= 256 ? 2 : 0;
   }
 
@@ -272,15 +304,44 @@ class CRenderer {
         return fill("{0} = select_{1}(fresh, {2}, {0});", {names[id], element, combine(id, names[id], value)});
       }
       case Op::Load:
-      case Op::Store: {
-        const Buffer& buffer = kernel_.buffers[instruction.index];
-        const std::string index = to_string(instruction.index);
-        return fill(access_pattern(buffer, whole),
-                    {element, names[buffer.is_output ? instruction.operands[0] : id], storage_name(buffer.dtype),
-                     fill(buffer.is_deep ? "p{0} + d * deep{0}" : "p{0}", {index}), column, index});
-      }
+      case Op::Store:
+        return access(instruction, names[instruction.op == Op::Store ? instruction.operands[0] : id], column, whole);
       default: return define(render_expression(kernel_, id, names));
     }
+  }
+
+  std::string row_of(int32_t b) const {
+    return fill(kernel_.buffers[b].is_deep ? "(p{0} + d * deep{0})" : "p{0}", {to_string(b)});
+  }
+
+  // The offset of column `c`.
+  std::string offset_in(int32_t b) const {
+    const Access access = kernel_.buffers[b].access;
+    return access == Access::Strided ? "c * step" + to_string(b) : access == Access::Contiguous ? "c" : "0";
+  }
+
+  std::string access(const Instruction& instruction, const std::string& value, const std::string& column,
+                     bool whole) const {
+    const Buffer& buffer = kernel_.buffers[instruction.index];
+    const std::string index = to_string(instruction.index);
+    const std::string_view element = element_name(instruction.element), dtype = storage_name(buffer.dtype);
+    std::string row = row_of(instruction.index);
+    const auto move = [&](const Buffer& as, std::string_view name) {
+      return fill(access_pattern(as, whole), {element, name, dtype, row, column, index});
+    };
+    if (buffer.positions < 0) return move(buffer, value);
+
+    row = fill("({0} + PLACE({1}, {2}[{3}]))", {row, index, row_of(buffer.positions), offset_in(buffer.positions)});
+    if (!buffer.is_output && kernel_.buffers[buffer.positions].access == Access::Broadcast) return move(buffer, value);
+    if (!moves_rows(kernel_, buffer)) {
+      return fill(
+          buffer.is_output ? kAddByLanes : kLoadByLanes,
+          {element, value, dtype, storage_type(buffer.dtype), row + "[" + offset_in(instruction.index) + "]", column});
+    }
+    // The last vector of a row must not add again what it shares with the one before.
+    const std::string_view add =
+        whole ? "total += {1};" : "total = select_{0}(NUMBERED(mask) >= (int)(i - at), total + {1}, total);";
+    return "{ " + move({.access = buffer.access}, "total") + fill(add, {element, value}) + move(buffer, "total") + " }";
   }
 
   // {0}: the element; {1}: the register; {2}: the dtype; {3}: the start of the row; {4}: the column; {5}: the buffer.

@@ -47,6 +47,11 @@ struct Fact {
   Frame frame;
   Alignment alignment = kAligned;
   Ids makers;  // the steps that write its memory
+  // For a gather that its users load for themselves, and for what a scatter adds: the part of the owner's memory that
+  // position 0 picks.
+  std::optional<Window> indirect;
+  int32_t positions = 0;
+  bool wraps = false;
 
   bool is_computed() const { return kind == TermKind::Pointwise || kind == TermKind::Reduction; }
 };
@@ -57,6 +62,7 @@ struct Step {
   Ids outputs;                   // in order
   Ids after;                     // steps
   std::optional<Window> source;  // of a gather
+  bool scatters = false;
 };
 
 class Scheduler {
@@ -107,6 +113,8 @@ class Scheduler {
       fact.stored = true;
     } else if (term.kind == TermKind::Join) {
       measure_join(i);
+    } else if (term.kind == TermKind::Scatter) {
+      measure_scatter(i);
     } else if (term.shaped_like >= 0) {
       geometry_.push_back(geometry_[term.shaped_like]);
       inherit(i);
@@ -150,8 +158,45 @@ class Scheduler {
       return;
     }
     facts_[facts_[term.uses[1].term].original].stored = true;
+    if (copies && is_only_computed_from(i)) {
+      fact.owner = facts_[source].owner;
+      fact.offset = facts_[source].offset + window.offset;
+      fact.positions = facts_[term.uses[1].term].original;
+      fact.wraps = term.kind == TermKind::Index;
+      fact.indirect = std::move(window);
+      return;
+    }
     fact.makers = {static_cast<int32_t>(steps_.size())};
     steps_.push_back({.outputs = {i}, .source = std::move(window)});
+  }
+
+  // One that is not read is still copied, which checks its positions.
+  bool is_only_computed_from(int32_t i) const {
+    const auto needs_memory = [&](const Term& user) {
+      const bool computes = (user.kind == TermKind::Pointwise || user.kind == TermKind::Reduction) && !user.is_idle;
+      return !computes && std::ranges::count(user.uses, i, &Term::Use::term) > 0;
+    };
+    return target_ == Target::Cpu && lowered_.terms[i].is_read && std::ranges::count(lowered_.results, i) == 0 &&
+           std::ranges::none_of(lowered_.terms, needs_memory);
+  }
+
+  void measure_scatter(int32_t i) {
+    const Term& term = lowered_.terms[i];
+    const int32_t start = term.uses[0].term, added = term.uses[1].term;
+    fuse_only_if(is_row_major(geometry_[start]));
+    geometry_.push_back(geometry_[start] = row_major_geometry(geometry_[start].sizes));
+    Window window{geometry_[i]};
+    term.locate(window, {inputs_, geometry_});
+    fuse_only_if(window.geometry.sizes == geometry_[added].sizes);
+    Fact& addend = facts_[added];
+    addend.positions = facts_[term.uses[2].term].original;
+    for (int32_t stored : {i, start, added, addend.positions}) facts_[stored].stored = true;
+    facts_[start].owner = addend.owner = i;
+    addend.wraps = term.wraps;
+    addend.indirect = std::move(window);
+    // Its kernel reduces nothing.
+    if (addend.frame.reduced) facts_[lowered_.terms[added].uses[0].term].stored = true;
+    addend.frame = {}, addend.alignment = kAligned;
   }
 
   void measure_join(int32_t i) {
@@ -240,11 +285,11 @@ class Scheduler {
     Fact& fact = facts_[i];
     const bool reduces = trace({i});
     const Frame own = reduces ? fact.frame : Frame{geometry_[i].sizes};
-    auto s = static_cast<int32_t>(steps_.size());
+    auto s = fact.indirect ? 0 : static_cast<int32_t>(steps_.size());
     while (--s >= 0) {
       const Frame& frame = steps_[s].frame;
       const bool fits = frame.sizes == own.sizes && (!reduces || !frame.reduced);
-      if (steps_[s].source || !(fits || (frame.reduced && frame == fact.frame))) continue;
+      if (steps_[s].source || steps_[s].scatters || !(fits || (frame.reduced && frame == fact.frame))) continue;
       if (can_join(i, s, reduces || frame == fact.frame)) break;
     }
     if (s < 0) {
@@ -253,6 +298,11 @@ class Scheduler {
     }
     Step& step = steps_[s];
     if (reduces) step.frame = own;
+    if (fact.indirect) {
+      step.scatters = true;
+      step.after = facts_[lowered_.terms[fact.owner].uses[0].term].makers;
+      step.after.append(facts_[fact.positions].makers);
+    }
     if (step.frame != fact.frame) fact.alignment = kAligned;
     step.outputs.push_back(i);
     fact.makers = {s};
@@ -317,7 +367,7 @@ class Scheduler {
     const Window& source = *step.source;
     Stage stage{.kind = term.kind == TermKind::Select ? Stage::Kind::Select : Stage::Kind::Gather,
                 .bindings = {bind(i, true)},
-                .lookup = {source.extent, source.step, term.kind == TermKind::Gather ? 0 : source.extent}};
+                .lookups = {{source.extent, source.step, term.kind == TermKind::Gather ? 0 : source.extent}}};
     for (const Term::Use& use : term.uses) stage.bindings.push_back(bind(facts_[use.term].original, false));
     stage.bindings[1].place.offset += source.offset * element_size(i);
     if (stage.kind == Stage::Kind::Select) return stage;
@@ -339,9 +389,13 @@ class Scheduler {
       }
     }
     SpaceStrides strides;
-    for (const Stage::Binding& b : stage.bindings)
-      strides.push_back(strides_in(step.frame, geometry_[b.term], b.dropped));
-    if (target_ == Target::Cpu && !step.frame.reduced) repack_small_operands(stage, step.frame, strides);
+    for (const Stage::Binding& b : stage.bindings) {
+      const std::optional<Window>& window = facts_[b.term].indirect;
+      strides.push_back(strides_in(step.frame, window ? window->geometry : geometry_[b.term], b.dropped));
+    }
+    bind_positions(stage, step.frame, strides);
+    if (target_ == Target::Cpu && !step.frame.reduced && !step.scatters)
+      repack_small_operands(stage, step.frame, strides);
     choose_loops(stage, step.frame.sizes, {step.frame.reduced}, strides, target_);
     if (target_ == Target::Cpu) return stage;
     StageTraits traits{.reduces = step.frame.reduced != 0,
@@ -350,6 +404,18 @@ class Scheduler {
     for (int32_t i = 0; i <= step.outputs.back(); ++i) traits.operators += needs_[i] && !is_loaded(i, step.outputs);
     choose_grid(stage, traits);
     return stage;
+  }
+
+  void bind_positions(Stage& stage, const Frame& frame, SpaceStrides& strides) const {
+    for (size_t b = 0, count = stage.bindings.size(); b < count; ++b) {
+      const Fact& fact = facts_[stage.bindings[b].term];
+      if (!fact.indirect) continue;
+      const auto& [geometry, offset, index_strides, extent, step] = *fact.indirect;
+      stage.lookups.push_back({extent, step, fact.wraps ? extent : 0});
+      stage.bindings[b].buffer.positions = static_cast<int16_t>(stage.bindings.size());
+      strides.push_back(strides_in(frame, {geometry.sizes, index_strides}, stage.bindings[b].dropped));
+      stage.bindings.emplace_back(bind(fact.positions, false)).buffer.holds_positions = true;
+    }
   }
 
   // PyTorch's allocator aligns results and scratch memory. A select's address is known only when it runs.
@@ -371,6 +437,7 @@ class Scheduler {
     for (size_t b = 0; b < stage.bindings.size(); ++b) {
       Stage::Binding& binding = stage.bindings[b];
       const Geometry& own = geometry_[binding.term];
+      if (binding.buffer.positions >= 0 || binding.buffer.holds_positions) continue;
       if (loops.strides[b][0] <= 1 || !is_much_smaller(own.numel(), space.numel())) continue;
       const int64_t missing = space.rank() - own.rank();
       DimOrder order;

@@ -70,7 +70,7 @@ struct Stage {
   Loops loops;
   Indexing indexing;
   Sweep sweep = Sweep::None;
-  Lookup lookup;
+  std::vector<Lookup> lookups;  // of a gather or a select, or for each buffer that has positions
 
   // Stages of one Lowered whose variants are equal have the same kernel.
   std::vector<int64_t> variant() const;

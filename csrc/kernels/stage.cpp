@@ -26,6 +26,7 @@ std::vector<int64_t> Stage::variant() const {
     const int64_t record = (buffer.first_field + 1) << 8 | buffer.fields << 4 | buffer.field;
     key.push_back(int64_t{term} << 32 | record << 8 | buffer.is_packed << 5 | static_cast<int>(buffer.access) << 3 |
                   dropped << 2 | buffer.is_deep << 1 | buffer.is_output);
+    if (buffer.positions >= 0) key.push_back(-buffer.positions);
   }
   return key;
 }
@@ -52,6 +53,7 @@ Kernel Stage::kernel(const Lowered& lowered, std::vector<int32_t>& numbers) cons
     const auto index = static_cast<int32_t>(kernel.buffers.size());
     const Register value = twin(lowered.terms[binding.term].value, binding.dropped);
     kernel.buffers.push_back(binding.buffer);
+    if (binding.buffer.holds_positions) continue;
     if (binding.buffer.is_output) {
       code.push_back({Op::Store, code[value].element, {value, kNoRegister, kNoRegister}, index});
     } else {

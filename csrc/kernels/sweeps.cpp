@@ -13,13 +13,16 @@ int weight_of(const Kernel& kernel, const Instruction& instruction) {
   if (instruction.op == Op::Div || instruction.op == Op::Sqrt) return 4;
   if (instruction.op != Op::Load) return 1;
   const Buffer& buffer = kernel.buffers[instruction.index];
-  return buffer.access == Access::Strided ? 12 : buffer.dtype == c10::ScalarType::Bool ? 2 : 1;
+  return is_taken_by_lanes(kernel, buffer) ? 12 : buffer.dtype == c10::ScalarType::Bool ? 2 : 1;
 }
 
 bool varies_by_itself(const Kernel& kernel, const Instruction& instruction) {
   if (instruction.op != Op::Load && instruction.op != Op::Store) return instruction.op == Op::Position;
   const Buffer& buffer = kernel.buffers[instruction.index];
-  return kernel.sweep == Sweep::Depth ? buffer.is_deep : buffer.access != Access::Broadcast;
+  const auto moves = [&](const Buffer& b) {
+    return kernel.sweep == Sweep::Depth ? b.is_deep : b.access != Access::Broadcast;
+  };
+  return moves(buffer) || (buffer.positions >= 0 && (buffer.is_output || moves(kernel.buffers[buffer.positions])));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The operators that move elements about and compute nothing: views, gathers and concatenation.
+// The operators that move elements about and compute little: views, gathers, scatters and concatenation.
 #include <algorithm>
 #include <numeric>
 
@@ -248,18 +248,41 @@ int32_t index_select(Call& call) {
       [dim = integer(call, 1), term = call.alias(2)](Window& w, const Shapes& s) { w.gather(dim, s.terms[term]); });
 }
 
-int32_t gather(Call& call) {
+// For positions that have an element for each that is moved.
+Locate by_elements(Call& call) {
   const int64_t rank = call.rank(0), dim = wrap_dim(integer(call, 1), rank);
   fuse_only_if(call.rank(2) == rank && call.dtype(2) == at::kLong);
-  return call.gather(Term::Kind::Gather, 2, rank, [=, term = call.alias(2)](Window& w, const Shapes& s) {
+  return [=, term = call.alias(2)](Window& w, const Shapes& s) {
     const Geometry& index = s.terms[term];
     for (int64_t d = 0; d < rank; ++d) fuse_only_if(d == dim || index.sizes[d] <= w.geometry.sizes[d]);
     w.extent = w.geometry.sizes[dim];
     w.step = std::exchange(w.geometry.strides[dim], 0);
     w.geometry.sizes = index.sizes;
     w.index_strides = index.strides;
+  };
+}
+
+int32_t gather(Call& call) { return call.gather(Term::Kind::Gather, 2, call.rank(0), by_elements(call)); }
+
+// Scatters
+
+int32_t scatter_add(Call& call) { return call.scatter(3, 2, false, by_elements(call)); }
+
+int32_t index_add(Call& call) {
+  fuse_only_if(call.rank(2) == 1 && integer(call, 4) == 1);
+  return call.scatter(3, 2, false, [dim = integer(call, 1), term = call.alias(2)](Window& w, const Shapes& s) {
+    w.gather(dim, s.terms[term]);
   });
 }
+
+int32_t index_put(Call& call) {
+  fuse_only_if(call.argument(1).items.size() == 1);
+  const size_t positions = call.keep(call.argument(1).items[0].term);
+  return call.scatter(2, positions, true,
+                      [term = call.alias(positions)](Window& w, const Shapes& s) { w.gather(0, s.terms[term]); });
+}
+
+bool accumulates(const Node& node) { return same_constant(node.inputs[3].constant(), true); }
 
 // Concatenation
 
@@ -312,6 +335,9 @@ const WideRule kRules[] = {
     {"aten::embedding", Role::Gather, embedding},
     {"aten::index_select", Role::Gather, index_select},
     {"aten::gather", Role::Gather, gather},
+    {"aten::scatter_add", Role::Scatter, scatter_add},
+    {"aten::index_add", Role::Scatter, index_add},
+    {"aten::index_put", Role::Scatter, index_put, accumulates},
 
     {"aten::cat", Role::Join, concatenate<false>},
     {"aten::concat", Role::Join, concatenate<false>},

@@ -6,6 +6,7 @@
 #include "dense/product.h"
 #include "ir/pointwise.h"
 #include "kernels/operator_call.h"
+#include "ops/derivatives.h"
 
 namespace torchscribe::ops {
 

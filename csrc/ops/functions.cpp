@@ -114,6 +114,37 @@ int32_t softplus(Call& call) {
   return call.result((threshold < scaled).select(x, scaled.apply(Op::Exp).apply(Op::Log1p) / beta), dtype);
 }
 
+// The gradients of activations that have kinks, as PyTorch's own operators give them
+
+template <Expr (*kFormula)(Call&, Expr gradient, Expr x, ScalarType wide)>
+int32_t gates(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0));
+  fuse_only_if(call.dtype(1) == dtype);
+  const Expr gradient = call.operand(0, dtype);
+  return call.result(kFormula(call, gradient, call.operand(1, dtype), computed_in(dtype)), dtype);
+}
+
+Expr above_threshold(Call& call, Expr g, Expr x, ScalarType wide) {
+  return (x <= call.setting(2, wide)).select(g.literal(0), g);
+}
+
+Expr between_bounds(Call& call, Expr g, Expr x, ScalarType wide) {
+  return ((call.setting(2, wide) < x) & (x < call.setting(3, wide))).select(g, g.literal(0));
+}
+
+Expr leaked(Call& call, Expr g, Expr x, ScalarType wide) {
+  fuse_only_if(call.constant(3) && same_constant(call.value(3), false));
+  return is_positive(x).select(g, g * call.setting(2, wide));
+}
+
+Expr on_ramp(Call&, Expr g, Expr x, ScalarType) {
+  return ((x.literal(-3) < x) & (x < x.literal(3))).select(times(g, 1.0f / 6), g.literal(0));
+}
+
+Expr on_parabola(Call&, Expr g, Expr x, ScalarType) {
+  return (x <= x.literal(-3)).select(g.literal(0), (x.literal(3) <= x).select(g, g * plus(x / x.literal(3), 0.5)));
+}
+
 // As epilogues
 
 template <Activation kActivation>
@@ -131,53 +162,59 @@ std::optional<EpilogueForm> gelu_epilogue(const Node& node) {
 }
 
 const PointwiseRow kRows[] = {
-    {"neg", {}, Promoted, keeps_dtype<just<Op::Neg>>},
-    {"abs", {}, Promoted, keeps_dtype<magnitude>},
-    {"sign", {}, Promoted, keeps_dtype<sign>},
-    {"square", {}, SharedFloat, keeps_dtype<square>},
-    {"relu", {}, Promoted, keeps_dtype<relu>, relu_epilogue},
-    {"floor", {}, Promoted, keeps_dtype<to_whole<Op::Floor>>},
-    {"ceil", {}, Promoted, keeps_dtype<to_whole<Op::Ceil>>},
-    {"trunc", {}, Promoted, keeps_dtype<to_whole<Op::Trunc>>},
-    {"round", {}, SharedFloat, keeps_dtype<to_whole<Op::Round>>},
-    {"reciprocal", {}, Floating, gives_floats<inverse>},
-    {"sqrt", {}, Floating, gives_floats<just<Op::Sqrt>>},
-    {"rsqrt", {}, Floating, gives_floats<rsqrt>},
-    {"exp", {}, Floating, gives_floats<just<Op::Exp>>},
-    {"expm1", {}, Floating, gives_floats<just<Op::Expm1>>},
-    {"log", {}, Floating, gives_floats<just<Op::Log>>},
-    {"log1p", {}, Floating, gives_floats<just<Op::Log1p>>},
-    {"log2", {}, Floating, gives_floats<just<Op::Log2>>},
-    {"sin", {}, Floating, gives_floats<just<Op::Sin>>},
-    {"cos", {}, Floating, gives_floats<just<Op::Cos>>},
-    {"tanh", {}, Floating, gives_floats<just<Op::Tanh>>, activates<Activation::Tanh>},
-    {"erf", {}, Floating, gives_floats<just<Op::Erf>>},
-    {"sigmoid", {}, Floating, gives_floats<sigmoid>, activates<Activation::Sigmoid>},
-    {"atan", {}, Floating, gives_floats<just<Op::Atan>>},
-    {"atan2", {}, Floating, angle},
-    {"logaddexp", {}, SharedFloat, log_add_exp},
+    {"neg", {}, Promoted, keeps_dtype<just<Op::Neg>>, slope::neg},
+    {"abs", {}, Promoted, keeps_dtype<magnitude>, slope::abs},
+    {"sign", {}, Promoted, keeps_dtype<sign>, slope::zero},
+    {"square", {}, SharedFloat, keeps_dtype<square>, slope::square},
+    {"relu", {}, Promoted, keeps_dtype<relu>, slope::relu, relu_epilogue},
+    {"floor", {}, Promoted, keeps_dtype<to_whole<Op::Floor>>, slope::zero},
+    {"ceil", {}, Promoted, keeps_dtype<to_whole<Op::Ceil>>, slope::zero},
+    {"trunc", {}, Promoted, keeps_dtype<to_whole<Op::Trunc>>, slope::zero},
+    {"round", {}, SharedFloat, keeps_dtype<to_whole<Op::Round>>, slope::zero},
+    {"reciprocal", {}, Floating, gives_floats<inverse>, slope::reciprocal},
+    {"sqrt", {}, Floating, gives_floats<just<Op::Sqrt>>, slope::sqrt},
+    {"rsqrt", {}, Floating, gives_floats<rsqrt>, slope::rsqrt},
+    {"exp", {}, Floating, gives_floats<just<Op::Exp>>, slope::exp},
+    {"expm1", {}, Floating, gives_floats<just<Op::Expm1>>, slope::expm1},
+    {"log", {}, Floating, gives_floats<just<Op::Log>>, slope::log},
+    {"log1p", {}, Floating, gives_floats<just<Op::Log1p>>, slope::log1p},
+    {"log2", {}, Floating, gives_floats<just<Op::Log2>>, slope::log2},
+    {"sin", {}, Floating, gives_floats<just<Op::Sin>>, slope::sin},
+    {"cos", {}, Floating, gives_floats<just<Op::Cos>>, slope::cos},
+    {"tanh", {}, Floating, gives_floats<just<Op::Tanh>>, slope::tanh, activates<Activation::Tanh>},
+    {"erf", {}, Floating, gives_floats<just<Op::Erf>>, slope::erf},
+    {"sigmoid", {}, Floating, gives_floats<sigmoid>, slope::sigmoid, activates<Activation::Sigmoid>},
+    {"atan", {}, Floating, gives_floats<just<Op::Atan>>, slope::atan},
+    {"atan2", {}, Floating, angle, slope::atan2},
+    {"logaddexp", {}, SharedFloat, log_add_exp, slope::logaddexp},
 
-    {"silu", {}, SharedFloat, takes_floats<silu>, activates<Activation::Silu>},
-    {"mish", {}, SharedFloat, takes_floats<mish>},
-    {"hardsigmoid", {}, SharedFloat, takes_floats<hardsigmoid>, activates<Activation::Hardsigmoid>},
-    {"hardswish", {}, SharedFloat, takes_floats<hardswish>, activates<Activation::Hardswish>},
-    {"relu6", {}, SharedFloat, takes_floats<zero_to_six, StrideRule::Preserve>, relu6_epilogue},
-    {"gelu", {}, SharedFloat, gelu, gelu_epilogue},
-    {"log_sigmoid", {}, SharedFloat, log_sigmoid},
-    {"leaky_relu", {}, SharedFloat, leaky_relu},
-    {"elu", {}, SharedFloat, elu},
-    {"selu", {}, SharedFloat, takes_floats<selu>},
-    {"softplus", {}, SharedFloat, softplus},
+    {"silu", {}, SharedFloat, takes_floats<silu>, slope::silu, activates<Activation::Silu>},
+    {"mish", {}, SharedFloat, takes_floats<mish>, slope::mish},
+    {"hardsigmoid", {}, SharedFloat, takes_floats<hardsigmoid>, slope::hardsigmoid, activates<Activation::Hardsigmoid>},
+    {"hardswish", {}, SharedFloat, takes_floats<hardswish>, slope::hardswish, activates<Activation::Hardswish>},
+    {"relu6", {}, SharedFloat, takes_floats<zero_to_six, StrideRule::Preserve>, slope::relu6, relu6_epilogue},
+    {"gelu", {}, SharedFloat, gelu, slope::gelu, gelu_epilogue},
+    {"log_sigmoid", {}, SharedFloat, log_sigmoid, slope::log_sigmoid},
+    {"leaky_relu", {}, SharedFloat, leaky_relu, slope::leaky_relu},
+    {"elu", {}, SharedFloat, elu, slope::elu},
+    {"selu", {}, SharedFloat, takes_floats<selu>, slope::selu},
+    {"softplus", {}, SharedFloat, softplus, slope::softplus},
 
-    {"round", {"decimals"}, SharedFloat},
-    {"tan", {}, Floating},
-    {"sinh", {}, Floating},
-    {"cosh", {}, Floating},
-    {"asin", {}, Floating},
-    {"acos", {}, Floating},
-    {"exp2", {}, Floating},
-    {"log10", {}, Floating},
-    {"erfc", {}, Floating},
+    {"threshold_backward", {}, SharedFloat, gates<above_threshold>, slope::gate},
+    {"hardtanh_backward", {}, SharedFloat, gates<between_bounds>, slope::gate},
+    {"leaky_relu_backward", {}, SharedFloat, gates<leaked>, slope::gate},
+    {"hardsigmoid_backward", {}, SharedFloat, gates<on_ramp>},
+    {"hardswish_backward", {}, SharedFloat, gates<on_parabola>},
+
+    {"round", {"decimals"}, SharedFloat, nullptr, slope::zero},
+    {"tan", {}, Floating, nullptr, slope::tan},
+    {"sinh", {}, Floating, nullptr, slope::sinh},
+    {"cosh", {}, Floating, nullptr, slope::cosh},
+    {"asin", {}, Floating, nullptr, slope::asin},
+    {"acos", {}, Floating, nullptr, slope::acos},
+    {"exp2", {}, Floating, nullptr, slope::exp2},
+    {"log10", {}, Floating, nullptr, slope::log10},
+    {"erfc", {}, Floating, nullptr, slope::erfc},
 };
 
 }  // namespace

@@ -14,6 +14,8 @@ namespace {
 
 // The time to build a kernel grows faster than its length.
 constexpr size_t kMaxMembers = 96;
+// Derivatives are longer, and a cut in them costs whole tensors. But a CUDA kernel takes only so many arguments.
+constexpr size_t kMaxDerivedMembers = 192;
 // How far back a group looks for members. It keeps the pass linear.
 constexpr size_t kMaxReach = 256;
 // A member that moves down keeps its operands alive for longer. Without a limit on the tensors that are made in the
@@ -26,51 +28,23 @@ constexpr int kMaxDerivation = 8;
 using kernels::Role;
 using Positions = std::vector<size_t>;
 
-// For each variable, whether it follows from constants and the sizes of tensors. A group plans anew for every value of
-// an index, which would cost more than it saves for, say, a loop's counter.
-std::vector<bool> find_steady(const Function& function) {
-  std::vector<bool> steady(function.variables.size());
-  bool changed = true;
-  for (int round = 0; changed && round < kMaxDerivation; ++round) {
-    changed = false;
-    for (const Node& node : function.nodes()) {
-      if (!node.op->primitive || node.outputs.empty() || steady[node.outputs.front()]) continue;
-      const auto is_steady = [&](const Operand& input) { return input.is_constant() || steady[input.var()]; };
-      const bool derived = node.op->name_space() == "py" && std::ranges::all_of(node.inputs, is_steady);
-      if (!derived && node.op->name != "tensor::size" && node.op->name != "tensor::shape") continue;
-      for (VarId output : node.outputs) changed = steady[output] = true;
-    }
-  }
-  return steady;
-}
-
-// Whether the function may carry on after an error in this block, so that it matters which of two errors comes.
-bool may_recover(const Function& function, const Block& block) {
-  std::vector<BlockId> reached;
-  std::unordered_set<BlockId> seen;
-  const auto reach = [&](const Edge& edge) {
-    if (seen.insert(edge.target).second) reached.push_back(edge.target);
-  };
-  if (block.unwind) reach(*block.unwind);
-  for (size_t next = 0; next < reached.size(); ++next) {
-    const Block& handler = function.blocks[reached[next]];
-    if (handler.terminator.kind == Terminator::Kind::Return || next == kMaxReach) return true;
-    if (handler.unwind) reach(*handler.unwind);
-    std::ranges::for_each(handler.terminator.edges, reach);
-  }
-  return false;
-}
+struct Options {
+  bool alone = false;  // one operator is enough
+  bool in_order = false;
+  size_t most = kMaxMembers;
+};
 
 class BlockFuser {
  public:
   // With no `steady`, only pointwise operators fuse.
   BlockFuser(const Function& function, Block& block, const std::vector<int32_t>& uses, const std::vector<bool>* steady,
-             bool alone, bool in_order, const std::vector<Overwrite>& overwrites)
+             Options options, const std::vector<Overwrite>& overwrites)
       : function_(function),
         nodes_(block.nodes),
         uses_(uses),
-        alone_(alone),
-        keeps_order_(in_order || may_recover(function, block)),
+        alone_(options.alone),
+        most_(options.most),
+        keeps_order_(options.in_order || may_recover(function, block)),
         users_(nodes_.size()),
         overwriters_(nodes_.size()),
         groups_(nodes_.size()) {
@@ -125,14 +99,22 @@ class BlockFuser {
     return maker(operand) || function_.type_of(operand) == Type::of(Kind::Tensor);
   }
 
+  bool is_cpu_float(const Operand& operand) const {
+    const TensorFacts facts = operand.is_var() ? function_.variables[operand.var()].facts : TensorFacts();
+    return !facts.device.is_none() && facts.device.as_device().is_cpu() &&
+           (facts.dtype == c10::ScalarType::Float || facts.dtype == c10::ScalarType::Double);
+  }
+
   // The operand, if any, that has to be made in the node's own group.
   const Operand* partner(const Node& node, Role role) const {
     if (role == Role::Piece || role == Role::Join || node.op->name == "aten::broadcast_tensors") return &node.inputs[0];
+    if (node.op->name == "aten::index_put") return &node.inputs[1];
     return node.op->name == "tensor::index" && !is_tensor(node.inputs[1]) ? &node.inputs[1] : nullptr;
   }
 
   bool is_admissible(const Node& node, Role role, const std::vector<bool>& steady) const {
     if (role == Role::None || effects_of(function_, node).writes) return false;
+    if (role == Role::Scatter && !is_cpu_float(node.inputs[0])) return false;
     if (const Operand* needed = partner(node, role)) {
       return is_made_by(*needed, role == Role::Piece ? Role::Split : Role::Pack);
     }
@@ -144,9 +126,19 @@ class BlockFuser {
     });
   }
 
+  // Whether a gather is sure to make a tensor of its own, which a kernel does sooner than eager.
+  bool copies_rows(size_t i) const {
+    const Node& node = nodes_[i];
+    const bool by_tensor = node.op->name == "tensor::index" && node.inputs[1].is_var() &&
+                           function_.variables[node.inputs[1].var()].facts.rank() > 0 &&
+                           function_.variables[node.inputs[1].var()].facts.dtype == c10::ScalarType::Long;
+    return alone_ && is_cpu_float(node.inputs[0]) && (by_tensor || node.op->name == "aten::index_select");
+  }
+
   // Whether the node can only be a member together with all its users. Eager copies as fast as a kernel, so that goes
   // for a concatenation too, unless its pieces can be computed in their places.
   bool is_interior(size_t i) const {
+    if (roles_[i] == Role::Gather && copies_rows(i)) return false;
     if (roles_[i] != Role::Join) return roles_[i] > Role::Join;
     return !std::ranges::all_of(nodes_[*maker(nodes_[i].inputs[0])].inputs, [&](const Operand& piece) {
       return maker(piece) && roles_[*maker(piece)] < Role::Join;
@@ -162,7 +154,8 @@ class BlockFuser {
     // Eager is as quick with one of these.
     const bool has_slight = std::ranges::any_of(
         members, [&](size_t i) { return kernels::is_in_place(nodes_[i]) || kernels::is_fill(nodes_[i]); });
-    return count(Role::Compound) > 0 ||
+    const bool ends_in_gather = roles_[members.back()] == Role::Gather;
+    return count(Role::Compound) + count(Role::Scatter) > 0 || ends_in_gather ||
            (enough && count(Role::Pointwise) + count(Role::Reduction) > (has_slight ? 1 : 0));
   }
 
@@ -204,7 +197,7 @@ class BlockFuser {
   Positions movable_to(size_t last, const Positions& barred) const {
     Positions movable = {last}, passed;
     int allocations = 0;
-    for (size_t i = last; i-- > 0 && last - i <= kMaxReach && movable.size() < kMaxMembers;) {
+    for (size_t i = last; i-- > 0 && last - i <= kMaxReach && movable.size() < most_;) {
       if (place_[i] != i) continue;  // it has moved further down already
       const bool moves =
           free_[i] && std::ranges::count(barred, i) == 0 && users_allow(i, movable) &&
@@ -285,6 +278,7 @@ class BlockFuser {
   std::vector<Node>& nodes_;
   const std::vector<int32_t>& uses_;
   const bool alone_;
+  const size_t most_;
   const bool keeps_order_;                       // of the nodes that may raise
   std::unordered_map<VarId, size_t> made_here_;  // results of nodes that have a role
   // For each node:
@@ -297,18 +291,51 @@ class BlockFuser {
   std::vector<Positions> groups_;       // the members of the group that it ends
 };
 
-bool fuse(Function& function, const std::vector<bool>* steady, bool alone, bool in_order) {
+bool fuse(Function& function, const std::vector<bool>* steady, Options options) {
   const std::vector<std::vector<Overwrite>> overwrites = claim_overwrites(function);
   const std::vector<int32_t> uses = count_uses(function);
   bool changed = false;
   for (size_t b = 0; b < function.blocks.size(); ++b) {
     changed |= !overwrites[b].empty();
-    changed |= BlockFuser(function, function.blocks[b], uses, steady, alone, in_order, overwrites[b]).run();
+    changed |= BlockFuser(function, function.blocks[b], uses, steady, options, overwrites[b]).run();
   }
   return changed;
 }
 
 }  // namespace
+
+std::vector<bool> find_steady(const Function& function, bool parameters_are) {
+  std::vector<bool> steady(function.variables.size());
+  for (VarId parameter : function.parameters()) steady[parameter] = parameters_are;
+  bool changed = true;
+  for (int round = 0; changed && round < kMaxDerivation; ++round) {
+    changed = false;
+    for (const Node& node : function.nodes()) {
+      if (!node.op->primitive || node.outputs.empty() || steady[node.outputs.front()]) continue;
+      const auto is_steady = [&](const Operand& input) { return input.is_constant() || steady[input.var()]; };
+      const bool derived = node.op->name_space() == "py" && std::ranges::all_of(node.inputs, is_steady);
+      if (!derived && node.op->name != "tensor::size" && node.op->name != "tensor::shape") continue;
+      for (VarId output : node.outputs) changed = steady[output] = true;
+    }
+  }
+  return steady;
+}
+
+bool may_recover(const Function& function, const Block& block) {
+  std::vector<BlockId> reached;
+  std::unordered_set<BlockId> seen;
+  const auto reach = [&](const Edge& edge) {
+    if (seen.insert(edge.target).second) reached.push_back(edge.target);
+  };
+  if (block.unwind) reach(*block.unwind);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    const Block& handler = function.blocks[reached[next]];
+    if (handler.terminator.kind == Terminator::Kind::Return || next == kMaxReach) return true;
+    if (handler.unwind) reach(*handler.unwind);
+    std::ranges::for_each(handler.terminator.edges, reach);
+  }
+  return false;
+}
 
 bool may_be_recorded(const Function& function, const PassContext& context) {
   bool has_leaves = !context.signature || context.signature->may_require_grad, is_on = context.grad_enabled != false;
@@ -321,18 +348,22 @@ bool may_be_recorded(const Function& function, const PassContext& context) {
 }
 
 bool fuse_operators(Function& function, const PassContext& context) {
-  const std::vector<bool> steady = find_steady(function);
-  return fuse(function, &steady, context.is_frozen, may_be_recorded(function, context));
+  const std::vector<bool> steady = find_steady(function, context.is_derived);
+  const bool is_long = context.is_derived && std::ranges::none_of(function.variables, [](const Variable& variable) {
+                         return !variable.facts.device.is_none() && variable.facts.device.as_device().is_cuda();
+                       });
+  return fuse(function, &steady,
+              {context.is_frozen, may_be_recorded(function, context), is_long ? kMaxDerivedMembers : kMaxMembers});
 }
 
 bool fuse_pointwise(Function& function, const PassContext& context) {
-  return fuse(function, nullptr, /*alone=*/false, may_be_recorded(function, context));
+  return fuse(function, nullptr, {.in_order = may_be_recorded(function, context)});
 }
 
 Function fallback_of(const Function& body) {
   Function fallback = body;
   if (!std::ranges::all_of(body.blocks.front().nodes, kernels::is_pointwise))
-    fuse(fallback, nullptr, /*alone=*/false, /*in_order=*/true);
+    fuse(fallback, nullptr, {.in_order = true});
   return fallback;
 }
 

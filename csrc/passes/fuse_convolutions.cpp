@@ -38,9 +38,9 @@ std::shared_ptr<const conv::Filter> share_filter(const Match& convolution, const
       key, [&] { return std::make_shared<conv::Filter>(convolution.weight, convolution.groups, after, norm, spread); });
 }
 
-class Region {
+class Stretch {
  public:
-  Region(const Function& function, const std::vector<int32_t>& uses) : function_(function), uses_(uses) {}
+  Stretch(const Function& function, const std::vector<int32_t>& uses) : function_(function), uses_(uses) {}
 
   // Takes the first of `rest`, or the first two for a list and its `cat`. Returns how many it took.
   size_t take(std::span<Node> rest) {
@@ -68,7 +68,7 @@ class Region {
            std::ranges::none_of(node.inputs, [&](const Operand& input) { return input.is_var() && made(input.var()); });
   }
 
-  // Appends the region's node, if it has members.
+  // Appends the stretch's node, if it has members.
   void finish(DerivedObjects& derived, std::vector<Node>& result) && {
     std::unordered_map<VarId, int32_t> inner_uses;
     for (const Node& node : nodes_) {
@@ -126,7 +126,7 @@ class Region {
     return std::ranges::all_of(list.inputs, &Operand::is_var);
   }
 
-  // One operand of an unrelated kind would make the whole region fall back, so a member must touch a known image.
+  // One operand of an unrelated kind would make the whole stretch fall back, so a member must touch a known image.
   bool fits(const Match& match) const {
     const conv::Operation& operation = match.operation;
     if (operation.kind == Kind::Convolve || nodes_.empty()) return true;
@@ -208,15 +208,15 @@ bool fuse_convolutions(Function& function, const PassContext& context) {
   for (Block& block : function.blocks) {
     std::vector<Node> result;
     for (std::span<Node> rest = block.nodes; !rest.empty();) {
-      Region region(function, uses);
+      Stretch stretch(function, uses);
       while (!rest.empty()) {
-        const size_t taken = region.take(rest);
-        if (!taken && !region.can_pass(rest[0])) break;
+        const size_t taken = stretch.take(rest);
+        if (!taken && !stretch.can_pass(rest[0])) break;
         if (!taken) result.push_back(std::move(rest[0]));
         changed |= taken > 0;
         rest = rest.subspan(std::max<size_t>(taken, 1));
       }
-      std::move(region).finish(*context.derived, result);
+      std::move(stretch).finish(*context.derived, result);
     }
     block.nodes = std::move(result);
   }

@@ -3,14 +3,13 @@
 #include <unordered_map>
 
 #include "ir/effects.h"
-#include "kernels/lowering.h"
 
 namespace torchscribe {
 namespace {
 
 class Claimer {
  public:
-  explicit Claimer(Function& function) : function_(function) {}
+  Claimer(Function& function, bool (*is_in_place)(const Node&)) : function_(function), is_in_place_(is_in_place) {}
 
   std::vector<std::vector<Overwrite>> run() {
     std::vector<std::vector<Overwrite>> overwrites;
@@ -38,7 +37,7 @@ class Claimer {
       Node& node = block.nodes[i];
       for (Operand& input : node.inputs) follow(input);
       const Effects effects = effects_of(function_, node);
-      const bool in_place = kernels::is_in_place(node), only_reads = effects.operands == Effects::Operands::Read;
+      const bool in_place = is_in_place_(node), only_reads = effects.operands == Effects::Operands::Read;
       if (effects.writes & Effects::kModes) unshared = {};
 
       bool owns_results = only_reads && effects.fresh && (node.op->is_dispatched() || node.body);
@@ -78,11 +77,14 @@ class Claimer {
   using Readers = std::unordered_map<VarId, std::vector<size_t>>;
 
   Function& function_;
+  bool (*const is_in_place_)(const Node&);
   std::unordered_map<VarId, Successor> successors_;
 };
 
 }  // namespace
 
-std::vector<std::vector<Overwrite>> claim_overwrites(Function& function) { return Claimer(function).run(); }
+std::vector<std::vector<Overwrite>> claim_overwrites(Function& function, bool (*is_in_place)(const Node&)) {
+  return Claimer(function, is_in_place).run();
+}
 
 }  // namespace torchscribe

@@ -4,10 +4,11 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "kernels/lowering.h"
 
 namespace torchscribe {
 
-// A pointwise operator that writes a tensor which was made in its own block, in the same modes, and has no alias.
+// An operator that writes a tensor which was made in its own block, in the same modes, and has no alias.
 struct Overwrite {
   size_t position = 0;
   std::vector<size_t> readers;  // of the old contents, which must not move past it
@@ -15,6 +16,7 @@ struct Overwrite {
 
 // For each block, its overwrites. Whatever uses a target after one is made to use the operator's result instead, which
 // is the same tensor.
-std::vector<std::vector<Overwrite>> claim_overwrites(Function& function);
+std::vector<std::vector<Overwrite>> claim_overwrites(Function& function,
+                                                     bool (*is_in_place)(const Node&) = kernels::is_in_place);
 
 }  // namespace torchscribe

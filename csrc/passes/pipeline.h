@@ -46,6 +46,8 @@ struct PassContext {
   const std::vector<bool>* constant_tensors = nullptr;  // by slot: nothing writes the tensor that it holds
   std::shared_ptr<DerivedObjects> derived = std::make_shared<DerivedObjects>();
   const Signature* signature = nullptr;  // null for code that takes any arguments
+  bool is_derived = false;               // autodiff wrote it, so its numbers follow from sizes
+  bool takes_gradients = true;           // a region may take in `autograd.grad`
 };
 
 // A pass is a function `bool(Function&, const PassContext&)`, which pipeline.cpp lists. It keeps a verified function
@@ -56,6 +58,12 @@ void simplify(Function& function, const PassContext& context);
 
 // Runs every pass on a verified function.
 void optimize(Function& function, const PassContext& context);
+
+// Runs the passes that make groups, from the one that makes regions on, or only those after it.
+void lower(Function& function, const PassContext& context, bool with_regions);
+
+// The same, for a function that autodiff has written.
+void lower_derived(Function& function, bool is_recorded);
 
 // Runs one pass, for tests. Returns false if there is none of that name.
 bool run_pass(std::string_view name, Function& function, const PassContext& context);

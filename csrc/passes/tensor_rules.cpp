@@ -356,7 +356,7 @@ std::unordered_map<std::string_view, Row> make_rows() {
   };
   add({"dropout"}, dropout);
   add({"copy", "fill", "zero", "tril", "triu", "index_put", "index_add", "index_copy", "index_fill", "scatter",
-       "scatter_add", "detach"},
+       "scatter_add", "detach", "requires_grad"},
       like_self);
   elementwise = false;
   add({"clone", "contiguous", "alias", "flip", "roll"}, like_self);
@@ -462,6 +462,7 @@ bool find_tensors(const Fact& fact, std::vector<const Fact*>& tensors) {
 
 bool may_reshape_in_place(const Operator& op) {
   if (op.intrinsic == Intrinsic::Fused) return true;
+  if (op.intrinsic == Intrinsic::Grad) return false;
   if (op.effects.writes == Effects::kEverything || op.name == "tensor::set_data") return true;
   return op.is_dispatched() && op.schema->is_mutable() && !updates_elements(op);
 }

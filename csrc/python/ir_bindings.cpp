@@ -62,7 +62,9 @@ py::dict describe_effects(const std::string& name) {
 py::dict describe_rows() {
   py::dict rows;
   for (const auto& [name, row] : pointwise_rows()) {
-    if (find_operator(name)) rows[name.c_str()] = py::make_tuple(row->formula != nullptr, row->epilogue != nullptr);
+    if (find_operator(name))
+      rows[name.c_str()] =
+          py::make_tuple(row->formula != nullptr, row->epilogue != nullptr, row->derivative != nullptr);
   }
   return rows;
 }

@@ -1,20 +1,20 @@
 #include "runtime/bytecode.h"
 
-#include <c10/core/InferenceMode.h>
-#include "kernels/c_compiler.h"
-
 #include <algorithm>
 #include <limits>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "kernels/c_compiler.h"
 #include "passes/fuse.h"
 #include "runtime/dispatcher_call.h"
 #include "runtime/fused_group.h"
 #include "runtime/intrinsics.h"
 #include "runtime/liveness.h"
+#include "runtime/modes.h"
 #include "runtime/native_loop.h"
 #include "runtime/profiler.h"
+#include "runtime/recorded_region.h"
 #include "runtime/scalar_loops.h"
 
 namespace torchscribe::bytecode {
@@ -248,8 +248,9 @@ class Assembler {
     if (opcode == Opcode::Fused) {
       site.label = describe_group(node);
       site.native = node.native;
-      if (!node.native) site.group = std::make_shared<const FusedGroup>(node.body);
-      site.unfused = std::make_shared<const Fallback>(node.body);
+      if (node.region) site.region = std::make_shared<const RecordedRegion>(node.region);
+      if (!node.native && !node.region) site.group = std::make_shared<const FusedGroup>(node.body);
+      site.unfused = std::make_shared<const Fallback>(node);
     }
 
     Instruction instruction{opcode};
@@ -384,11 +385,8 @@ class Assembler {
 
 const Code& Fallback::code() const {
   std::call_once(once_, [&] {
-    // Numbers become tensors here, and they outlive this call and its modes.
-    const c10::InferenceMode normal_tensors(false);
-    const c10::impl::ForceDispatchKeyGuard plain_dispatch(
-        c10::impl::LocalDispatchKeySet(c10::impl::PODLocalDispatchKeySet{}));
-    code_ = std::make_shared<const Code>(assemble(fallback_of(*body_), {}));
+    const modes::PlainModes plain;  // numbers become tensors here
+    code_ = std::make_shared<const Code>(assemble(is_lowered_ ? *body_ : fallback_of(*body_), {}));
   });
   return *code_;
 }

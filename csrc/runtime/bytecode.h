@@ -15,6 +15,7 @@ namespace torchscribe {
 class DispatcherCall;
 class FusedGroup;
 class NativeLoop;
+class RecordedRegion;
 
 namespace bytecode {
 
@@ -77,12 +78,13 @@ struct Code;
 // The code of a group's body. Most never run, so each is assembled when it first does.
 class Fallback {
  public:
-  explicit Fallback(std::shared_ptr<const Function> body) : body_(std::move(body)) {}
+  explicit Fallback(const Node& group) : body_(group.body), is_lowered_(group.region != nullptr) {}
 
   const Code& code() const;
 
  private:
   std::shared_ptr<const Function> body_;
+  bool is_lowered_;
   mutable std::once_flag once_;
   mutable std::shared_ptr<const Code> code_;
 };
@@ -95,9 +97,10 @@ struct Site {
   FastPath fast_path = nullptr;
   std::shared_ptr<const DispatcherCall> dispatcher_call;
   std::shared_ptr<const FusedGroup> group;
-  std::shared_ptr<const NativeKernel> native;  // in place of the group
-  std::shared_ptr<const Fallback> unfused;     // for when no kernel applies
-  std::string label;                           // of a group, in profiles
+  std::shared_ptr<const NativeKernel> native;    // in place of the group
+  std::shared_ptr<const RecordedRegion> region;  // likewise
+  std::shared_ptr<const Fallback> unfused;       // for when no kernel applies
+  std::string label;                             // of a group, in profiles
 };
 
 // What an error at an instruction needs.

@@ -12,6 +12,7 @@
 #include "passes/pipeline.h"
 #include "passes/signature.h"
 #include "runtime/bytecode.h"
+#include "runtime/modes.h"
 #include "runtime/settings.h"
 #include "values/stand_in.h"
 
@@ -137,9 +138,7 @@ auto CodeCache::describe_call(size_t function, std::optional<std::span<const Val
 
 Function CodeCache::optimized_for(size_t function, const Specialization& call) const {
   Function copy = program_->functions[function];
-  // What the passes derive from constants outlives this call and its modes.
-  c10::InferenceMode normal_tensors(false);
-  c10::impl::ForceDispatchKeyGuard plain_dispatch(c10::impl::LocalDispatchKeySet(c10::impl::PODLocalDispatchKeySet{}));
+  const modes::PlainModes plain;  // for what the passes derive from constants
   optimize(copy, {.slots = constant_slots_,
                   .is_frozen = is_frozen_,
                   .grad_enabled = call.modes.grad_enabled,

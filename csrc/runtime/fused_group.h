@@ -40,6 +40,8 @@ class FusionObserver {
   FusionObserver(const FusionObserver&) = delete;
   ~FusionObserver();
 
+  static bool is_listing();
+
   const Mode mode;
   int64_t fused_runs = 0;
   int64_t unfused_runs = 0;

@@ -17,6 +17,7 @@
 #include "runtime/modes.h"
 #include "runtime/native_loop.h"
 #include "runtime/profiler.h"
+#include "runtime/recorded_region.h"
 #include "system/crowding.h"
 #include "values/cycles.h"
 #include "values/error.h"
@@ -293,7 +294,9 @@ class Frame {
     std::span inputs(taken.data(), taken.size());
     c10::SmallVector<Value, 4> outputs(site.outputs.size());
     std::span results(outputs.data(), outputs.size());
-    bool ran = site.native ? site.native->run(inputs, results) : site.group->run(inputs, results);
+    const bool ran = site.native   ? site.native->run(inputs, results)
+                     : site.region ? site.region->run(cache_, inputs, results)
+                                   : site.group->run(inputs, results);
     if (!ran) Frame(cache_, watch_, site.unfused->code(), inputs).run(results);
     for (size_t index = 0; index < outputs.size(); ++index) registers_[site.outputs[index]] = std::move(outputs[index]);
   }
@@ -342,6 +345,18 @@ Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments)
     locks::release_down_to(locks_held);
     throw;
   }
+}
+
+void run_within(CodeCache& cache, const Code& code, std::span<Value> arguments, std::span<Value> results) {
+  Frame(cache, Watch::of_this_thread(), code, arguments).run(results);
+}
+
+void run_apart(const Code& code, std::span<Value> arguments, std::span<Value> results) {
+  static auto* const empty = new CodeCache(
+      std::make_shared<Program>(), std::make_shared<ModuleState>(std::vector<Slot>()), CodeCache::Use::Everyday);
+  const Activity running(true);
+  messages::OperatorWarnings warnings;
+  run_within(*empty, code, arguments, results);
 }
 
 Value Closure::operator()(std::vector<Value> arguments) const {

@@ -11,6 +11,11 @@ namespace torchscribe {
 // An Abort skips the program's handlers, and leaves the thread in the modes that it had before.
 Value interpret(CodeCache& cache, size_t function, std::vector<Value> arguments);
 
+// Runs code that belongs to no function, as a part of the present call.
+void run_within(CodeCache& cache, const bytecode::Code& code, std::span<Value> arguments, std::span<Value> results);
+// The same outside any call, for code that uses nothing of a program and so keeps none alive.
+void run_apart(const bytecode::Code& code, std::span<Value> arguments, std::span<Value> results);
+
 // A function of a program together with its last arguments. It keeps the program alive.
 class Closure final : public Opaque {
  public:

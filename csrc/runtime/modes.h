@@ -1,6 +1,8 @@
 // The inference, autocast and profiler scopes, on PyTorch's own thread-local state.
 #pragma once
 
+#include <c10/core/InferenceMode.h>
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -33,6 +35,13 @@ void synchronize(c10::Device device);
 // Allows the backends of scaled_dot_product_attention whose bits are set, by at::SDPBackend, and gives the old bits.
 int64_t swap_attention_backends(int64_t allowed);
 bool swap_forward_grad(bool enabled);
+
+// While it lives, no mode applies, so that the tensors which are made can outlive this call and serve any other.
+class PlainModes {
+  const c10::InferenceMode normal_tensors_{false};
+  const c10::impl::ForceDispatchKeyGuard plain_dispatch_{
+      c10::impl::LocalDispatchKeySet(c10::impl::PODLocalDispatchKeySet{})};
+};
 
 // Notes what this thread does to its modes from now on, for a call that ends without running its own restores.
 class Savepoint {

@@ -56,7 +56,7 @@ std::vector<Profiler::Row> Profiler::rows() const {
 std::string describe_group(const Node& node) {
   if (node.native) return std::string(node.native->layer().name());
   std::vector<std::string> names;
-  for (const Node& member : node.body->blocks[0].nodes) {
+  for (const Node& member : (node.region ? node.region->body : *node.body).blocks[0].nodes) {
     std::string name = member.op->name.substr(member.op->name.find("::") + 2);
     name = name.substr(0, name.find('.'));
     if (member.op->name_space() != "py" && !std::ranges::count(names, name)) names.push_back(name);
@@ -64,7 +64,7 @@ std::string describe_group(const Node& node) {
   std::string listed;
   for (size_t index = 0; index < std::min(names.size(), kMaxListedOperators); ++index)
     listed += (index ? ", " : "") + names[index];
-  return "fused(" + listed + (names.size() > kMaxListedOperators ? ", ...)" : ")");
+  return (node.region ? "region(" : "fused(") + listed + (names.size() > kMaxListedOperators ? ", ...)" : ")");
 }
 
 }  // namespace torchscribe

@@ -27,4 +27,8 @@ void AutocastState::restore() const {
   apply(*this);
 }
 
+at::Tensor cached_cast(const at::Tensor& tensor, c10::ScalarType dtype) {
+  return at::autocast::cached_cast(dtype, tensor, tensor.device().type());
+}
+
 }  // namespace torchscribe

@@ -3,6 +3,10 @@
 #include <c10/core/DeviceType.h>
 #include <c10/core/ScalarType.h>
 
+namespace at {
+class Tensor;
+}
+
 namespace torchscribe {
 
 // This thread's autocast settings for one type of device.
@@ -17,5 +21,8 @@ struct AutocastState {
   void enter() const;
   void restore() const;
 };
+
+// The cast that autocast makes of an operand. It keeps that of a weight until its outermost scope ends.
+at::Tensor cached_cast(const at::Tensor& tensor, c10::ScalarType dtype);
 
 }  // namespace torchscribe

@@ -3,6 +3,7 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DefaultDtype.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <dlfcn.h>
 
 namespace torchscribe {
@@ -49,7 +50,7 @@ int cuda_device_count() {
 
 std::optional<std::string> prepare_cuda(c10::Device device) {
   if (!load_torch_cuda()) return "CUDA is not available: " + torch_cuda().failure;
-  const int count = cuda_device_count();
+  const int count = c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount();
   if (count == 0) return "CUDA is not available: there is no NVIDIA GPU, or no working driver";
   if (device.index() >= count) return "there are only " + std::to_string(count) + " CUDA devices";
   // PyTorch looks for its CUDA library once, and some of its CPU code makes it look.
@@ -57,6 +58,7 @@ std::optional<std::string> prepare_cuda(c10::Device device) {
     return "PyTorch has already run without its CUDA library in this process. Load the CUDA program first, or link "
            "libtorch_cuda.so";
   }
+  // That count proves nothing once fake tensors have been used.
   try {
     at::empty({1}, device);
   } catch (const c10::Error& error) {

@@ -25,7 +25,8 @@ class Net(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.body = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 4))
+        # Before a norm, the gradient of a bias would be nothing but rounding.
+        self.body = nn.Sequential(nn.Linear(4, 4, bias=False), nn.BatchNorm1d(4), nn.Linear(4, 4))
         self.body[2].weight = self.body[0].weight
         self.calls = 0
         self.means = [torch.zeros(4)]

@@ -18,7 +18,7 @@ def test_autograd_decides_on_each_call(affine):
     for _ in range(2):
         with torch.no_grad():
             assert not affine.check(x, y)[0].requires_grad
-        [gradient] = torch.autograd.grad(affine.check(x, y, fused=False)[0].sum(), x)
+        [gradient] = torch.autograd.grad(affine.check(x, y)[0].sum(), x)
         assert gradient.tolist() == [3] * 9
         affine.check(x.detach(), y)
 

@@ -13,6 +13,7 @@ ROWS = _C.ir.pointwise_rows()
 IN_PLACE = [name for name in ROWS if torch._C._get_schema(*name.partition(".")[::2]).is_mutable]
 PLAIN = [name for name in ROWS if name not in IN_PLACE]
 SETTINGS = {"rounding_mode": "floor", "dtype": torch.float64, "decimals": 1, "min": -1, "min_val": -1}
+SETTINGS |= {"self_is_result": False}
 
 
 def call(aten, name, a, b, mask, single):
@@ -21,10 +22,12 @@ def call(aten, name, a, b, mask, single):
     arguments = {}
     for one in torch._C._get_schema(f"aten::{packet}", overload).arguments:
         if "Tensor" in str(one.type):
-            arguments[one.name] = {"self": a, "condition": mask, "mask": mask, "value": single}.get(one.name, b)
+            arguments[one.name] = {"self": a, "grad_output": a, "condition": mask, "mask": mask, "value": single}.get(
+                one.name, b
+            )
         elif not one.has_default_value() or one.name in ("min", "max"):
             arguments[one.name] = SETTINGS.get(one.name, 2)
-    first = [arguments.pop(key) for key in ("condition", "self") if key in arguments]
+    first = [arguments.pop(key) for key in ("condition", "grad_output", "self") if key in arguments]
     return getattr(getattr(aten, packet), overload or "default")(*first, **arguments)
 
 
@@ -75,6 +78,67 @@ def test_formulas(chain, start):
         program = chain(lambda aten, a, b, mask, single: results(aten, a, b, mask, single))
         assert not re.search(r"^  %.* = aten::", program.program.optimized_graph(), re.MULTILINE)
         program.check(*inputs, rtol=2e-6, atol=1e-6)
+
+
+DIFFERENTIABLE = [name for name in PLAIN if ROWS[name][2]]
+# Their pairs fill whole vectors: eager treats a NaN otherwise in the elements that are left over.
+AWKWARD = [-torch.inf, -1e30, -800, -7, -3, -2, -1, -0.5, -0.0, 0, 0.5, 1, 2, 3, 6, 21, 800, 1e30, torch.inf, torch.nan]
+
+
+def differentiated(chain, start, a, b):
+    """A program of several operators, each with operands of its own in one tensor, and those operands."""
+    names = DIFFERENTIABLE[start : start + 8]
+
+    def results(aten, a, b, mask, single):
+        rows = [[aten.select.int(x, 0, i) for x in (a, b)] for i in range(len(names))]
+        return [aten.neg(call(aten, name, *pair, mask, single)) for name, pair in zip(names, rows)]
+
+    operands = [x.double().repeat(len(names), 1).requires_grad_() for x in (a, b)]
+    return chain(results), names, [*operands, torch.arange(len(a)) % 2 == 0, torch.tensor(2.0)]
+
+
+@pytest.mark.parametrize("start", range(0, len(DIFFERENTIABLE), 8))
+def test_derivatives_by_finite_differences(chain, start):
+    a, b = torch.tensor([-0.83, -0.31, 0.27, 0.44, 0.91]), torch.tensor([0.67, 1.13, 0.19, 2.41, 0.37])
+    program, names, inputs = differentiated(chain, start, a, b)
+    inputs[0] = inputs[0].detach().where(torch.stack(program.eager(*inputs)).isfinite(), 0.6).requires_grad_()
+    assert all(result.grad_fn.name().startswith("Fused") for result in program(*inputs))
+    assert torch.autograd.gradcheck(lambda *x: tuple(program(*x)), inputs, fast_mode=True)
+    twice = [i for i, name in enumerate(names) if name != "aten::hardsigmoid"]  # as in eager
+    assert torch.autograd.gradgradcheck(lambda *x: tuple(program(*x)[i] for i in twice), inputs, fast_mode=True)
+
+
+def assert_derivatives_agree(derivatives, program, names, inputs):
+    got, want = (derivatives(function(*inputs), inputs[:2]) for function in (program, program.eager))
+    differ = [~torch.isclose(a, b, rtol=1e-9, atol=1e-12, equal_nan=True) for a, b in zip(got, want)]
+    faults = [
+        (names[row], side, *(float(x[row, at]) for x in (*inputs[:2], got[side], want[side])))
+        for side in (0, 1)
+        for row, at in dict(differ[side].nonzero().tolist()).items()
+    ]
+    assert not faults, "\n".join(map(str, faults))
+
+
+@pytest.mark.parametrize("start", range(0, len(DIFFERENTIABLE), 8))
+def test_derivatives_at_kinks_ties_zeros_and_infinities(chain, start):
+    def first(outputs, inputs):
+        seed = torch.tensor([1.5, 0, -1, torch.inf]).double().repeat_interleave(400)
+        return torch.autograd.grad(outputs, inputs, [seed] * len(outputs), materialize_grads=True)
+
+    pairs = torch.cartesian_prod(*[torch.tensor(AWKWARD)] * 2).repeat(4, 1)
+    assert_derivatives_agree(first, *differentiated(chain, start, *pairs.T))
+
+
+@pytest.mark.parametrize("start", range(0, len(DIFFERENTIABLE), 8))
+def test_second_derivatives_at_kinks_ties_and_zeros(chain, start):
+    program, names, inputs = differentiated(chain, start, *torch.cartesian_prod(*[torch.arange(-3.0, 5)] * 2).T)
+
+    def second(outputs, inputs):
+        total = sum((y * y).sum() for y, name in zip(outputs, names) if name != "aten::hardsigmoid")
+        slopes = torch.autograd.grad(total, inputs, create_graph=True, materialize_grads=True)
+        return torch.autograd.grad(sum(slope.sum() for slope in slopes), inputs, materialize_grads=True)
+
+    assert_derivatives_agree(second, program, names, inputs)
 
 
 @pytest.mark.parametrize("name", IN_PLACE)

@@ -21,7 +21,7 @@ def test_workload_runs_as_kernels(workloads, name, groups):
         torch.testing.assert_close(result, model(*inputs))
 
 
-def test_no_grad_block_fuses_while_the_rest_trains():
+def test_no_grad_block_fuses_apart_from_what_trains():
     def function(x):
         with torch.no_grad():
             scale = torch.sigmoid(x * 2) + 1
@@ -29,7 +29,7 @@ def test_no_grad_block_fuses_while_the_rest_trains():
 
     x = torch.randn(50, requires_grad=True)
     loss, fused, unfused = _C.count_fusion(lambda: ts.script(function)(x))
-    assert (fused, unfused) == (1, 2)  # the group with the sum, and then its pointwise part
+    assert (fused, unfused) == (2, 0)
     torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(function(x), x))
 
 

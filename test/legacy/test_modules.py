@@ -76,7 +76,7 @@ class Stateful(nn.Module):
         self.seen[label] = self.seen.get(label, 0) + 1
         last, self.last = self.last, x.detach()
         with self.counter as entered:
-            y = self.linear(x) * self.scale + entered
+            y = self.linear(x).tanh() * self.scale + entered
         return self.norm(y) if y.dim() > 1 else y, last, self.history, self.seen, self.counter.twice + Counter.step()
 
     @torch.jit.export

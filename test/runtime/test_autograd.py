@@ -142,7 +142,7 @@ CHECKPOINT = """
     }
     func @outer(%x: Tensor, %counts: Tensor, %early_stop: bool) {
       %0: Tensor = aten::add_.Tensor(self=%counts, other=1)
-      %hidden: Tensor = aten::mm(self=%x, mat2=%x)
+      %hidden: Tensor = aten::inner(self=%x, other=%x)
       %region: opaque = ts::closure("inner", %hidden, %counts)
       %inputs: tuple = py::make_tuple(%hidden)
       %y: Tensor = autograd::checkpoint(%region, %inputs, True, %early_stop)
@@ -167,7 +167,7 @@ def eager_checkpoint(x, counts, early_stop):
 
     def outer(x):
         counts.add_(1)
-        y = checkpoint(inner, x.mm(x), use_reentrant=False, early_stop=early_stop)
+        y = checkpoint(inner, x.inner(x), use_reentrant=False, early_stop=early_stop)
         counts.add_(10)
         return y
 

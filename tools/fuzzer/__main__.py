@@ -1,7 +1,8 @@
 """Generates programs, compiles each, and compares it with eager PyTorch: plain, and frozen if it is a module.
 
 A seed gives one program, and decides whether it is saved and loaded first. Every fifth is a network, whose results
-are judged element by element.
+are judged element by element, and every tenth a long run of differentiable operators. Outside networks, first and
+second derivatives are compared.
 A failure is shrunk and written to a file, as a conformance case.
 
 Verdicts:

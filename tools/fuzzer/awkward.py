@@ -30,6 +30,14 @@ def data(kind: str, shape: tuple[int, ...]) -> torch.Tensor:
     return x
 
 
+def operands(kind: str, rows: int, width: int, both: bool) -> tuple[Any, ...]:
+    """Two matrices, positions of rows, and a number. Whole numbers meet kinks, ties and zeros."""
+    x, y = torch.randn(2, rows, width, dtype=torch.float64).unbind()
+    x = x.t().contiguous().t() if kind == "transposed" else x.round() if kind == "whole" else x.clone()
+    y = y.round() if kind == "whole" else y.clone()
+    return x.requires_grad_(), y.requires_grad_(both), torch.randint(rows, (rows,)), float(torch.rand(()))
+
+
 @torch.no_grad()
 def weigh(layer: Any, kind: str) -> Any:
     if getattr(layer, "running_var", None) is not None:

@@ -21,9 +21,11 @@ from harness import Case, difference, observe
 import torchscribe
 from torchscribe.frontend.machine import evaluator
 
-from . import bounds, rounding
+from . import bounds, derivatives, rounding
 
 TOLERANCE = 1e-4
+_TWICE = 2  # a grad mode in which the gradients are differentiated too
+_NOISE = 1e-9  # what is left in float64 of terms that cancel
 _HANDLER = "try: pass\nexcept Exception:\n if torch.zeros(()).item(): return None\n raise"
 _serial = itertools.count()
 
@@ -81,17 +83,48 @@ def _is_excused(got: dict[str, Any]) -> bool:
 _BROKEN_ASSUMPTIONS = ("the value that it was compiled for", "compiled for this training mode")
 
 
-def _observations(case: Case, program: Any, modes: tuple[bool, ...], has_state: bool) -> Iterator[rounding.Facts]:
+class _WithGradients:
+    """A program whose results include their own gradients, of which the harness then takes the gradients."""
+
+    def __init__(self, program: Any) -> None:
+        self.program = program
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.program, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = self.program(*args, **kwargs)
+        weights = sorted(self.program.named_parameters()) if isinstance(self.program, torch.nn.Module) else []
+        outputs, sources = (
+            [value for _, value in harness.leaves(values) if isinstance(value, torch.Tensor) and value.requires_grad]
+            for values in (result, [args, kwargs, weights])
+        )
+        if not outputs or not sources:
+            return result
+        with torch.enable_grad():
+            loss = sum(
+                (output * torch.linspace(0.5, 1.5, output.numel()).view(output.shape)).sum() for output in outputs
+            )
+            return result, torch.autograd.grad(loss, sources, create_graph=True, allow_unused=True)
+
+
+def _without_noise(value: Any) -> Any:
+    is_precise = isinstance(value, torch.Tensor) and value.dtype == torch.float64
+    return value.masked_fill(value.abs() < _NOISE, 0) if is_precise else value
+
+
+def _observations(case: Case, program: Any, modes: tuple[int, ...], has_state: bool) -> Iterator[rounding.Facts]:
     """Makes one call in each grad mode of `modes`. Later calls find the state that earlier ones left."""
     calls = (call for _ in itertools.count() for call in case.calls())
     before: list[Any] = []
     for index, (mode, call) in enumerate(zip(modes, calls)):
         if has_state and index == len(modes) - 1:
             program.eval()
-        yield observe(program, call, mode, has_state, before)
+        facts = observe(_WithGradients(program) if mode == _TWICE else program, call, bool(mode), has_state, before)
+        yield [(key, _without_noise(value)) for key, value in facts] if case.name == derivatives.NAME else facts
 
 
-def _compare(case: Case, eager: Callable[[], Any], program: Any, modes: tuple[bool, ...], has_state: bool) -> Verdict:
+def _compare(case: Case, eager: Callable[[], Any], program: Any, modes: tuple[int, ...], has_state: bool) -> Verdict:
     def observe_eager(index: int) -> rounding.Facts:
         return next(itertools.islice(_observations(case, eager(), modes, has_state), index, None))
 
@@ -142,7 +175,7 @@ def _judge(case: Case, saves: bool) -> Verdict:
         program, frozen = _saved_and_loaded(program), frozen and _saved_and_loaded(frozen)
     if not case.grad:
         return _compare_elements(case, {"plain": program, "frozen": frozen})
-    plain = _compare(case, case.target, program, (True, False, True, False), is_module)
+    plain = _compare(case, case.target, program, (True, False, True, _TWICE, False), is_module)
     if plain.kind != "pass" or frozen is None:
         return plain
     later = _compare(case, lambda: case.target().eval().requires_grad_(False), frozen, (False, True), False)
@@ -168,7 +201,7 @@ def _with_errors_in_order(source: str) -> str:
 
 
 def _gelu_has_two_answers() -> bool:
-    """With AVX-512, oneDNN makes NaN of infinity. Eager hands it only contiguous tensors, and gives infinity otherwise."""
+    """With AVX-512, oneDNN makes NaN of infinity. Eager gives infinity for a tensor that is not contiguous."""
     return bool(torch.nn.functional.gelu(torch.full((2,), torch.inf)).isnan().any())
 
 

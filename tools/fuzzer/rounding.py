@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _INEXACT = {"add", "sub", "mul", "div", "sum", "mean", "mm", "addmm", "exp", "sin", "cos", "tanh", "sigmoid"}
 _INEXACT |= {"native_batch_norm", "native_layer_norm", "_softmax", "_log_softmax", "gelu"}
+_WIDE = (torch.float32, torch.float64)
 _DRAWS = 8
 _MARGIN = 4
 Facts = list[tuple[str, Any]]
@@ -26,8 +27,9 @@ class _OffByOneUlp(TorchDispatchMode):
         result = operator(*args, **(kwargs or {}))
         if operator.overloadpacket.__name__ in _INEXACT:
             values = result[0] if isinstance(result, tuple) else result  # a norm also gives its statistics
-            if isinstance(values, torch.Tensor) and (values.dtype, values.layout) == (torch.float32, torch.strided):
-                ulps = torch.randint(-1, 2, values.shape, generator=self.generator) * 2.0**-23
+            if isinstance(values, torch.Tensor) and values.dtype in _WIDE and values.layout == torch.strided:
+                ulps = torch.randint(-1, 2, values.shape, generator=self.generator).to(values.dtype)
+                ulps *= torch.finfo(values.dtype).eps
                 values.mul_(1 + ulps)
                 if operator.overloadpacket.__name__ == "gelu":  # x (1 + erf) / 2, where erf's ulp is 2^-24 at -1
                     values.add_((args[0] * ulps / 4).masked_fill_(~(args[0].abs() < 6), 0))

@@ -8,7 +8,7 @@ import functools
 import random
 import re
 
-from . import networks
+from . import derivatives, networks
 from .grammar import ALTERNATIVES, HOLE, KINDS, TOPICS, Template
 
 _HEADER = """\
@@ -20,7 +20,7 @@ from harness import case
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 """
-NETWORK_EVERY = 5
+NETWORK_EVERY, DERIVATIVES_EVERY = 5, 10
 _AWKWARD = ("sparse", "positive", "binary", "huge", "spoilt")
 _DEEPEST_EXPRESSION = 2
 _DEEPEST_BLOCK = 3
@@ -204,6 +204,8 @@ def _named(kind: str, pattern: str, text: str) -> list[str]:
 def program(seed: int) -> str:
     if seed % NETWORK_EVERY == NETWORK_EVERY - 1:
         return networks.program(seed)
+    if seed % DERIVATIVES_EVERY == DERIVATIVES_EVERY - 2:
+        return derivatives.program(seed)
     writer = _Writer(seed)
     text = "\n".join(writer.statement("Program", _Scope({})))
     text = text.replace("ATTRIBUTES", "\n        ".join(_named("Attribute", r"(self\.\w+) =", text)))

@@ -17,11 +17,12 @@ struct Prefetch {
 };
 
 // The tile whose corner is (row, column). Only its last vector may reach past the product's last column.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool kSteps = false>
 void tile(const Product& p, int64_t row, int64_t column, Prefetch ahead) {
   const Epilogue& epilogue = p.epilogue;
   const int64_t b_stride = p.b_stride ? p.b_stride : kWidth;
   const int64_t panel_stride = p.panel_stride;
+  const int64_t a_step = kSteps ? p.a_step : 1;
   const int64_t depth = p.depth;
   const float* b = p.b + column / kWidth * panel_stride;
 
@@ -52,7 +53,7 @@ void tile(const Product& p, int64_t row, int64_t column, Prefetch ahead) {
         weights[v] = load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kVectorLanes);
       }
       UNROLLED for (int i = 0; i < Rows; ++i) {
-        const Vector x = splat(a[i][k]);
+        const Vector x = splat(a[i][k * a_step]);
         UNROLLED for (int v = 0; v < Vectors; ++v) sums[i][v] += x * weights[v];
       }
     }
@@ -100,13 +101,14 @@ void tile(const Product& p, int64_t row, int64_t column, Prefetch ahead) {
 
 using Tile = void (*)(const Product&, int64_t, int64_t, Prefetch);
 
-template <int Vectors = kPanelVectors>
+template <bool kSteps, int Vectors = kPanelVectors>
 Tile find_tile(int64_t rows, int64_t vectors) {
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return find_tile<Vectors - 1>(rows, vectors);
+    if (vectors < Vectors) return find_tile<kSteps, Vectors - 1>(rows, vectors);
   }
-  static constexpr Tile kTiles[kTileRows] = {tile<1, Vectors>, tile<2, Vectors>, tile<3, Vectors>,
-                                             tile<4, Vectors>, tile<5, Vectors>, tile<6, Vectors>};
+  static constexpr Tile kTiles[kTileRows] = {tile<1, Vectors, kSteps>, tile<2, Vectors, kSteps>,
+                                             tile<3, Vectors, kSteps>, tile<4, Vectors, kSteps>,
+                                             tile<5, Vectors, kSteps>, tile<6, Vectors, kSteps>};
   return kTiles[rows - 1];
 }
 
@@ -166,7 +168,7 @@ const int kPanelWidth = kWidth;
 
 void multiply(const Product& p) {
   if (p.rows <= 0) return;
-  int64_t column = p.rows <= 2 ? multiply_few_rows(p) : 0;
+  int64_t column = p.rows <= 2 && p.a_step == 1 ? multiply_few_rows(p) : 0;
   // Tiles of nearly equal height, since a last one of a row or two would take half as long as a full one.
   const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   const int64_t height = p.rows / tiles, taller = p.rows % tiles;
@@ -174,7 +176,8 @@ void multiply(const Product& p) {
   for (; column < p.columns; column += kWidth) {
     const int64_t columns = smaller(kWidth, p.columns - column);
     const int64_t vectors = (columns + kVectorLanes - 1) / kVectorLanes;
-    const Tile tall = taller ? find_tile(height + 1, vectors) : nullptr, low = find_tile(height, vectors);
+    const auto find = p.a_step == 1 ? find_tile<false> : find_tile<true>;
+    const Tile tall = taller ? find(height + 1, vectors) : nullptr, low = find(height, vectors);
     Prefetch ahead{reinterpret_cast<uintptr_t>(p.b) + (column / kWidth + p.prefetch) * p.panel_stride * sizeof(float),
                    step};
     for (int64_t index = 0, row = 0; index < tiles; row += height + (index < taller), ++index) {

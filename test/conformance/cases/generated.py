@@ -53,7 +53,7 @@ def local_class_that_is_never_used(x, n: int, flag: bool):
     return Unused.apply(x) if torch.jit.is_tracing() else forward(x)
 
 
-@case(switches, refuse="class Used")
+@case(switches)
 def local_class_that_is_used(x, n: int, flag: bool):
     class Used:
         pass

@@ -64,7 +64,9 @@ class Code:
             for node in nodes
             if isinstance(node, ast.FunctionDef)
         }
-        bound = {*self.positional, *self.keyword_only, self.star, self.double_star, *map(bound_name, nodes)}
+        nameless = {node.definition for node in nodes if isinstance(node, Function)}  # such as a local class's methods
+        bound = {*self.positional, *self.keyword_only, self.star, self.double_star}
+        bound |= {bound_name(node) for node in nodes if node not in nameless}
         for node in nodes:
             if isinstance(node, Function) and node.definition.name == "<genexpr>":
                 bound |= self.inner[node.definition].nonlocals  # a walrus binds outside the expression

@@ -1,0 +1,164 @@
+#include "autodiff/backward.h"
+
+#include <algorithm>
+
+#include "autodiff/steps.h"
+
+namespace torchscribe::autodiff {
+namespace {
+
+// The gradient of a part of a tensor.
+struct Patch {
+  int64_t dim;
+  Size start, length;
+  Traced gradient;  // which lacks that dimension, if the part was selected
+};
+
+// All that has reached one step so far. Patches wait, so that together they become one concatenation.
+class Total {
+ public:
+  void add(Traced gradient) { whole_ = whole_.defined() ? whole_ + gradient : gradient; }
+
+  void add(const Patch& patch) {
+    for (Patch& other : patches_) {
+      const bool is_same = other.dim == patch.dim && other.gradient.rank() == patch.gradient.rank() &&
+                           other.start == patch.start && other.length == patch.length;
+      if (is_same) return void(other.gradient = other.gradient + patch.gradient);
+    }
+    patches_.push_back(patch);
+  }
+
+  Traced settle(Traced of) {
+    std::ranges::stable_sort(patches_, [](const Patch& a, const Patch& b) { return a.start < b.start; });
+    while (!patches_.empty()) add(join_some(of));
+    return whole_;
+  }
+
+ private:
+  // Takes patches along one dimension that do not overlap, and fills the gaps with zeros.
+  Traced join_some(Traced of) {
+    const int64_t dim = patches_.front().dim;
+    std::vector<Patch> row;
+    Size end = 0;
+    const auto reach = [&](Size start) {
+      if (end < start) row.push_back({dim, end, start - end, {}});
+    };
+    for (const Patch& patch : std::exchange(patches_, {})) {
+      if (patch.dim != dim || patch.start < end) {
+        patches_.push_back(patch);
+        continue;
+      }
+      reach(patch.start);
+      row.push_back(patch);
+      end = patch.start + patch.length;
+    }
+    reach(of.size(dim));
+
+    const bool stacks = std::ranges::all_of(row, [&](const Patch& patch) {
+      return patch.gradient.defined() ? patch.gradient.rank() < of.rank() : patch.length == 1;
+    });
+    std::vector<Traced> pieces;
+    for (const auto& [_, start, length, gradient] : row) {
+      Shape shape = of->shape;
+      shape[dim] = length;
+      if (stacks) shape.erase(shape.begin() + dim);
+      pieces.push_back(!gradient.defined()                   ? full(shape, 0, of->dtype)
+                       : gradient.rank() < std::ssize(shape) ? unsqueeze(gradient, dim)
+                                                             : gradient);
+    }
+    return concatenate(pieces, dim, stacks);
+  }
+
+  Traced whole_;
+  std::vector<Patch> patches_;
+};
+
+struct Operand {
+  StepId id;
+  size_t argument, item;
+};
+
+// The last come first, so that the sum for a bias follows the gradient that it sums, and fuses with it.
+std::vector<Operand> tracked_operands(const Step& step) {
+  std::vector<Operand> operands;
+  step.for_each_operand([&](StepId id, size_t argument, size_t item) {
+    if (step.tracked && Traced{id}->tracked) operands.insert(operands.begin(), {id, argument, item});
+  });
+  return operands;
+}
+
+}  // namespace
+
+Gradients differentiate(std::span<const Seed> seeds, const StepIds& inputs, const StepIds& within) {
+  Trace& trace = Trace::current();
+  std::vector<bool> leads(trace.size()), runs(trace.size());  // to an input
+  for (StepId input : inputs) leads[input] = true;
+  for (StepId id : within) {
+    runs[id] = std::ranges::any_of(tracked_operands(trace.steps[id]), [&](Operand x) { return leads[x.id]; });
+    leads[id] = leads[id] || runs[id];
+  }
+
+  std::vector<Total> totals(trace.size());
+  for (const auto& [output, gradient] : seeds) totals[output].add(gradient);
+  Gradients result;
+  for (StepId id : within | std::views::reverse) {
+    const Step& step = trace.steps[id];
+    const Traced g = runs[id] ? totals[id].settle({id}) : Traced();
+    if (!g.defined()) continue;
+    result.ran.push_back(id);
+    fuse_only_if(step.derivative);
+    for (const auto& [operand, argument, item] : tracked_operands(step)) {
+      if (!leads[operand]) continue;
+      if (const bool selects = step.op->name == "aten::select.int"; selects || step.op->name == "aten::narrow") {
+        const Size length = selects ? Size(1) : step.arguments[3].size();
+        totals[operand].add({step.arguments[1].integer(), step.arguments[2].size(), length, g});
+      } else {
+        const Traced x{operand};
+        totals[operand].add(cast(sum_to(step.derivative(Slope({id}, g, argument, item)), x->shape), x->dtype));
+      }
+    }
+  }
+  for (StepId input : inputs) result.of_inputs.push_back(totals[input].settle({input}));
+  return result;
+}
+
+std::vector<Need> needs_of(StepId id) {
+  Trace& trace = Trace::current();
+  const Step& step = trace.steps[id];
+  const StepId first = trace.size();
+  fuse_only_if(step.derivative);
+  const Traced g = append({.dtype = step.dtype, .shape = step.shape, .nature = Nature::Input});
+  std::vector<Need> needs;
+  std::map<StepId, bool> read;  // and whether it has to be in memory
+  for (const auto& [_, argument, item] : tracked_operands(step))
+    read[step.derivative(Slope({id}, g, argument, item)).id];
+  for (; !read.empty(); read.erase(std::prev(read.end()))) {
+    const auto [value, in_memory] = *read.rbegin();
+    const Step& reader = trace.steps[value];
+    if (value < first) {
+      // Eager would find that it had changed.
+      fuse_only_if(reader.overwritten_by < 0 || reader.overwritten_by == id);
+      needs.push_back({value, in_memory});
+      continue;
+    }
+    for (StepId operand : reader.operands()) {
+      read[operand] |= reader.nature == Nature::Opaque || (reader.is_view() && in_memory);
+    }
+  }
+  trace.steps.resize(first);
+  return needs;
+}
+
+bool is_used_up(StepId step, std::span<const Need> needs) {
+  const std::string& name = Traced{step}->op->name;
+  return !needs.empty() || name == "aten::mul.Scalar" || name == "aten::div.Scalar";
+}
+
+void mark_ancestors(std::vector<bool>& marked, const std::vector<bool>& stops) {
+  for (auto id = static_cast<StepId>(marked.size()); id-- > 0;) {
+    if (!marked[id] || stops[id]) continue;
+    for (Operand operand : tracked_operands(Trace::current().steps[id])) marked[operand.id] = true;
+  }
+}
+
+}  // namespace torchscribe::autodiff

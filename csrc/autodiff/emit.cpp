@@ -1,0 +1,191 @@
+#include "autodiff/emit.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "autodiff/saving.h"
+
+namespace torchscribe::autodiff {
+namespace {
+
+constexpr VarId kUnmade = -1;
+
+class Emitter {
+ public:
+  explicit Emitter(const Emission& emission)
+      : emission_(emission), is_given_(trace_.size()), is_live_(trace_.size()), made_(trace_.size(), kUnmade) {}
+
+  Emitted run() && {
+    for (StepId id : emission_.given) is_given_[id] = true, block_.parameters.push_back(made_[id] = variable_for(id));
+    find_equals();
+    for (const StepIds* kept : {&emission_.wanted, &emission_.checks}) {
+      for (StepId id : *kept) is_live_[equal_[id]] = true;
+    }
+    for (StepId id = trace_.size(); id-- > 0;) {
+      if (!is_live_[id] || is_given_[id]) continue;
+      for (StepId operand : trace_.steps[id].operands()) is_live_[equal_[operand]] = true;
+    }
+    for (StepId id = emission_.first; id < trace_.size(); ++id) {
+      const Step& step = trace_.steps[id];
+      if (id > emission_.first && step.phase != trace_.steps[id - 1].phase) begin_phase(id);
+      if (is_live_[id] && (!step.is_view() || std::ranges::count(emission_.checks, id))) make(id);
+    }
+    add_results();
+    result_.function.blocks = {std::move(block_)};
+    return std::move(result_);
+  }
+
+ private:
+  // Each step stands for all later ones that compute the same.
+  void find_equals() {
+    std::unordered_multimap<size_t, StepId> known;
+    for (StepId id = 0; id < trace_.size(); ++id) {
+      const Step& step = trace_.steps[id];
+      equal_.push_back(id);
+      Arguments& arguments = arguments_.emplace_back(step.arguments);
+      size_t hash = std::hash<const void*>()(step.op);
+      for (Argument& argument : arguments) {
+        for (Argument& part : argument.items.empty() ? std::span(&argument, 1) : std::span(argument.items)) {
+          if (part.is_tensor()) hash = hash * 31 + (part.id = equal_[part.id]);
+        }
+      }
+      if (step.nature == Nature::Input || is_given_[id]) continue;
+      if (!emission_.is_recorded && step.op && step.op->name == "aten::detach") equal_[id] = arguments[0].id;
+      // What comes before the first may be neither given nor computable.
+      if (id < emission_.first || equal_[id] != id) continue;
+      for (auto [other, end] = known.equal_range(hash); other != end; ++other) {
+        const Step& twin = trace_.steps[other->second];
+        if (twin.op == step.op && twin.result == step.result && arguments_[other->second] == arguments) {
+          equal_[id] = other->second;
+        }
+      }
+      if (equal_[id] == id) known.emplace(hash, id);
+    }
+  }
+
+  // A backward pass inside the region forgets the values that it had better compute again.
+  void begin_phase(StepId first) {
+    std::vector<Need> needs;
+    for (StepId id = first; id < trace_.size() && trace_.steps[id].phase == trace_.steps[first].phase; ++id) {
+      const Step& step = trace_.steps[id];
+      for (StepId operand : is_live_[id] ? step.operands() : StepIds()) {
+        const StepId base = equal_[trace_.base_of(equal_[operand])];
+        if (base < first) needs.push_back({base, step.nature == Nature::Opaque});
+      }
+    }
+    std::vector<bool> fixed(first);
+    for (StepId id : emission_.wanted) {
+      if (id < first) fixed[id] = true;
+    }
+    const std::vector<bool> saved = choose_saved(needs, fixed, /*others_may_write=*/false);
+    std::vector<bool> stays = is_given_;
+    for (StepId id = 0; id < first; ++id) {
+      const Nature nature = trace_.steps[id].nature;
+      if (saved[id] || fixed[id] || nature >= Nature::Reduction) stays[equal_[id]] = true;
+    }
+    for (StepId id = 0; id < first; ++id) {
+      if (!stays[id]) made_[id] = kUnmade;
+    }
+  }
+
+  VarId variable_for(StepId id) {
+    const Step& step = trace_.steps[id];
+    const TensorFacts facts{step.dtype, trace_.device, std::vector(step.shape.size(), TensorFacts::kUnknownSize)};
+    return result_.function.add_variable({.type = Type::of(Kind::Tensor), .facts = facts});
+  }
+
+  // Each user makes a view for itself, so that the view can join its group.
+  torchscribe::Operand make(StepId id) {
+    id = equal_[id];
+    if (made_[id] != kUnmade) return Operand::of(made_[id]);
+    const Step& step = trace_.steps[id];
+    TORCH_INTERNAL_ASSERT(step.nature != Nature::Input, "a derivative reads a tensor that was not saved");
+    if (step.nature == Nature::Constant) {
+      const at::Tensor zero = at::zeros({}, at::TensorOptions(step.dtype).device(trace_.device));
+      block_.nodes.insert(block_.nodes.begin(), make_constant(result_.function, made_[id] = variable_for(id), zero));
+      return Operand::of(made_[id]);
+    }
+    for (StepId operand : step.operands()) make(base_to_make(operand));
+    Node node{.op = step.op, .location = emission_.first == 0 ? step.location : kNoLocation};
+    for (const Argument& argument : step.arguments) node.inputs.push_back(operand_for(argument));
+    for (int i = 0; i < step.op->outputs; ++i) {
+      node.outputs.push_back(i == step.result ? variable_for(id) : result_.function.add_variable({}));
+    }
+    const VarId var = node.outputs[step.result];
+    block_.nodes.push_back(std::move(node));
+    if (!step.is_view()) made_[id] = var;
+    return Operand::of(var);
+  }
+
+  StepId base_to_make(StepId id) const {
+    for (id = equal_[id]; made_[id] == kUnmade && trace_.steps[id].is_view();) id = arguments_[id][0].id;
+    return id;
+  }
+
+  torchscribe::Operand operand_for(const Argument& argument) {
+    if (argument.is_tensor()) return make(argument.id);
+    if (argument.is_constant()) return Operand::literal(value_of(argument, {}, {}));
+    if (std::ranges::any_of(argument.items, &Argument::is_tensor)) {
+      Node list{.op = &get_operator("py::make_list"),
+                .outputs = {result_.function.add_variable({Type::of(Kind::List)})}};
+      for (const Argument& item : argument.items) list.inputs.push_back(operand_for(item));
+      return Operand::of(block_.nodes.emplace_back(std::move(list)).outputs[0]);
+    }
+    const size_t place = std::ranges::find(result_.settings, argument) - result_.settings.begin();
+    if (place == result_.settings.size()) {
+      const Kind kind = argument.kind == Argument::Kind::Size     ? Kind::Int
+                        : argument.kind == Argument::Kind::Number ? Kind::Float
+                                                                  : Kind::Tuple;
+      result_.settings.push_back(argument);
+      block_.parameters.push_back(result_.function.add_variable({Type::of(kind)}));
+    }
+    return Operand::of(block_.parameters[emission_.given.size() + place]);
+  }
+
+  void add_results() {
+    std::map<StepId, StepId> owners;  // of the memory of equal steps
+    std::map<StepId, torchscribe::Operand> results;
+    for (StepId id : emission_.wanted) {
+      const auto [result, is_new] = results.try_emplace(id);
+      const StepId base = trace_.base_of(id);
+      if (is_new) result->second = make(id);
+      if (is_new && owners.try_emplace(equal_[base], base).first->second != base) {
+        const VarId copy = variable_for(id);
+        block_.nodes.push_back({&get_operator("aten::clone"), {result->second, Operand()}, {copy}});
+        result->second = Operand::of(copy);
+      }
+      block_.terminator.operands.push_back(result->second);
+    }
+    block_.terminator.kind = Terminator::Kind::Return;
+  }
+
+  const Trace& trace_ = Trace::current();
+  const Emission& emission_;
+  // By step:
+  std::vector<bool> is_given_, is_live_;
+  StepIds equal_;
+  std::vector<Arguments> arguments_;  // with each tensor's equal in its place
+  std::vector<VarId> made_;
+
+  Block block_;
+  Emitted result_;
+};
+
+}  // namespace
+
+Emitted emit(const Emission& emission) { return Emitter(emission).run(); }
+
+Value value_of(const Argument& setting, std::span<const int64_t> sizes, std::span<const Value> inputs) {
+  if (setting.kind == Argument::Kind::Constant) return setting.constant;
+  if (setting.kind == Argument::Kind::Size) return sizes[setting.id];
+  if (setting.kind == Argument::Kind::Number) return inputs[setting.id];
+  std::vector<Value> items;
+  items.reserve(setting.items.size());
+  for (const Argument& item : setting.items) items.push_back(value_of(item, sizes, inputs));
+  return Value::tuple(std::move(items));
+}
+
+}  // namespace torchscribe::autodiff

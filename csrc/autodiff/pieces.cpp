@@ -1,0 +1,63 @@
+#include "autodiff/pieces.h"
+
+#include <algorithm>
+
+#include "autodiff/backward.h"
+
+namespace torchscribe::autodiff {
+namespace {
+
+constexpr int32_t kNobody = -1, kShared = -2;
+
+bool can_share(const StepIds& roots, const std::vector<bool>& stops, const std::vector<bool>& needed) {
+  std::optional<std::vector<bool>> common;
+  for (StepId root : roots) {
+    std::vector<bool> reached(stops.size());
+    reached[root] = true;
+    mark_ancestors(reached, stops);
+    for (StepId other : roots) {
+      if (Traced{other}->observed && (needed[other] || (other != root && reached[other]))) return false;
+    }
+    for (size_t id = 0; id < stops.size(); ++id) reached[id] = reached[id] && stops[id];
+    if (common && *common != reached) return false;
+    common = std::move(reached);
+  }
+  return true;
+}
+
+}  // namespace
+
+std::vector<Piece> partition(const StepIds& roots, const std::vector<bool>& stops, const std::vector<bool>& needed) {
+  const bool shares = can_share(roots, stops, needed);
+  std::vector<Piece> pieces;
+  std::vector<int32_t> owners(stops.size(), kNobody);
+  for (auto id = static_cast<StepId>(stops.size()); id-- > 0;) {
+    const bool is_root = owners[id] == kShared || std::ranges::count(roots, id);
+    if (stops[id] || (!is_root && owners[id] == kNobody)) continue;
+    if (is_root) {
+      if (!shares || pieces.empty()) pieces.emplace_back();
+      owners[id] = static_cast<int32_t>(pieces.size() - 1);
+      pieces.back().roots.push_back(id);
+    }
+    pieces[owners[id]].steps.push_back(id);
+    for (StepId operand : Traced{id}->operands()) {
+      if (!Traced{operand}->tracked) continue;
+      owners[operand] = owners[operand] == kNobody || owners[operand] == owners[id] ? owners[id] : kShared;
+    }
+  }
+  for (Piece& piece : pieces) {
+    std::ranges::reverse(piece.steps), std::ranges::reverse(piece.roots);
+    for (StepId id : piece.steps) {
+      for (StepId operand : Traced{id}->operands()) {
+        if (Traced{operand}->tracked && !std::ranges::binary_search(piece.steps, operand))
+          piece.sources.push_back(operand);
+      }
+    }
+    std::ranges::sort(piece.sources);
+    piece.sources.erase(std::ranges::unique(piece.sources).begin(), piece.sources.end());
+  }
+  std::ranges::reverse(pieces);
+  return pieces;
+}
+
+}  // namespace torchscribe::autodiff

@@ -1,0 +1,22 @@
+// Shares the backward pass of a region out among autograd nodes, so that none can be told from eager's many.
+#pragma once
+
+#include "autodiff/trace.h"
+
+namespace torchscribe::autodiff {
+
+// One autograd node. All lists are in ascending order.
+struct Piece {
+  StepIds steps;
+  StepIds roots;    // those of them whose gradients it is handed
+  StepIds sources;  // the steps outside that it has edges to
+};
+
+// Pieces for all that is tracked between `roots` and the steps at which it `stops`, the earliest first.
+//
+// The engine runs whatever a node has an edge to, and shows a gradient only where it enters a node. So roots share a
+// piece only if they follow from the same sources, and none that is observed feeds another or is `needed` by a
+// derivative. Otherwise each root has a piece, and so has each step that serves two.
+std::vector<Piece> partition(const StepIds& roots, const std::vector<bool>& stops, const std::vector<bool>& needed);
+
+}  // namespace torchscribe::autodiff

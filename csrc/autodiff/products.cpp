@@ -1,0 +1,145 @@
+// Matrix products and convolutions, and their derivatives.
+#include <numeric>
+
+#include "autodiff/steps.h"
+
+namespace torchscribe::autodiff {
+namespace {
+
+Shape leading(Traced x, int64_t dropped) { return {x->shape.begin(), x->shape.end() - std::min(dropped, x.rank())}; }
+Traced as_matrix(Traced x) { return reshape(x, {product_of(leading(x, 1)), x.size(-1)}); }
+Traced flipped(Traced x) { return transpose(x, -2, -1); }
+
+// With one term in each sum it is pointwise, and fuses.
+Traced multiply(Traced a, Traced b) { return a.size(-1) == 1 ? a * b : matmul(a, b); }
+
+// The gradient of a transposed matrix is transposed too, so that a weight's own is row-major.
+Traced multiply_like(Traced operand, Traced a, Traced b) {
+  const bool is_flipped = operand.rank() == 2 && operand->op && operand->op->name == "aten::permute";
+  return is_flipped && a.rank() == 2 && b.rank() == 2 ? flipped(multiply(flipped(b), flipped(a))) : multiply(a, b);
+}
+
+Traced of_product(Traced g, Traced a, Traced b, bool of_left) {
+  if (b.rank() == 1) {
+    const Traced gradient = of_product(unsqueeze(g, -1), a, unsqueeze(b, 1), of_left);
+    return of_left ? gradient : squeeze(gradient, -1);
+  }
+  if (a.rank() == 1) {
+    const Traced gradient = of_product(unsqueeze(g, -2), unsqueeze(a, 0), b, of_left);
+    return of_left ? squeeze(gradient, -2) : gradient;
+  }
+  if (of_left) return multiply_like(a, g, flipped(b));
+  return b.rank() == 2 ? multiply_like(b, flipped(as_matrix(a)), as_matrix(g)) : multiply(flipped(a), g);
+}
+
+Shape product_shape(Traced a, Traced b) {
+  fuse_only_if(a.size(-1) == b.size(b.rank() > 1 ? -2 : -1));
+  Shape shape = broadcast(leading(a, 2), leading(b, 2));
+  if (a.rank() > 1) shape.push_back(a.size(-2));
+  if (b.rank() > 1) shape.push_back(b.size(-1));
+  return shape;
+}
+
+Traced product(const Operator& op, const Arguments& in) {
+  const Traced a = in[0].tensor(), b = in[1].tensor();
+  const Layout layout = a.rank() >= b.rank() ? Layout::Contiguous : Layout::Unknown;
+  return append({&op, in, shared_float(in), product_shape(a, b), Nature::Opaque, layout,
+                 [](const Slope& d) { return of_product(d.g(), d.x(0), d.x(1), d.wanted == 0); }});
+}
+
+template <int64_t kLeft, int64_t kRight>
+Argument product_of_ranks(const Operator& op, const Arguments& in) {
+  const Traced a = in[0].tensor(), b = in[1].tensor();
+  fuse_only_if(kLeft == 0 || (a.rank() == kLeft && b.rank() == kRight && leading(a, 2) == leading(b, 2)));
+  return product(op, in);
+}
+
+Traced of_linear(const Slope& d) {
+  if (d.wanted == 2) return d.g();
+  if (d.wanted == 0) return of_product(d.g(), d.x(0), flipped(d.x(1)), true);
+  return multiply_like(d.x(1), flipped(as_matrix(d.g())), as_matrix(d.x(0)));
+}
+
+Argument linear(const Operator& op, const Arguments& in) {
+  const Traced x = in[0].tensor(), weight = in[1].tensor();
+  fuse_only_if(weight.rank() == 2 && x.size(-1) == weight.size(1));
+  fuse_only_if(in[2].is_none() || in[2].tensor()->shape == Shape{weight.size(0)});
+  Shape shape = x->shape;
+  shape.back() = weight.size(0);
+  return append({&op, in, shared_float(in), shape, Nature::Opaque, Layout::Contiguous, of_linear});
+}
+
+Argument add_product(const Operator&, const Arguments& in) {
+  shared_float(in);
+  const Traced result = product_of_ranks<2, 2>(get_operator("aten::mm"), {in[1], in[2]}).tensor();
+  fuse_only_if(broadcast(result->shape, in[0].tensor()->shape) == result->shape);
+  return result + in[0];
+}
+
+bool is_unscaled(const Function&, const Node& node) {
+  return Argument(node.inputs[3].constant()).is(1) && Argument(node.inputs[4].constant()).is(1);
+}
+
+// A stride, a padding or a dilation, for each dimension of the image.
+Shape per_side(const Argument& given, int64_t sides) {
+  const Shape sizes = given.sizes();
+  fuse_only_if(sizes.size() == 1 || std::ssize(sizes) == sides);
+  return sizes.size() == 1 ? Shape(sides, sizes[0]) : sizes;
+}
+
+Traced of_convolution(const Slope& d) {
+  const int64_t sides = d.g().rank() - 2;
+  if (d.wanted == 2) {
+    Shape shape(sides + 1, 1);
+    shape[0] = d.g().size(1);
+    return always_recorded(reshape(sum_to(d.g(), shape), {shape[0]}));
+  }
+  const Arguments wanted = {d.wanted == 0, d.wanted == 1, false};
+  return append({.op = &get_operator("aten::convolution_backward"),
+                 .arguments = {d.g(), d[0], d[1], Argument(), per_side(d[3], sides), per_side(d[4], sides),
+                               per_side(d[5], sides), false, Shape(sides, 0), d[6], wanted},
+                 .dtype = d.g()->dtype,
+                 .shape = d.x(d.wanted)->shape,
+                 .result = static_cast<int32_t>(d.wanted)});
+}
+
+template <int64_t kSides>
+Argument convolution(const Operator& op, const Arguments& in) {
+  const Traced x = in[0].tensor(), filter = in[1].tensor();
+  fuse_only_if(x.rank() == kSides + 2 && filter.rank() == x.rank() && x.size(1) == filter.size(1) * in[6].size());
+  fuse_only_if(in[2].is_none() || in[2].tensor()->shape == Shape{filter.size(0)});
+  const Shape strides = per_side(in[3], kSides), paddings = per_side(in[4], kSides), gaps = per_side(in[5], kSides);
+  Shape shape = {x.size(0), filter.size(0)};
+  for (int64_t side = 0; side < kSides; ++side) {
+    const Size room = x.size(side + 2) + paddings[side] * 2 - gaps[side] * (filter.size(side + 2) - 1);
+    fuse_only_if(0 < room);
+    shape.push_back((room - 1) / strides[side] + 1);
+  }
+  return append({&op, in, shared_float(in), shape, Nature::Opaque, Layout::Unknown, of_convolution});
+}
+
+template <int64_t kSides>
+bool is_batched(const Function& function, const Node& node) {
+  return node.inputs[0].is_var() &&
+         function.variables[node.inputs[0].var()].facts.rank().value_or(kSides + 2) == kSides + 2;
+}
+
+const Rule kRules[] = {
+    {"aten::linear", Part::Product, linear},
+    {"aten::matmul", Part::Product, product_of_ranks<0, 0>},
+    {"aten::mm", Part::Product, product_of_ranks<2, 2>},
+    {"aten::bmm", Part::Product, product_of_ranks<3, 3>},
+    {"aten::mv", Part::Product, product_of_ranks<2, 1>},
+    {"aten::dot", Part::Product, product_of_ranks<1, 1>},
+    {"aten::addmm", Part::Product, add_product, is_unscaled},
+    {"aten::conv1d", Part::Product, convolution<1>, is_batched<1>},
+    {"aten::conv2d", Part::Product, convolution<2>, is_batched<2>},
+};
+
+}  // namespace
+
+std::span<const Rule> product_rules() { return kRules; }
+
+Traced matmul(Traced a, Traced b) { return product(get_operator("aten::matmul"), {a, b}); }
+
+}  // namespace torchscribe::autodiff

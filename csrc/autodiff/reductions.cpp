@@ -1,0 +1,276 @@
+// Reductions, norms and losses, and their derivatives.
+#include <algorithm>
+#include <numeric>
+
+#include "autodiff/steps.h"
+
+namespace torchscribe::autodiff {
+namespace {
+
+// The argument of that name, which is None if the overload has none.
+const Argument& named(const Operator& op, const Arguments& in, std::string_view name) {
+  static const Argument none;
+  const auto found = std::ranges::find(op.arguments, name, &Operator::Argument::name);
+  return found - op.arguments.begin() < std::ssize(in) ? in[found - op.arguments.begin()] : none;
+}
+const Argument& named(const Slope& d, std::string_view name) { return named(*d.step().op, d.step().arguments, name); }
+
+Dims last_dims(Traced x, int64_t count) {
+  Dims dims(count);
+  std::iota(dims.begin(), dims.end(), x.rank() - count);
+  return dims;
+}
+
+// In ascending order.
+Dims dims_of(const Operator& op, const Arguments& in) {
+  const Traced x = in[0].tensor();
+  if (op.name == "aten::adaptive_avg_pool2d") return last_dims(x, 2);
+  const Argument& given = named(op, in, "dim");
+  if (given.is_none()) return last_dims(x, x.rank());
+  Dims dims;
+  for (Size dim : given.sizes()) dims.push_back(wrap_dim(dim.fixed(), x.rank()));
+  std::ranges::sort(dims);
+  fuse_only_if(!dims.empty() && std::ranges::adjacent_find(dims) == dims.end());
+  return dims;
+}
+Dims dims_of(const Slope& d) { return dims_of(*d.step().op, d.step().arguments); }
+
+Size extent(Traced x, const Dims& dims) {
+  Size count = 1;
+  for (int64_t dim : dims) count = count * x.size(dim);
+  return count;
+}
+
+Traced reduce(const Operator& op, const Arguments& in, Derivative* derivative) {
+  const Traced x = in[0].tensor();
+  fuse_only_if(named(op, in, "dtype").is_none());
+  const Argument& keep = named(op, in, "keepdim");
+  const bool keeps = op.name == "aten::adaptive_avg_pool2d" || (!keep.is_none() && keep.flag());
+  const Dims dims = dims_of(op, in);
+  Shape shape;
+  for (int64_t dim = 0; dim < x.rank(); ++dim) {
+    const bool goes = std::ranges::binary_search(dims, dim);
+    if (keeps || !goes) shape.push_back(goes ? Size(1) : x.size(dim));
+  }
+  const bool counts = op.name.starts_with("aten::sum") && !c10::isFloatingType(x->dtype);
+  const Layout layout = x->layout == Layout::Unknown ? Layout::Unknown : Layout::Contiguous;
+  return append({&op, in, counts ? c10::kLong : shared_float({x}), shape, Nature::Reduction, layout, derivative});
+}
+
+// The result or its gradient, with the rank of the operand.
+Traced kept(const Slope& d, Traced reduced) {
+  if (reduced.rank() == 0 || reduced.rank() == d.step().arguments[0].tensor().rank()) return reduced;
+  for (int64_t dim : dims_of(d)) reduced = unsqueeze(reduced, dim);
+  return reduced;
+}
+
+Traced of_sum(const Slope& d) { return expand(kept(d, d.g()), d.x()->shape); }
+Traced of_mean(const Slope& d) { return of_sum(d) / Argument(extent(d.x(), dims_of(d))); }
+
+Traced mean(Traced x, const Dims& dims) { return reduce(get_operator("aten::mean.dim"), {x, dims, true}, of_mean); }
+
+// Ties share the gradient. The extreme is found again, so that it is an element even of a recomputed operand.
+Traced of_extreme(const Slope& d) {
+  const Traced best = reduce(*d.step().op, {detach(d.x()), dims_of(d), true}, nullptr);
+  const Traced mask = compare("eq", d.x(), best);
+  return kept(d, d.g()) / sum(mask, dims_of(d), true) * mask;
+}
+
+Traced of_log_sum_exp(const Slope& d) { return kept(d, d.g()) * apply("exp", {d.x() - kept(d, d.y())}); }
+
+Traced of_length(const Slope& d) {
+  const Traced length = kept(d, d.y());
+  return kept(d, d.g()) * apply("masked_fill.Scalar", {d.x() / length, compare("eq", length, 0), 0});
+}
+
+Size freedom(const Operator& op, const Arguments& in) {
+  const Argument& given = op.name.ends_with(".correction") ? named(op, in, "correction") : named(op, in, "unbiased");
+  fuse_only_if(given.is_none() || given.is(0) || given.is(1));
+  return extent(in[0].tensor(), dims_of(op, in)) - (given.is(0) ? 0 : 1);
+}
+
+template <bool kRoot>
+Traced of_spread(const Slope& d) {
+  Traced g = d.g();
+  if (kRoot) g = apply("masked_fill.Scalar", {g / (d.y() * 2), compare("eq", d.y(), 0), 0});
+  const Argument count = freedom(*d.step().op, d.step().arguments);
+  return kept(d, g) * 2 / count * (d.x() - mean(d.x(), dims_of(d)));
+}
+
+template <Derivative* kDerivative>
+Argument reduction(const Operator& op, const Arguments& in) {
+  return reduce(op, in, kDerivative);
+}
+
+template <bool kRoot>
+Argument spread(const Operator& op, const Arguments& in) {
+  fuse_only_if(0 < freedom(op, in));
+  return reduce(op, in, of_spread<kRoot>);
+}
+
+// Whichever way it is spelled, PyTorch takes it for a vector's norm.
+Argument length(const Operator& op, const Arguments& in) {
+  const Arguments plain = {in[0], 2, named(op, in, "dim"), named(op, in, "keepdim")};
+  const Operator& vector_norm = get_operator("aten::linalg_vector_norm");
+  fuse_only_if(op.name != "aten::linalg_norm" || in[1].is_none() || dims_of(vector_norm, plain).size() == 1);
+  fuse_only_if(op.name != "aten::linalg_norm" || plain[2].is_none() || plain[2].sizes().size() <= 2);
+  return reduce(vector_norm, plain, of_length);
+}
+
+// Operators that keep the sizes
+
+Traced like_input(const Operator& op, const Arguments& in, Nature nature, Derivative* derivative) {
+  const Traced x = in[0].tensor();
+  const Layout layout = x->layout == Layout::Contiguous && x.rank() < 4 ? x->layout : Layout::Unknown;
+  // Under autocast, a narrow input meets wide weights.
+  Step step{&op, in, shared_float({x}), x->shape, nature, layout, derivative};
+  for (StepId id : step.operands()) {
+    fuse_only_if(kernels::computed_in(Traced{id}->dtype) == kernels::computed_in(x->dtype));
+  }
+  return append(std::move(step));
+}
+
+Traced of_softmax(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  const Dims dim = {wrap_dim(d[1].integer(), d.g().rank())};
+  if (d.step().op->name == "aten::softmax.int") return d.y() * (d.g() - sum(d.g() * d.y(), dim, true));
+  return d.g() - apply("exp", {d.y()}) * sum(d.g(), dim, true);
+}
+
+Argument softmax(const Operator& op, const Arguments& in) {
+  wrap_dim(in[1].integer(), in[0].tensor().rank());
+  fuse_only_if(in[2].is_none() || in[2].constant.is(Kind::Dtype));
+  const Traced x = in[2].is_none() ? in[0].tensor() : cast(in[0].tensor(), in[2].constant.as_dtype());
+  return like_input(op, {x, in[1]}, Nature::Reduction, of_softmax);
+}
+
+// The statistics are computed again, which costs less than to save them: the row is in the cache.
+Traced of_row_norm(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  if (d.wanted == 3) return always_recorded(sum_to(d.g(), d[1].sizes()));
+  const bool centers = d.step().op->name == "aten::layer_norm";
+  const Dims dims = last_dims(d.g(), std::ssize(d[1].sizes()));
+  const Argument& given = named(d, "eps");
+  const Argument epsilon = !given.is_none() ? given : d.g()->dtype == c10::kFloat ? 0x1p-23 : 0x1p-52;
+  const Traced x = centers ? d.x() - mean(d.x(), dims) : d.x();
+  const Traced scale = apply("rsqrt", {mean(x * x, dims) + epsilon}), unit = x * scale;
+  if (d.wanted == 2) return centers ? always_recorded(sum_to(d.g() * unit, d[1].sizes())) : d.g() * unit;
+  const Traced g = d[2].is_none() ? d.g() : d.g() * d[2];
+  return ((centers ? g - mean(g, dims) : g) - unit * mean(g * unit, dims)) * scale;
+}
+
+Argument row_norm(const Operator& op, const Arguments& in) {
+  const Traced x = in[0].tensor();
+  const Shape row = in[1].sizes();
+  fuse_only_if(!row.empty() && std::ssize(row) <= x.rank() && std::equal(row.rbegin(), row.rend(), x->shape.rbegin()));
+  for (const Argument& weight : std::span(in).subspan(2))
+    fuse_only_if(!weight.is_tensor() || weight.tensor()->shape == row);
+  fuse_only_if(op.name == "aten::layer_norm" || !kernels::is_reduced(x->dtype));  // releases round it differently
+  return like_input(op, in, Nature::Reduction, of_row_norm);
+}
+
+Traced of_batch_norm(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  Shape shape(d.g().rank() - 1, 1);
+  shape[0] = d.g().size(1);
+  const auto by_channel = [&](Traced values) { return reshape(values, shape); };
+  const auto total = [&](Traced all) { return reshape(sum_to(all, shape), {shape[0]}); };
+  if (d.wanted == 2) return always_recorded(total(d.g()));
+  const Traced scale = apply("rsqrt", {d[4] + d[7]});
+  if (d.wanted == 1) return always_recorded(total(d.g() * (d.x() - by_channel(d.x(3)))) * scale);
+  return d.g() * by_channel(always_recorded(d[1].is_none() ? scale : scale * d[1]));
+}
+
+Argument batch_norm(const Operator& op, const Arguments& in) {
+  const Traced x = in[0].tensor();
+  fuse_only_if(x.rank() >= 2 && !in[3].tensor()->tracked && !in[4].tensor()->tracked);
+  for (size_t i = 1; i <= 4; ++i) fuse_only_if(in[i].is_none() || in[i].tensor()->shape == Shape{x.size(1)});
+  return like_input(op, in, Nature::Pointwise, of_batch_norm);
+}
+
+Argument squared_error(const Operator& op, const Arguments& in) {
+  const Traced x = in[0].tensor();
+  const int64_t reduction = in[2].integer();
+  fuse_only_if(x->shape == in[1].tensor()->shape && reduction >= 0 && reduction <= 2);
+  return append({&op, in, shared_float(in), reduction ? Shape() : x->shape, Nature::Reduction, Layout::Unknown,
+                 [](const Slope& narrow) {
+                   const Slope d = narrow.widened();
+                   const Traced twice = (d.x(d.wanted) - d.x(1 - d.wanted)) * 2;
+                   return (d[2].is(1) ? twice / Argument(product_of(twice->shape)) : twice) * d.g();
+                 }});
+}
+
+// Which nodes they take
+
+bool keeps_dtype(const Function&, const Node& node) {
+  return node.inputs.back().is_constant() && node.inputs.back().constant().is_none();
+}
+
+bool is_euclidean(const Function& function, const Node& node) {
+  const bool is_plain = node.op->arguments.back().name != "dtype" || keeps_dtype(function, node);
+  const Argument order = node.inputs[1].constant();
+  return is_plain && node.inputs[1].is_constant() && (order.is_none() || order.is(2));
+}
+
+bool evaluates(const Function&, const Node& node) { return same_constant(node.inputs[5].constant(), false); }
+
+bool pools_to_one(const Function& function, const Node& node) {
+  const std::optional<c10::DimVector> sizes = kernels::integers_of(node.inputs[1].constant());
+  return sizes && std::ranges::count(*sizes, 1) == std::ssize(*sizes) && node.inputs[0].is_var() &&
+         function.variables[node.inputs[0].var()].facts.rank() >= 3;
+}
+
+const Rule kRules[] = {
+    {"aten::sum", Part::Computation, reduction<of_sum>, keeps_dtype},
+    {"aten::sum.dim_IntList", Part::Computation, reduction<of_sum>, keeps_dtype},
+    {"aten::mean", Part::Computation, reduction<of_mean>, keeps_dtype},
+    {"aten::mean.dim", Part::Computation, reduction<of_mean>, keeps_dtype},
+    {"aten::adaptive_avg_pool2d", Part::Computation, reduction<of_mean>, pools_to_one},
+    {"aten::amax", Part::Computation, reduction<of_extreme>},
+    {"aten::amin", Part::Computation, reduction<of_extreme>},
+    {"aten::logsumexp", Part::Computation, reduction<of_log_sum_exp>},
+    {"aten::linalg_vector_norm", Part::Computation, length, is_euclidean},
+    {"aten::linalg_norm", Part::Computation, length, is_euclidean},
+    {"aten::norm.ScalarOpt_dim", Part::Computation, length, is_euclidean},
+    {"aten::var", Part::Computation, spread<false>},
+    {"aten::var.dim", Part::Computation, spread<false>},
+    {"aten::var.correction", Part::Computation, spread<false>},
+    {"aten::std", Part::Computation, spread<true>},
+    {"aten::std.dim", Part::Computation, spread<true>},
+    {"aten::std.correction", Part::Computation, spread<true>},
+
+    {"aten::softmax.int", Part::Computation, softmax},
+    {"aten::log_softmax.int", Part::Computation, softmax},
+    {"aten::layer_norm", Part::Computation, row_norm},
+    {"aten::rms_norm", Part::Computation, row_norm},
+    {"aten::batch_norm", Part::Computation, batch_norm, evaluates},
+    {"aten::mse_loss", Part::Computation, squared_error},
+};
+
+}  // namespace
+
+std::span<const Rule> reduction_rules() { return kRules; }
+
+Traced sum(Traced x, const Dims& dims, bool keep) {
+  return reduce(get_operator("aten::sum.dim_IntList"), {x, dims, keep}, of_sum);
+}
+
+// A kernel folds neighbouring dimensions, so each run of them is a sum of its own, the innermost first.
+Traced sum_to(Traced x, const Shape& shape) {
+  const int64_t added = x.rank() - std::ssize(shape);
+  Dims run;
+  for (int64_t dim = x.rank(); dim-- > added;) {
+    if (x.size(dim) == 1) continue;
+    if (shape[dim - added] == 1) {
+      run.insert(run.begin(), dim);
+    } else if (!run.empty()) {
+      x = sum(x, std::exchange(run, {}), true);
+    }
+  }
+  if (!run.empty()) x = sum(x, run, true);
+  Dims leading(added);
+  std::iota(leading.begin(), leading.end(), 0);
+  return added ? sum(x, leading, false) : x;
+}
+
+}  // namespace torchscribe::autodiff

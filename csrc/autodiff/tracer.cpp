@@ -1,0 +1,286 @@
+#include "autodiff/tracer.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "autodiff/backward.h"
+#include "autodiff/columns.h"
+#include "ir/pointwise.h"
+
+namespace torchscribe::autodiff {
+namespace {
+
+using c10::ScalarType;
+
+const Rule* find_rule(std::string_view name) {
+  static const auto* rules = [] {
+    auto* by_name = new std::unordered_map<std::string_view, const Rule*>;
+    for (auto table : {helper_rules(), product_rules(), reduction_rules(), scatter_rules(), view_rules()}) {
+      for (const Rule& rule : table) (*by_name)[rule.name] = &rule;
+    }
+    return by_name;
+  }();
+  const auto found = rules->find(name);
+  return found == rules->end() ? nullptr : found->second;
+}
+
+bool describe_parts(const Value& value, Integers& key, Integers& leaves, int depth) {
+  key.push_back(static_cast<int64_t>(value.kind()));
+  if (value.is_int()) leaves.push_back(value.bits());
+  if (value.is_bool() || value.is(Kind::Dtype)) key.push_back(value.bits());
+  if (value.kind() <= Kind::Dtype) return depth == 0 || !value.is_float();
+  const auto add = [&](const Value& part) { return depth < 2 && describe_parts(part, key, leaves, depth + 1); };
+  if (value.is(Kind::Slice))
+    return add(value.as_slice().start) && add(value.as_slice().stop) && add(value.as_slice().step);
+  if (!value.is_sequence()) return false;
+  key.push_back(std::ssize(value.as_sequence().items));
+  return std::ranges::all_of(value.as_sequence().items, add);
+}
+
+Layout layout_of(const at::Tensor& tensor) { return tensor.is_contiguous() ? Layout::Contiguous : Layout::Unknown; }
+
+template <typename Visit>
+void for_each_tensor(const Argument& argument, Visit&& visit) {
+  if (argument.is_tensor()) visit(argument.tensor());
+  for (const Argument& item : argument.items) for_each_tensor(item, visit);
+}
+
+class Tracer {
+ public:
+  Tracer(const Region& region, std::span<const Value> inputs, std::optional<ScalarType> autocast)
+      : region_(region), inputs_(inputs), autocast_(autocast), values_(region.body.variables.size()) {}
+
+  Traversal run() && {
+    const Block& block = region_.body.blocks.front();
+    // The leaves are numbered as describe() finds them.
+    for (int32_t i = 0; i < std::ssize(inputs_); ++i) values_[block.parameters[i]] = take_input(inputs_[i], i);
+    // A step that is bypassed could be asked about, or overwritten.
+    splits_columns_ = std::ranges::none_of(block.nodes, [](const Node& node) { return node.op->effects.writes; });
+    for (const Node& node : block.nodes) trace_node(node);
+    result_.outputs = resolve(block.terminator.operands);
+    for (const Argument& output : result_.outputs) for_each_tensor(output, [&](Traced x) { hand_out(x); });
+    return std::move(result_);
+  }
+
+ private:
+  Argument take_input(const Value& input, int32_t position) {
+    if (input.is_int()) return Size::at(trace_.sizes.add_leaf(input.as_int()));
+    Argument argument = input.is_tensor() ? Argument() : Argument(input);
+    if (input.is_float()) argument.kind = Argument::Kind::Number, argument.id = position;
+    const std::function<void(Argument&)> name_integers = [&](Argument& part) {
+      if (part.is_integer()) part = take_input(part.constant, position);
+      std::ranges::for_each(part.items, name_integers);
+    };
+    name_integers(argument);
+    if (!input.is_tensor()) return argument;
+
+    const at::Tensor& tensor = input.as_tensor();
+    Step step{.dtype = tensor.scalar_type(), .nature = Nature::Input, .layout = layout_of(tensor)};
+    for (int64_t size : tensor.sizes()) {
+      const Size leaf = take_input(size, position).size();
+      step.shape.push_back(leaf == 1 ? Size(1) : leaf);
+    }
+    step.tracked = tensor.requires_grad(), step.external = true, step.input = position;
+    return append(std::move(step));
+  }
+
+  Arguments resolve(const std::vector<torchscribe::Operand>& operands) const {
+    Arguments arguments;
+    for (const auto& operand : operands) {
+      arguments.push_back(operand.is_var() ? values_[operand.var()] : Argument(operand.constant()));
+    }
+    return arguments;
+  }
+
+  void trace_node(const Node& node) {
+    trace_.location = node.location;
+    const StepId first = trace_.size();
+    const Arguments arguments = resolve(node.inputs);
+    const Argument result = node.op->intrinsic == Intrinsic::Grad ? take_gradients(arguments)
+                            : out_of_place(*node.op)              ? overwrite(*out_of_place(*node.op), arguments)
+                                                                  : call(*node.op, arguments);
+    const bool unpacks = node.op->name == "py::unpack";
+    fuse_only_if(!unpacks || result.items.size() == node.outputs.size());
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const Argument& value = values_[node.outputs[i]] = unpacks ? result.items[i] : result;
+      for_each_tensor(value, [&](Traced x) { x->observed |= region_.observed[node.outputs[i]]; });
+    }
+    for (StepId id = first; id < trace_.size() && node.op->intrinsic != Intrinsic::Grad; ++id) {
+      if (may_raise(trace_.steps[id])) result_.checks.push_back(id);
+    }
+  }
+
+  // The rules have checked the sizes, and the dtypes as far as they are floating.
+  static bool may_raise(const Step& step) {
+    if (step.is_view()) return step.op->name == "aten::view" && step.layout != Layout::Contiguous;
+    return std::ranges::any_of(step.operands(), [](StepId id) { return !c10::isFloatingType(Traced{id}->dtype); });
+  }
+
+  Argument call(const Operator& op, Arguments arguments) {
+    const Rule* rule = op.row ? nullptr : find_rule(op.name);
+    if (autocast_) apply_autocast(op, rule && rule->part == Part::Product, arguments);
+    if (!rule) return pointwise(op, std::move(arguments));
+    const Argument result = rule->trace(op, arguments);
+    return splits_columns_ && rule->part == Part::View ? columns_.rewrite(result) : result;
+  }
+
+  void apply_autocast(const Operator& op, bool is_product, Arguments& arguments) {
+    // These have no rules of their own, but call operators that may.
+    fuse_only_if(op.name != "aten::rms_norm" || shared_float(arguments) == c10::kFloat);
+    const Operator& inner = op.name == "aten::square"        ? get_operator("aten::pow.Tensor_Scalar")
+                            : op.name == "aten::linalg_norm" ? get_operator("aten::linalg_vector_norm")
+                                                             : op;
+    const auto key = trace_.device.is_cuda() ? c10::DispatchKey::AutocastCUDA : c10::DispatchKey::AutocastCPU;
+    const auto handle =
+        inner.schema ? c10::Dispatcher::singleton().findSchema(inner.schema->operator_name()) : std::nullopt;
+    if (!handle || !handle->hasKernelForDispatchKey(key)) return;
+    // These widen to their widest operand, and their rules take only operands of one dtype.
+    constexpr std::string_view kWidening[] = {"aten::cat",   "aten::stack", "aten::addcmul",    "aten::addcdiv",
+                                              "aten::atan2", "aten::dot",   "aten::scatter_add"};
+    if (std::ranges::count(kWidening, op.name)) return;
+    for (Argument& argument : arguments) {
+      if (!argument.is_tensor()) continue;
+      const Traced x = argument.tensor();
+      if (kernels::computed_in(x->dtype) == c10::kFloat) argument = is_product ? lowered(x) : cast(x, c10::kFloat);
+    }
+  }
+
+  Traced lowered(Traced x) {
+    const bool is_weight = x->input >= 0 && x->tracked && x->dtype == c10::kFloat;
+    if (!is_weight) return cast(x, *autocast_);
+    Step step = *x.operator->();
+    step.dtype = *autocast_, step.input = static_cast<int32_t>(inputs_.size() + result_.cached_casts.size());
+    result_.cached_casts.push_back(x->input);
+    return append(std::move(step));
+  }
+
+  Traced overwrite(const Operator& op, const Arguments& arguments) {
+    const Traced target = arguments[0].tensor();
+    // Autocast leaves in-place operators alone.
+    const Traced result = op.row ? pointwise(op, arguments) : find_rule(op.name)->trace(op, arguments).tensor();
+    fuse_only_if(result->dtype == target->dtype && result->shape == target->shape);
+    fuse_only_if(std::ranges::count(result->operands(), target.id) == 1);
+    fuse_only_if(target->layout == Layout::Contiguous || (op.row && op.row->name != "masked_fill"));
+    target->overwritten_by = result.id;
+    result->writes = target->writes + 1;
+    return result;
+  }
+
+  Argument take_gradients(const Arguments& in) {
+    fuse_only_if(result_.cached_casts.empty());  // they hide what an input leads to
+    const Arguments &outputs = in[0].list(), &given = in[2].list();
+    fuse_only_if(!outputs.empty() && !in[1].list().empty() && given.size() == outputs.size());
+    const bool creates_graph = in[4].flag(), retains = in[3].is_none() ? creates_graph : in[3].flag();
+    std::vector<bool> reached(trace_.size());
+    StepIds inputs, all(trace_.size());
+    std::iota(all.begin(), all.end(), 0);
+    for (const Argument& input : in[1].list()) inputs.push_back(input.tensor().id);
+    for (const Argument& output : outputs) reached[output.tensor().id] = true;
+    mark_ancestors(reached, std::vector<bool>(trace_.size()));
+    for (StepId id : all) {
+      if (reached[id] && Traced{id}->input >= 0) result_.reached.push_back(id);
+    }
+
+    trace_.grad_enabled = creates_graph, ++trace_.phase;
+    trace_.recording = creates_graph ? Trace::Recording::InRegion : Trace::Recording::None;
+    std::vector<Seed> seeds;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Traced y = outputs[i].tensor();
+      fuse_only_if(y->tracked &&
+                   (given[i].is_none() ? product_of(y->shape) == 1 : given[i].tensor()->shape == y->shape));
+      seeds.push_back({y.id, given[i].is_none() ? full(y->shape, 1, y->dtype) : cast(given[i].tensor(), y->dtype)});
+    }
+    const Gradients gradients = differentiate(seeds, inputs, all);
+    trace_.recording = Trace::Recording::None;
+    for (StepId id : gradients.ran) {
+      fuse_only_if(!Traced{id}->spent);
+      Traced{id}->spent = is_used_up(id, needs_of(id)) && !retains;
+    }
+    Arguments results;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Traced x{inputs[i]}, g = gradients.of_inputs[i];
+      fuse_only_if(x->tracked && (g.defined() || (!in[5].is_none() && in[5].flag())));
+      if (x->input >= 0) result_.differentiated.push_back(x.id);
+      // The gradient that was given may come back as it is.
+      fuse_only_if(!g.defined() || trace_.base_of(g.id) >= std::ssize(all));
+      results.push_back(!g.defined() ? Argument() : creates_graph ? g : detach(g));
+    }
+    trace_.grad_enabled = true;
+    return results;
+  }
+
+  // Only eager's own operators make a tensor that autograd knows for a view, which matters unless its base is hidden.
+  void hand_out(Traced x) {
+    const Traced base{trace_.base_of(x.id)};
+    fuse_only_if(base.id == x.id || base->phase > 0);
+    fuse_only_if(shown_as_.try_emplace(base.id, x.id).first->second == x.id);
+    x->external = base->external = true;
+  }
+
+  Trace& trace_ = Trace::current();
+  const Region& region_;
+  const std::span<const Value> inputs_;
+  const std::optional<ScalarType> autocast_;
+  Arguments values_;                   // by variable
+  std::map<StepId, StepId> shown_as_;  // the output that has a step's memory
+  Columns columns_;
+  bool splits_columns_ = false;
+  Traversal result_;
+};
+
+}  // namespace
+
+const Operator* out_of_place(const Operator& op) {
+  const size_t end = std::min(op.name.find('.'), op.name.size());
+  if (!op.is_dispatched() || op.name[end - 1] != '_' || !op.schema->is_mutable()) return nullptr;
+  const Operator* plain = find_operator(op.name.substr(0, end - 1) + op.name.substr(end));
+  const bool is_scatter = op.name == "aten::index_add_" || op.name == "aten::scatter_add_";
+  return plain && (is_scatter || (op.row && plain->row == op.row)) ? plain : nullptr;
+}
+
+Part part_of(const Function& function, const Node& node) {
+  const Operator& op = out_of_place(*node.op) ? *out_of_place(*node.op) : *node.op;
+  for (const auto& operand : node.inputs) {
+    const TensorFacts facts = operand.is_var() ? function.variables[operand.var()].facts : TensorFacts();
+    if (operand.constant().is(Kind::Complex) || !kernels::is_supported(facts.dtype.value_or(c10::kFloat)) ||
+        (operand.is_var() && function.variables[operand.var()].narrow)) {
+      return Part::None;
+    }
+  }
+  if (node.outputs.empty() || node.inputs.empty()) return Part::None;
+  if (op.row) {
+    if (op.schema->is_mutable() || (op.row->gives == PointwiseRow::Gives::AsAsked && !kernels::is_pointwise(node))) {
+      return Part::None;
+    }
+    const ScalarType dtype = function.variables[node.outputs[0]].facts.dtype.value_or(c10::kFloat);
+    const bool is_flat = op.row->gives == PointwiseRow::Gives::Bool || kernels::is_fill(node) ||
+                         !c10::isFloatingType(dtype) || op.name == "aten::where.Scalar";
+    return op.row->derivative || is_flat ? Part::Computation : Part::None;
+  }
+  const Rule* rule = find_rule(op.name);
+  return rule && (!rule->admits || rule->admits(function, node)) ? rule->part : Part::None;
+}
+
+bool describe(std::span<const Value> inputs, Integers& key, Integers& leaves) {
+  for (const Value& input : inputs) {
+    if (!input.is_tensor()) {
+      if (!describe_parts(input, key, leaves, 0)) return false;
+      continue;
+    }
+    const at::Tensor& tensor = input.as_tensor();
+    key.push_back(~(tensor.dim() << 16 | static_cast<int64_t>(tensor.scalar_type()) << 8 |
+                    static_cast<int64_t>(layout_of(tensor)) << 1 | tensor.requires_grad()));
+    leaves.append(tensor.sizes().begin(), tensor.sizes().end());
+  }
+  return true;
+}
+
+Traversal trace_region(const Region& region, std::span<const Value> inputs, std::optional<ScalarType> autocast) {
+  return Tracer(region, inputs, autocast).run();
+}
+
+}  // namespace torchscribe::autodiff

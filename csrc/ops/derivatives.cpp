@@ -1,0 +1,212 @@
+#include "ops/derivatives.h"
+
+#include <torch/headeronly/version.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "autodiff/steps.h"
+#include "ir/pointwise.h"
+
+namespace torchscribe::ops::slope {
+namespace {
+
+using autodiff::apply;
+using autodiff::Argument;
+using autodiff::compare;
+using autodiff::Slope;
+using autodiff::Traced;
+using std::numbers::inv_sqrtpi;
+using std::numbers::ln10;
+using std::numbers::ln2;
+using std::numbers::sqrt2;
+
+// PyTorch 2.14 stopped passing a gradient at a clamp's bounds, and gave fmax and fmin the rule of maximum and minimum.
+constexpr bool kHasOlderKinks = TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 14;
+
+Traced scaled(Traced x, const Argument& factor) { return factor.is(1) ? x : x * factor; }
+Traced power(Traced x, const Argument& exponent) { return apply("pow.Tensor_Scalar", {x, exponent}); }
+Traced only_if(Traced condition, Traced x) { return autodiff::where(condition, x, 0); }
+Traced unless(Traced condition, Traced x) { return autodiff::where(condition, 0, x); }
+
+// An operand that may be a number, as a tensor.
+Traced tensor_at(const Slope& d, size_t i) { return d[i].is_tensor() ? d.x(i) : apply("full_like", {d.g(), d[i]}); }
+
+Traced of_remainder(const Slope& d, const char* rounding) {
+  return d.wanted == 0 ? d.g() : -d.g() * apply("div.Tensor_mode", {d[0], d[1], Value(rounding)});
+}
+
+// Equal operands share the gradient.
+Traced of_extreme(const Slope& d, std::string_view loses) {
+  const Traced own = d.x(d.wanted), other = d.x(1 - d.wanted);
+  return unless(compare(loses, own, other), autodiff::where(compare("eq", own, other), d.g() * 0.5, d.g()));
+}
+
+Traced of_extreme_number(const Slope& d, std::string_view wins) {
+  const Traced first = apply("logical_or", {compare(wins, d.x(0), d[1]), apply("isnan", {d[1]})});
+  return d.wanted == 0 ? only_if(first, d.g()) : unless(first, d.g());
+}
+
+Traced of_clamp(const Slope& d, const Argument& low, const Argument& high) {
+  const Traced g = low.is_none() ? d.g() : only_if(compare(kHasOlderKinks ? "ge" : "gt", d.x(), low), d.g());
+  return high.is_none() ? g : only_if(compare(kHasOlderKinks ? "le" : "lt", d.x(), high), g);
+}
+
+Traced of_exponential_unit(const Slope& narrow, const Argument& alpha, const Argument& scale, const Argument& rate) {
+  const Slope d = narrow.widened();
+  const Traced is_straight = compare("gt", d.x(), 0);
+  // The side that is not taken must not overflow, or its own derivative would be NaN.
+  const Traced bent = scaled(scaled(apply("exp", {scaled(unless(compare("ge", d.x(), 0), d.x()), rate)}), rate), alpha);
+  return scaled(autodiff::where(is_straight, d.g(), d.g() * bent), scale);
+}
+
+}  // namespace
+
+Traced one(const Slope& d) { return d.g(); }
+Traced zero(const Slope& d) { return apply("zeros_like", {d.g()}); }
+
+// Arithmetic
+
+Traced add(const Slope& d) { return d.wanted == 0 ? d.g() : scaled(d.g(), d[2]); }
+Traced sub(const Slope& d) { return d.wanted == 0 ? d.g() : scaled(-d.g(), d[2]); }
+Traced rsub(const Slope& d) { return d.wanted == 1 ? d.g() : scaled(-d.g(), d[2]); }
+Traced mul(const Slope& d) { return d.g() * d[1 - d.wanted]; }
+Traced div(const Slope& d) { return d.wanted == 0 ? d.g() / d[1] : -d.g() * (d[0] / d[1] / d[1]); }
+Traced div_with_mode(const Slope& d) { return d[2].is_none() ? div(d) : zero(d); }
+Traced remainder(const Slope& d) { return of_remainder(d, "floor"); }
+Traced fmod(const Slope& d) { return of_remainder(d, "trunc"); }
+Traced addcmul(const Slope& d) { return d.wanted == 0 ? d.g() : d.g() * scaled(d.x(3 - d.wanted), d[3]); }
+
+Traced addcdiv(const Slope& d) {
+  if (d.wanted == 0) return d.g();
+  return d.wanted == 1 ? d.g() * (d[3] / d[2]) : -d.g() * (scaled(d.x(1), d[3]) / (d[2] * d[2]));
+}
+
+Traced lerp(const Slope& d) {
+  if (d.wanted == 2) return d.g() * (d[1] - d[0]);
+  return d.wanted == 1 ? d.g() * d[2] : d.g() * (1 - Argument(tensor_at(d, 2)));
+}
+
+Traced pow(const Slope& d) {
+  if (d.wanted == 1) {
+    const Traced base = autodiff::cast(tensor_at(d, 0), d.g()->dtype);
+    return d.g() * unless(compare("eq", base, 0) & compare("ge", d.x(1), 0), d.y() * apply("log", {base}));
+  }
+  if (d[1].is(0)) return zero(d);
+  if (d[1].is_constant()) return d.g() * (power(d.x(), d[1].real() - 1) * d[1]);
+  const Traced exponent = tensor_at(d, 1);
+  return unless(compare("eq", exponent, 0), d.g() * (exponent * apply("pow.Tensor_Tensor", {d[0], exponent - 1})));
+}
+
+// Functions
+
+Traced neg(const Slope& d) { return -d.g(); }
+Traced abs(const Slope& d) { return d.g() * apply("sign", {d[0]}); }
+Traced square(const Slope& d) { return d.g() * (power(d.x(), 1) * 2); }
+Traced reciprocal(const Slope& d) { return -d.g() * (d.y() * d.y()); }
+Traced sqrt(const Slope& d) { return d.g() / (d.y() * 2); }
+Traced rsqrt(const Slope& d) { return d.g() * -0.5 * power(d.y(), 3); }
+Traced exp(const Slope& d) { return d.g() * d.y(); }
+Traced exp2(const Slope& d) { return d.g() * d.y() * ln2; }
+Traced expm1(const Slope& d) { return d.g() * (d.y() + 1); }
+Traced log(const Slope& d) { return d.g() / d.x(); }
+Traced log1p(const Slope& d) { return d.g() / (d.x() + 1); }
+Traced log2(const Slope& d) { return d.g() / (d.x() * ln2); }
+Traced log10(const Slope& d) { return d.g() / (d.x() * ln10); }
+Traced logaddexp(const Slope& d) { return d.g() / (apply("exp", {d[1 - d.wanted] - d[d.wanted]}) + 1); }
+Traced sin(const Slope& d) { return d.g() * apply("cos", {d[0]}); }
+Traced cos(const Slope& d) { return d.g() * -apply("sin", {d[0]}); }
+Traced tan(const Slope& d) { return d.g() * (power(d.y(), 2) + 1); }
+Traced asin(const Slope& d) { return d.g() * apply("rsqrt", {-d.x() * d.x() + 1}); }
+Traced acos(const Slope& d) { return d.g() * -apply("rsqrt", {-d.x() * d.x() + 1}); }
+Traced atan(const Slope& d) { return d.g() / (d.x() * d.x() + 1); }
+Traced sinh(const Slope& d) { return d.g() * apply("cosh", {d[0]}); }
+Traced cosh(const Slope& d) { return d.g() * apply("sinh", {d[0]}); }
+Traced erf(const Slope& d) { return apply("exp", {-power(d.x(), 2)}) * (2 * inv_sqrtpi) * d.g(); }
+Traced erfc(const Slope& d) { return -erf(d); }
+
+Traced atan2(const Slope& d) {
+  const Traced squares = d[0] * d[0] + d[1] * d[1];
+  return d.g() * (d.wanted == 0 ? d.x(1) : -d.x(0)) * unless(compare("eq", squares, 0), apply("reciprocal", {squares}));
+}
+
+Traced tanh(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  return d.g() * (1 - Argument(power(d.y(), 2)));
+}
+
+// Activations
+
+Traced relu(const Slope& d) { return apply("threshold_backward", {d.g(), d.y(), 0}); }
+Traced relu6(const Slope& d) { return apply("hardtanh_backward", {d.g(), d[0], 0, 6}); }
+Traced leaky_relu(const Slope& d) { return apply("leaky_relu_backward", {d.g(), d[0], d[1], false}); }
+Traced hardtanh(const Slope& d) { return apply("hardtanh_backward", {d.g(), d[0], d[1], d[2]}); }
+Traced hardsigmoid(const Slope& d) { return apply("hardsigmoid_backward", {d.g(), d[0]}); }
+
+Traced gate(const Slope& d) {
+  if (d.wanted == 1) return zero(d);
+  autodiff::Arguments arguments = d.step().arguments;
+  arguments[0] = d.g();
+  return autodiff::pointwise(*d.step().op, std::move(arguments));
+}
+
+Traced hardswish(const Slope& d) { return apply("hardswish_backward", {d.g(), d[0]}); }
+
+Traced sigmoid(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  return d.g() * (1 - Argument(d.y())) * d.y();
+}
+
+Traced log_sigmoid(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  return d.g() * apply("sigmoid", {-d.x()});
+}
+
+Traced silu(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  const Traced share = apply("sigmoid", {d[0]});
+  return d.g() * share * (d.x() * (1 - Argument(share)) + 1);
+}
+
+Traced mish(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  const Traced share = apply("tanh", {apply("log1p", {apply("exp", {d[0]})})});
+  return d.g() * (share + d.x() * apply("sigmoid", {d[0]}) * (1 - Argument(share * share)));
+}
+
+Traced gelu(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  const Traced x = d.x();
+  if (d[1].constant.as_str() == "none") {
+    const Traced density = apply("exp", {x * x * -0.5}) * (inv_sqrtpi / sqrt2);
+    return d.g() * ((apply("erf", {x * (1 / sqrt2)}) + 1) * 0.5 + x * density);
+  }
+  constexpr double kScale = sqrt2 * inv_sqrtpi, kCubic = 0.044715;
+  const Traced squared = x * x, share = apply("tanh", {(x + squared * x * kCubic) * kScale});
+  const Traced inner = (squared * (3 * kCubic) + 1) * kScale;
+  return d.g() * ((share + 1) * 0.5 + x * 0.5 * (1 - Argument(share * share)) * inner);
+}
+
+Traced elu(const Slope& d) { return of_exponential_unit(d, d[1], d[2], d[3]); }
+Traced selu(const Slope& d) { return of_exponential_unit(d, 1.6732632423543772, 1.0507009873554805, 1); }
+
+Traced softplus(const Slope& narrow) {
+  const Slope d = narrow.widened();
+  const Traced x = scaled(d.x(), d[1]);
+  return autodiff::where(compare("gt", x, d[2]), d.g(), d.g() * apply("sigmoid", {x}));
+}
+
+// Choices
+
+Traced clamp(const Slope& d) { return of_clamp(d, d[1], d[2]); }
+Traced clamp_min(const Slope& d) { return of_clamp(d, d[1], {}); }
+Traced clamp_max(const Slope& d) { return of_clamp(d, {}, d[1]); }
+Traced maximum(const Slope& d) { return of_extreme(d, "lt"); }
+Traced minimum(const Slope& d) { return of_extreme(d, "gt"); }
+Traced fmax(const Slope& d) { return kHasOlderKinks ? of_extreme_number(d, "ge") : maximum(d); }
+Traced fmin(const Slope& d) { return kHasOlderKinks ? of_extreme_number(d, "le") : minimum(d); }
+Traced nan_to_num(const Slope& d) { return d.g() * apply("isfinite", {d[0]}); }
+Traced where(const Slope& d) { return d.wanted == 1 ? only_if(d.x(), d.g()) : unless(d.x(), d.g()); }
+Traced masked_fill(const Slope& d) { return apply("masked_fill.Scalar", {d.g(), d[1], 0}); }
+
+}  // namespace torchscribe::ops::slope

@@ -1,0 +1,521 @@
+"""Operators that are differentiated together, beside all that eager's autograd lets a caller see and do."""
+
+import contextlib
+import copy
+import gc
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+import torchscribe as ts
+from torchscribe import _C
+
+
+def leaf(*shape, **options):
+    return torch.randn(shape, **options).requires_grad_()
+
+
+def outcome(use, function):
+    torch.manual_seed(0)
+    try:
+        return use(function)
+    except RuntimeError as error:
+        words = [words for words in ("a second time", "inplace operation", "returned nan") if words in str(error)]
+        return f"raised {words}"
+
+
+def agrees(function, use, **tolerances):
+    """What `use` makes of the compiled function, after checking that it makes the same of eager's."""
+    got, want = outcome(use, ts.script(copy.deepcopy(function))), outcome(use, function)
+    if isinstance(want, str) or isinstance(got, str):
+        assert got == want
+    else:
+        torch.testing.assert_close(got, want, equal_nan=True, **tolerances)
+    return got
+
+
+def is_compiled(function):
+    return hasattr(function, "graph_for")
+
+
+def nodes_behind(*tensors):
+    seen, waiting = set(), [tensor.grad_fn for tensor in tensors]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return sorted(node.name() for node in seen if "AccumulateGrad" not in node.name())
+
+
+def gate(x, w):
+    return (x @ w).sigmoid() * x.tanh() + 1
+
+
+def test_a_region_is_one_node_whose_backward_is_fused():
+    x, w = leaf(5, 3), leaf(3, 3)
+    y = ts.script(gate)(x, w)
+    assert nodes_behind(y) == ["FusedBackward"]
+    slopes, fused, unfused = _C.count_fusion(lambda: torch.autograd.grad(y.sum(), (x, w)))
+    assert fused and not unfused
+    torch.testing.assert_close(slopes, torch.autograd.grad(gate(x, w).sum(), (x, w)))
+
+
+def test_every_order_is_fused():
+    x, w = leaf(4, 2, dtype=torch.float64), leaf(2, 2, dtype=torch.float64)
+    got, want = ts.script(gate)(x, w), gate(x, w)
+    for _ in range(4):
+        got, want = (torch.autograd.grad(y, x, y, create_graph=True)[0] for y in (got, want))
+        torch.testing.assert_close(got, want)
+        assert "FusedBackward" in nodes_behind(got) and "TanhBackward0" not in nodes_behind(got)
+
+
+def test_one_plan_serves_other_sizes_and_broadcasts():
+    def function(x, y):
+        return (x * y)[..., 1:].reshape(x.size(0), -1).sin().mean(0)
+
+    shapes = [((4, 3), (3,)), ((7, 5), (5,)), ((7, 5), (7, 1)), ((1, 2), (1, 2)), ((2, 3, 4), (3, 1)), ((5, 5), ())]
+
+    def use(f):
+        return [torch.autograd.grad(f(*xy).sum(), xy) for xy in ([leaf(*a), leaf(*b)] for a, b in shapes)]
+
+    agrees(function, use)
+
+
+@pytest.mark.parametrize("function", [gate, lambda x, w: x * 2 + w])
+@pytest.mark.parametrize("retains", [False, True])
+def test_second_backward_needs_a_retained_graph(function, retains):
+    def use(f):
+        y = f(x := leaf(2, 2), leaf(2, 2)).sum()
+        y.backward(retain_graph=retains), y.backward()
+        return x.grad
+
+    assert isinstance(agrees(function, use), str) != retains
+
+
+def two_heads(x, a, b):
+    shared = 2 - x + 1
+    return (shared * a).sin(), (shared + b).cos(), (shared * a * b).exp()
+
+
+@pytest.mark.parametrize("order", [(0,), (1,), (0, 1), (2, 0, 1), (0, 0)])
+def test_each_output_reaches_and_frees_only_its_own(order):
+    def use(f):
+        inputs, calls = [leaf(3) for _ in range(3)], []
+        outputs = f(*inputs)
+        for index, tensor in enumerate([*inputs, *outputs]):
+            tensor.register_hook(lambda g, index=index: calls.append(index))
+        for index in order:
+            outputs[index].sum().backward()
+        return sorted(calls), [tensor.grad for tensor in inputs]
+
+    agrees(two_heads, use)
+
+
+@pytest.mark.parametrize("order", [(0,), (1, 0), (1, 1)])
+def test_outputs_of_one_node_are_independent_too(order):
+    def function(x):
+        return x.sin() + 1, x.cos() + 1
+
+    def use(f):
+        outputs, calls = f(x := leaf(3)), []
+        for index, tensor in enumerate(outputs):
+            tensor.register_hook(lambda g, index=index: calls.append(index))
+        for index in order:
+            outputs[index].sum().backward()
+        return calls, x.grad
+
+    assert nodes_behind(*ts.script(function)(leaf(3))).count("FusedBackward") == 1
+    agrees(function, use)
+
+
+@pytest.mark.parametrize("viewed", [False, True])
+def test_an_inner_value_that_is_returned_can_be_hooked_and_asked_about(viewed):
+    def function(x, viewed: bool):
+        inner = x.sin() * 2
+        inner = inner.view(-1) if viewed else inner
+        return inner, (inner.exp() * inner).sum()
+
+    def use(f):
+        inner, y = f(x := leaf(2, 3), viewed)
+        asked = torch.autograd.grad(y, inner, retain_graph=True)
+        inner.register_hook(lambda g: g * 3), inner.retain_grad()
+        y.backward()
+        return asked, inner.grad, x.grad
+
+    agrees(function, use)
+
+
+@pytest.mark.parametrize(("written", "raises"), [("x", False), ("bias", False), ("gain", True), ("y", True)])
+@pytest.mark.parametrize("unseen", [False, True])
+def test_a_write_matters_only_to_what_eager_saves(written, raises, unseen):
+    def function(x, bias, gain):
+        return ((x + bias).sin() * gain).exp()
+
+    def use(f):
+        tensors = {name: leaf(300) for name in ("x", "bias", "gain")}
+        y = tensors["y"] = f(**tensors)
+        total = y.sum()
+        with torch.no_grad():
+            (tensors[written].data if unseen else tensors[written]).add_(1)
+        return torch.autograd.grad(total, tensors["x"])
+
+    assert isinstance(agrees(function, use), str) == (raises and not unseen)
+
+
+def test_overwriting_a_saved_value_inside_raises_in_backward():
+    def function(x):
+        return (x * 2).sigmoid().mul_(3) + 1
+
+    assert agrees(function, lambda f: f(leaf(3)).sum().backward()) == "raised ['inplace operation']"
+
+
+def test_results_can_be_written_and_keep_their_versions():
+    def function(x, w):
+        return F.linear(x, w, w[0]), (x + 1).mul_(2).add_(x)
+
+    def use(f):
+        first, second = f(x := leaf(2, 4, 3), leaf(3, 3))
+        version = second._version
+        (first.mul_(2).sum() + second.relu_().sum()).backward()
+        return version, x.grad
+
+    agrees(function, use)
+
+
+def test_equal_gradients_share_no_memory():
+    def function(x, a, b):
+        return (x + a + b).sin()
+
+    def use(f):
+        a, b = leaf(4), leaf(4)
+        for _ in range(2):
+            f(torch.randn(1, 4), a, b).sum().backward()
+        return a.grad, b.grad, a.grad.data_ptr() == b.grad.data_ptr()
+
+    assert not agrees(function, use)[2]
+
+
+def test_saved_tensor_hooks_hold_all_that_is_saved():
+    store = []
+
+    def pack(tensor):
+        store.append(tensor.clone())
+        return len(store) - 1
+
+    x, w = leaf(5, 3), leaf(3, 3)
+    want, copied = torch.autograd.grad(gate(x, w).sum(), (x, w)), x.clone()
+    with torch.autograd.graph.saved_tensors_hooks(pack, store.__getitem__):
+        y = ts.script(gate)(copied, w)
+    copied.data.zero_()
+    assert "FusedBackward" in nodes_behind(y)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), (x, w)), want)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("context", [contextlib.nullcontext, torch.autograd.detect_anomaly])
+@pytest.mark.filterwarnings("ignore:Anomaly")
+def test_checkpoint_around_and_inside(reentrant, context):
+    def function(x, w):
+        return checkpoint(gate, x.cos(), w, use_reentrant=reentrant).square() * x
+
+    def use(f):
+        y = checkpoint(f, x := leaf(5, 3), w := leaf(3, 3), use_reentrant=reentrant)
+        with context():
+            y.sum().backward()
+        return x.grad, w.grad
+
+    agrees(function, use)
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly", "ignore:Error detected")
+def test_anomaly_mode_sees_a_nan_that_is_masked_later():
+    def function(x):
+        return torch.where(x > 0, x, 0).sqrt() * 0
+
+    def use(f):
+        with torch.autograd.detect_anomaly():
+            f(torch.zeros(2, requires_grad=True)).sum().backward()
+
+    assert agrees(function, use) == "raised ['returned nan']"
+
+
+def test_grad_dtype_is_what_uses_add_up_in():
+    def function(x, w):
+        return (x * w).sum() + (w * 0.001).sum()
+
+    def use(f):
+        w = leaf(4, dtype=torch.bfloat16)
+        w.grad_dtype = torch.float32
+        f(torch.ones(4), w).backward()
+        return w.grad
+
+    assert agrees(function, use, rtol=0, atol=0).dtype == torch.float32
+
+
+def test_backward_runs_under_vmap_and_dispatch_modes():
+    class Counting(TorchDispatchMode):
+        calls = 0
+
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            self.calls += 1
+            return operator(*args, **(kwargs or {}))
+
+    def use(f):
+        y = f(x := leaf(2, 3), leaf(3, 3))
+        rows = torch.autograd.grad(y, x, torch.randn(4, 2, 3), is_grads_batched=True, retain_graph=True)
+        with Counting() as mode:
+            slope = torch.autograd.grad(y, x, y)
+        return rows, slope, mode.calls > 3
+
+    agrees(gate, use)
+
+
+def test_backward_frees_what_was_saved():
+    x = leaf(5, 3) * 1
+    memory, y = StorageWeakRef(x.untyped_storage()), ts.script(gate)(x, leaf(3, 3))
+    del x
+    assert not memory.expired()
+    y.sum().backward()
+    assert memory.expired()
+
+
+def test_a_result_in_the_state_keeps_no_program_alive():
+    class Remembers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.last = nn.Linear(3, 3), torch.zeros(3)
+
+        def forward(self, x):
+            self.last = self.layer(x).tanh()
+            return self.last
+
+    program = ts.script(Remembers())
+    memory = StorageWeakRef(program(leaf(3)).untyped_storage())
+    del program
+    gc.collect()
+    assert memory.expired()
+
+
+def test_a_long_chain_is_taken_apart_without_recursion():
+    def function(x, steps: int):
+        for _ in range(steps):
+            x = x.sin() * x
+        return x
+
+    assert ts.script(function)(leaf(1), 200_000).requires_grad
+
+
+def test_threads_share_a_region():
+    program, failures = ts.script(gate), []
+
+    def work(rows):
+        x, w = leaf(rows, 3, dtype=torch.float64), leaf(3, 3, dtype=torch.float64)
+        for _ in range(50):
+            got, want = (torch.autograd.grad(f(x, w).sum(), w)[0] for f in (program, gate))
+            failures.extend([rows] * (not torch.allclose(got, want)))
+
+    threads = [threading.Thread(target=work, args=(rows,)) for rows in (1, 2, 3, 9)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    assert failures == []
+
+
+# autograd.grad inside a program
+
+
+def energy_and_force(x, w, other, keeps: bool):
+    energy = (F.silu(x @ w) * other).sum()
+    return energy, -torch.autograd.grad(energy, x, create_graph=keeps)[0]
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_gradient_inside_is_plain_code(keeps):
+    def use(f):
+        energy, force = f(leaf(5, 3), w := leaf(3, 3), torch.randn(3), keeps)
+        return force, force.requires_grad, outcome(lambda _: torch.autograd.grad(energy + force.sum(), w), f)
+
+    got, want = (outcome(use, f) for f in (ts.script(energy_and_force), energy_and_force))
+    torch.testing.assert_close(got[: 2 + keeps], want[: 2 + keeps])
+    assert keeps or got[2] == want[2] == "raised ['a second time']"
+    with torch.profiler.profile() as profile:
+        ts.script(energy_and_force)(leaf(5, 3), leaf(3, 3), torch.randn(3), keeps)
+    assert not [event.name for event in profile.events() if "Backward" in event.name]
+
+
+@pytest.mark.parametrize("way", ["through another input", "as another input", "hooked", "retained"])
+def test_gradient_inside_sees_what_lies_outside(way):
+    def use(f):
+        x = leaf(3, 3) * 1
+        w = {"through another input": x.exp(), "as another input": x}.get(way, leaf(3, 3))
+        if way == "hooked":
+            x.register_hook(lambda g: g * 2)
+        if way == "retained":
+            x.retain_grad()
+        return f(x, w, torch.randn(3), True), x.grad if way == "retained" else None
+
+    agrees(energy_and_force, use)
+
+
+def test_gradient_inside_keeps_the_facts_of_the_function():
+    def function(x):
+        x = x.detach().requires_grad_()
+        slope = torch.autograd.grad(x.cumsum(0).square().sum(), x)[0]
+        return slope if x.dim() == 1 else slope.flip(1)
+
+    assert "flip" not in str(ts.script(function).graph_for(torch.randn(3)))
+
+
+# Layers
+
+
+def gradients(*shapes, twice=False):
+    def use(module):
+        inputs = [leaf(*shape) for shape in shapes]
+        sources, y = [*inputs, *(module.parameters() if isinstance(module, nn.Module) else ())], module(*inputs)
+        assert not is_compiled(module) or "FusedBackward" in nodes_behind(y)
+        slopes = torch.autograd.grad(y, sources, torch.randn(y.shape), create_graph=twice)
+        if twice:
+            slopes = torch.autograd.grad(sum(slope.square().sum() for slope in slopes), sources, materialize_grads=True)
+        return y.stride(), [slope / max(slope.abs().max(), 1) for slope in (y, *slopes)]
+
+    return use
+
+
+@pytest.mark.parametrize("shape", [(1, 7), (3, 64), (2, 50, 33), (700, 1), (3000, 16), (40, 1100), (5,)])
+@pytest.mark.parametrize("outputs", [1, 32, 70])
+def test_linear_layers(shape, outputs):
+    agrees(nn.Linear(shape[-1], outputs), gradients(shape), rtol=0, atol=3e-6)
+
+
+@pytest.mark.parametrize("shapes", [((4,), (4,)), ((2, 3, 4), (4,)), ((4,), (2, 4, 3)), ((2, 1, 3, 4), (5, 4, 17))])
+def test_products(shapes):
+    agrees(lambda a, b: -a @ b, gradients(*shapes, twice=True))
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 1, 1), (3, 6, 1, 1), (2, 6, 7, 7), (1, 6, 12, 37), (2, 6, 60, 56)])
+@pytest.mark.parametrize(
+    "options",
+    [(9, 1), (9, 1, 2), (4, 3, 1, 1), (6, 3, 1, 1, 1, 6), (6, 5, 2, 2, 1, 6), (6, (1, 3), (3, 2), (0, 2), 1, 6)],
+    ids=str,
+)
+def test_convolutions(shape, options):
+    agrees(nn.Conv2d(6, *options), gradients(shape), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_convolution_block_twice(layout):
+    norm, pool = nn.BatchNorm2d(4).eval(), nn.AdaptiveAvgPool2d(1)
+    block = nn.Sequential(nn.Conv2d(4, 4, 3, 2, 1, groups=4), norm, nn.Hardswish(True), nn.Conv2d(4, 5, 1), pool)
+    agrees(block.to(memory_format=layout), gradients((2, 4, 9, 8), twice=True))
+
+
+def test_an_infinite_pixel_reaches_only_the_taps_that_meet_it():
+    def use(module):
+        x = torch.randn(1, 2, 25, 25)
+        x[0, 0, 2, 0] = torch.inf
+        return torch.autograd.grad(module(x), module.weight, torch.rand(1, 2, 23, 23))
+
+    assert agrees(nn.Conv2d(2, 2, 3, groups=2), use)[0][0, 0, :, 1:].isfinite().all()
+
+
+def messages(h, weights, edges):
+    return torch.zeros_like(h).index_add(0, edges[0], h[edges[1]] * weights).square()
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 3), (300, 20), (300, 2, 32)])
+def test_scatters_take_their_producer_and_repeat_exactly(shape):
+    h, weights, edges = leaf(*shape), leaf(4000, *shape[1:]), torch.randint(shape[0], (2, 4000))
+    program, threads = ts.script(messages), torch.get_num_threads()
+
+    def slopes(f):
+        return torch.autograd.grad(f(h, weights, edges).sum(), (h, weights))
+
+    with torch.profiler.profile() as profile:
+        got = slopes(program)
+    assert not {event.name for event in profile.events()} & {"aten::index_add", "aten::index_put", "aten::index"}
+    torch.testing.assert_close(got, slopes(messages), rtol=1e-4, atol=1e-3)
+    try:
+        torch.set_num_threads(1)
+        assert all(map(torch.equal, got, slopes(program)))
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("side", "position"), [(0, 9), (0, -1), (1, 9), (1, -10)])
+def test_a_position_out_of_range_raises_eagers_error(side, position):
+    inputs = leaf(9, 16), leaf(5, 16), torch.zeros(2, 5, dtype=torch.long)
+    inputs[2][side, 3] = position
+    with pytest.raises((IndexError, RuntimeError)) as eager:
+        messages(*inputs)
+    with pytest.raises(eager.type):
+        ts.script(messages)(*inputs)
+
+
+def test_short_dimensions_are_taken_apart():
+    def function(a, b):
+        sides = (torch.minimum(a[:, None], b[None]) - 0.1).clamp(min=0)
+        return (sides[..., 0] * sides[..., 1]).mean(1)
+
+    agrees(function, gradients((90, 2), (80, 2), twice=True))
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
+        ts.script(function)(leaf(90, 2), leaf(80, 2))
+    assert sorted(sizes) == [160, 180]
+
+
+# Training
+
+
+def test_autocast_keeps_its_casts_of_weights():
+    def use(module):
+        with torch.autocast("cpu"):
+            first = module(x := torch.randn(4, 3))
+            module[0].weight.data.zero_()
+            second = module(x)
+        assert not is_compiled(module) or "FusedBackward" in nodes_behind(second)
+        return first, second, torch.autograd.grad((first + second).sum(), list(module.parameters()))
+
+    agrees(nn.Sequential(nn.Linear(3, 8), nn.GELU(), nn.LayerNorm(8)), use, rtol=2e-2, atol=2e-2)
+
+
+class Transformer(nn.Module):
+    def __init__(self, words=23, width=32):
+        super().__init__()
+        self.embed, self.read = nn.Embedding(words, width), nn.Linear(width, words)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(4))
+        self.mixes = nn.ModuleList(nn.Linear(width, 3 * width) for _ in range(2))
+        self.feeds = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, 64), nn.GELU(), nn.Linear(64, width), nn.Dropout(0.1)) for _ in range(2)
+        )
+
+    def forward(self, ids):
+        x, future = self.embed(ids[:, :-1]), torch.ones(ids.size(1) - 1, ids.size(1) - 1).triu(1) > 0
+        for index, (mix, feed) in enumerate(zip(self.mixes, self.feeds)):
+            q, k, v = mix(self.norms[2 * index](x)).unflatten(-1, (3, 4, -1)).permute(2, 0, 3, 1, 4).unbind()
+            weights = (q @ k.mT / 8**0.5).masked_fill(future, -torch.inf).softmax(-1)
+            x = x + (weights @ v).transpose(1, 2).flatten(2)
+            x = x + feed(self.norms[2 * index + 1](x))
+        return F.cross_entropy(self.read(x).flatten(0, 1), ids[:, 1:].flatten())
+
+
+@pytest.mark.parametrize(("autocast", "tolerance"), [(False, 1e-4), (True, 2e-2)])
+def test_200_steps_follow_eagers_loss_curve(autocast, tolerance):
+    def use(module):
+        optimizer, losses = torch.optim.AdamW(module.parameters(), 1e-3), []
+        for _ in range(200):
+            ids = (torch.randint(23, (8, 1)) + torch.randint(1, 4, (8, 1)) * torch.arange(13)) % 23
+            with torch.autocast("cpu", enabled=autocast):
+                loss = module(ids)
+            assert not is_compiled(module) or "GeluBackward0" not in nodes_behind(loss)
+            optimizer.zero_grad(), loss.backward(), optimizer.step()
+            losses.append(loss.item())
+        return torch.tensor(losses)
+
+    torch.manual_seed(0)
+    losses = agrees(Transformer(), use, rtol=tolerance, atol=0)
+    assert losses[-1] < losses[0] / 2
