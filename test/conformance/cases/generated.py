@@ -300,3 +300,30 @@ def view_is_no_leaf_once_its_base_is_written(x):
 @case(lambda: [(torch.tensor([-30.0, -9.0, -6.0, 1.0]), torch.tensor(torch.inf))], grad=False)
 def gelu_by_tanh_reaches_zero(x, infinity):
     return torch.nn.functional.gelu(x, approximate="tanh") * infinity
+
+
+def _switched(x, mode):
+    with torch.set_grad_enabled(mode):
+        yield x
+
+
+def _nested(x, mode, first: bool, leaves: bool):
+    for outer in _switched(x, mode):
+        for inner in _switched(outer, mode):
+            if first:
+                yield inner
+            if leaves:
+                break
+            raise ValueError("cut short")
+        yield torch.is_grad_enabled()
+
+
+@case(lambda: [(torch.ones(2), mode, first) for mode in (False, True) for first in (False, True)], raises=True)
+def error_in_a_generator_closes_its_loops_from_the_inside(x, mode: bool, first: bool):
+    with torch.enable_grad():
+        return list(_nested(x, mode, first, False)) if x.dim() else x
+
+
+@case(lambda: [(torch.ones(2), mode) for mode in (False, True)])
+def break_in_a_generator_closes_its_loop(x, mode: bool):
+    return list(_nested(x, mode, True, True)), list(_nested(x, mode, False, True))

@@ -59,6 +59,7 @@ class Calls:
     sealed: dict[Record, str] = field(default_factory=dict)  # objects that must not change any more, and why
     observed: list[Node | Var] | None = None  # what is emitted and tested while a cached function is tried
     suspended: list[tuple[Any, Position | None]] = field(default_factory=list)  # generators that yielded in a guard
+    loop_scopes: dict[tuple[Record, Any], Any] = field(default_factory=dict)  # of the loops that generators resume in
     is_returning: bool = False  # objects are then copied for the caller, not passed by name
 
 

@@ -12,7 +12,7 @@ from ..machine.evaluator import Evaluator, Mark
 from ..model import types as t
 from ..model.graph import Block
 from ..model.signals import Exit, Path, PathEnded
-from ..model.values import Value
+from ..model.values import ABSENT, Value
 from ..semantics import finalising, iteration, unwinding
 from ..source.errors import CompileError
 from . import expressions, variables
@@ -43,11 +43,16 @@ def _run(
         walker.run_block(ev, node.orelse)
         return
 
-    evaluate = _Loop(ev, node, head, iterator).evaluate
+    evaluate, frame = _Loop(ev, node, head, iterator).evaluate, ev.frame
     if scope is None:
         ev.run(evaluate)
     else:
-        drop = functools.partial(finalising.release, ev, scope, [iterator])
+
+        def drop(kept: Value = None) -> Value:
+            if node in frame.record.slots:  # a generator's frame holds the iterator across its yields
+                ev.heap.write(frame.record, node, ABSENT)
+            return finalising.release(ev, scope, [iterator], kept)
+
         ev.run(lambda: unwinding.if_cut_short(ev, scope, evaluate, drop))
         for leaving in (
             ev.take_exits(start, "break", "return", "stop") if len(ev.calls.suspended) > scope.suspensions else ()
@@ -215,13 +220,15 @@ def _for(ev: Evaluator, node: ast.For) -> None:
         ev.frame.node = node.iter
         iterator = iteration.iterate(ev, iterable)
         variables.keep_across_yields(ev, node, iterator)
+        if ev.frame.code.is_generator:
+            ev.calls.loop_scopes[ev.frame.record, node] = scope
         over(iterator, scope)
 
     if ev.frame.route:
         if ev.frame.route[0].isdisjoint(node.body):
             walker.run_block(ev, node.orelse)
         else:
-            over(ev.read(ev.frame.record, node), None)
+            over(ev.read(ev.frame.record, node), ev.calls.loop_scopes.get((ev.frame.record, node)))
     else:
         scope = finalising.scope(ev)
         ev.split(walker.evaluate(ev, node.iter), start)
