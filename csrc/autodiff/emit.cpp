@@ -21,6 +21,13 @@ class Emitter {
   Emitted run() && {
     for (StepId id : emission_.given) is_given_[id] = true, block_.parameters.push_back(made_[id] = variable_for(id));
     find_equals();
+    for (StepId id = 0; id < trace_.size(); ++id) {
+      const Step& step = trace_.steps[id];
+      const bool is_cheap = (step.nature == Nature::Pointwise || step.is_view()) && emission_.first > 0;
+      const auto follows = [&](StepId operand) -> bool { return follows_from_saved_[operand]; };
+      follows_from_saved_.push_back(id < emission_.first ||
+                                    (is_cheap && std::ranges::all_of(step.operands(), follows)));
+    }
     for (const StepIds* kept : {&emission_.wanted, &emission_.checks}) {
       for (StepId id : *kept) is_live_[equal_[id]] = true;
     }
@@ -31,7 +38,11 @@ class Emitter {
     for (StepId id = emission_.first; id < trace_.size(); ++id) {
       const Step& step = trace_.steps[id];
       if (id > emission_.first && step.phase != trace_.steps[id - 1].phase) begin_phase(id);
-      if (is_live_[id] && (!step.is_view() || std::ranges::count(emission_.checks, id))) make(id);
+      const bool waits = step.is_view() || follows_from_saved_[id];
+      if (is_live_[id] && (!waits || std::ranges::count(emission_.checks, id))) make(id);
+      if (is_live_[id] && step.nature == Nature::Opaque) {
+        for (StepId passing : std::exchange(passing_, {})) made_[passing] = kUnmade;
+      }
     }
     add_results();
     result_.function.blocks = {std::move(block_)};
@@ -117,6 +128,7 @@ class Emitter {
     const VarId var = node.outputs[step.result];
     block_.nodes.push_back(std::move(node));
     if (!step.is_view()) made_[id] = var;
+    if (follows_from_saved_[id]) passing_.push_back(id);
     return Operand::of(var);
   }
 
@@ -166,10 +178,12 @@ class Emitter {
   const Emission& emission_;
   // By step:
   std::vector<bool> is_given_, is_live_;
+  std::vector<bool> follows_from_saved_;  // alone, so that it is computed again after a product, and not kept
   StepIds equal_;
   std::vector<Arguments> arguments_;  // with each tensor's equal in its place
   std::vector<VarId> made_;
 
+  StepIds passing_;  // those of them that have been made since the last product
   Block block_;
   Emitted result_;
 };

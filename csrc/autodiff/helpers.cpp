@@ -38,6 +38,8 @@ const Rule kRules[] = {
     {"py::make_tuple", Part::Helper, pack},
     {"py::make_list", Part::Helper, pack},
     {"py::unpack", Part::Helper, unpack},
+    {"py::list", Part::Helper, unpack},
+    {"py::tuple", Part::Helper, unpack},
     {"py::getitem", Part::Helper, item, has_fixed_position},
     {"py::slice", Part::Helper, slice},
     {"py::add", Part::Helper, arithmetic<(operator+)>, takes_integers},

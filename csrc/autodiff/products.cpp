@@ -13,10 +13,14 @@ Traced flipped(Traced x) { return transpose(x, -2, -1); }
 // With one term in each sum it is pointwise, and fuses.
 Traced multiply(Traced a, Traced b) { return a.size(-1) == 1 ? a * b : matmul(a, b); }
 
+bool is_flipped(Traced x) {
+  return x.rank() == 2 && x->op && x->op->name == "aten::permute" && !is_flipped(x->arguments[0].tensor());
+}
+
 // The gradient of a transposed matrix is transposed too, so that a weight's own is row-major.
 Traced multiply_like(Traced operand, Traced a, Traced b) {
-  const bool is_flipped = operand.rank() == 2 && operand->op && operand->op->name == "aten::permute";
-  return is_flipped && a.rank() == 2 && b.rank() == 2 ? flipped(multiply(flipped(b), flipped(a))) : multiply(a, b);
+  return is_flipped(operand) && a.rank() == 2 && b.rank() == 2 ? flipped(multiply(flipped(b), flipped(a)))
+                                                               : multiply(a, b);
 }
 
 Traced of_product(Traced g, Traced a, Traced b, bool of_left) {

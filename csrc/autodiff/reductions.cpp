@@ -133,8 +133,8 @@ Traced like_input(const Operator& op, const Arguments& in, Nature nature, Deriva
 Traced of_softmax(const Slope& narrow) {
   const Slope d = narrow.widened();
   const Dims dim = {wrap_dim(d[1].integer(), d.g().rank())};
-  if (d.step().op->name == "aten::softmax.int") return d.y() * (d.g() - sum(d.g() * d.y(), dim, true));
-  return d.g() - apply("exp", {d.y()}) * sum(d.g(), dim, true);
+  if (d.step().op->name == "aten::softmax.int") return contiguous(d.y() * (d.g() - sum(d.g() * d.y(), dim, true)));
+  return contiguous(d.g() - apply("exp", {d.y()}) * sum(d.g(), dim, true));
 }
 
 Argument softmax(const Operator& op, const Arguments& in) {
@@ -156,7 +156,7 @@ Traced of_row_norm(const Slope& narrow) {
   const Traced scale = apply("rsqrt", {mean(x * x, dims) + epsilon}), unit = x * scale;
   if (d.wanted == 2) return centers ? always_recorded(sum_to(d.g() * unit, d[1].sizes())) : d.g() * unit;
   const Traced g = d[2].is_none() ? d.g() : d.g() * d[2];
-  return ((centers ? g - mean(g, dims) : g) - unit * mean(g * unit, dims)) * scale;
+  return contiguous(((centers ? g - mean(g, dims) : g) - unit * mean(g * unit, dims)) * scale);
 }
 
 Argument row_norm(const Operator& op, const Arguments& in) {

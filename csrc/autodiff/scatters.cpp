@@ -110,12 +110,12 @@ bool has_no_options(const Function&, const Node& node) {
 }
 
 const Rule kRules[] = {
-    {"tensor::index", Part::Computation, rows, may_index_rows},
-    {"aten::embedding", Part::Computation, rows, has_no_options<2>},
-    {"aten::index_select", Part::Computation, index_select},
-    {"aten::gather", Part::Computation, gather, has_no_options<3>},
-    {"aten::index_add", Part::Computation, index_add, has_no_options<4>},
-    {"aten::scatter_add", Part::Computation, scatter_add},
+    {"tensor::index", Part::Indexing, rows, may_index_rows},
+    {"aten::embedding", Part::Indexing, rows, has_no_options<2>},
+    {"aten::index_select", Part::Indexing, index_select},
+    {"aten::gather", Part::Indexing, gather, has_no_options<3>},
+    {"aten::index_add", Part::Indexing, index_add, has_no_options<4>},
+    {"aten::scatter_add", Part::Indexing, scatter_add},
 };
 
 }  // namespace

@@ -35,6 +35,7 @@ Traced permute(Traced x, const Dims& order);
 Traced transpose(Traced x, int64_t a, int64_t b);
 Traced expand(Traced x, const Shape& shape);
 Traced reshape(Traced x, const Shape& shape);
+Traced contiguous(Traced x);
 Traced detach(Traced x);
 Traced concatenate(const std::vector<Traced>& pieces, int64_t dim, bool stacks);
 
@@ -51,7 +52,9 @@ enum class Part : uint8_t {
   Helper,  // gives sizes or a container
   View,
   Computation,
-  Product,  // gains from a region even alone
+  // These gain from a region even alone.
+  Indexing,
+  Product,
 };
 
 struct Rule {
@@ -60,6 +63,7 @@ struct Rule {
   Argument (*trace)(const Operator&, const Arguments&);
   bool (*admits)(const Function&, const Node&) = nullptr;  // one that cannot be traced gives up its whole region
 };
+std::span<const Rule> contraction_rules();
 std::span<const Rule> helper_rules();
 std::span<const Rule> product_rules();
 std::span<const Rule> reduction_rules();

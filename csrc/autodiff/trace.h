@@ -100,13 +100,14 @@ struct Step {
   bool is_flat = false;  // autograd does not follow it, as with a fill
   int32_t result = 0;    // which of the operator's it is
 
-  bool tracked = false;   // it requires grad
-  bool observed = false;  // someone may hook it or ask for its gradient
-  bool external = false;  // code outside the region can write it
-  bool spent = false;     // a backward pass inside the region has freed what it saved
-  int32_t input = -1;     // its position among the region's inputs
-  int32_t phase = 0;      // how many backward passes had begun inside the region
-  int32_t writes = 0;     // its version counter
+  bool tracked = false;    // it requires grad
+  bool observed = false;   // someone may hook it or ask for its gradient
+  bool external = false;   // code outside the region can write it
+  bool is_hidden = false;  // an operator makes it on the way, and gives a view of it
+  bool spent = false;      // a backward pass inside the region has freed what it saved
+  int32_t input = -1;      // its position among the region's inputs
+  int32_t phase = 0;       // how many backward passes had begun inside the region
+  int32_t writes = 0;      // its version counter
   StepId overwritten_by = -1;
   LocationId location = kNoLocation;
 

@@ -19,7 +19,8 @@ using c10::ScalarType;
 const Rule* find_rule(std::string_view name) {
   static const auto* rules = [] {
     auto* by_name = new std::unordered_map<std::string_view, const Rule*>;
-    for (auto table : {helper_rules(), product_rules(), reduction_rules(), scatter_rules(), view_rules()}) {
+    for (auto table :
+         {contraction_rules(), helper_rules(), product_rules(), reduction_rules(), scatter_rules(), view_rules()}) {
       for (const Rule& rule : table) (*by_name)[rule.name] = &rule;
     }
     return by_name;
@@ -129,6 +130,8 @@ class Tracer {
   }
 
   void apply_autocast(const Operator& op, bool is_product, Arguments& arguments) {
+    // Only a contraction that sums is a product to autocast.
+    fuse_only_if(op.name != "aten::einsum" && op.name != "aten::tensordot");
     // These have no rules of their own, but call operators that may.
     fuse_only_if(op.name != "aten::rms_norm" || shared_float(arguments) == c10::kFloat);
     const Operator& inner = op.name == "aten::square"        ? get_operator("aten::pow.Tensor_Scalar")
@@ -216,7 +219,7 @@ class Tracer {
   // Only eager's own operators make a tensor that autograd knows for a view, which matters unless its base is hidden.
   void hand_out(Traced x) {
     const Traced base{trace_.base_of(x.id)};
-    fuse_only_if(base.id == x.id || base->phase > 0);
+    fuse_only_if(base.id == x.id || base->phase > 0 || base->is_hidden);
     fuse_only_if(shown_as_.try_emplace(base.id, x.id).first->second == x.id);
     x->external = base->external = true;
   }

@@ -130,12 +130,6 @@ Argument squeeze_rule(const Operator&, const Arguments& in) {
   return x;
 }
 
-Argument contiguous(const Operator& op, const Arguments& in) {
-  const Traced x = in[0].tensor();
-  if (x->layout == Layout::Contiguous) return x;
-  return append({&op, in, x->dtype, x->shape, Nature::MaybeView, Layout::Contiguous, passed_on});
-}
-
 bool is_row_major(const Function&, const Node& node) {
   return same_constant(node.inputs[1].constant(), c10::MemoryFormat::Contiguous);
 }
@@ -191,6 +185,7 @@ const Rule kRules[] = {
     {"aten::mT", Part::View, TRACE(transpose(in[0].tensor(), -2, -1))},
     {"aten::permute", Part::View, permute_rule},
     {"aten::expand", Part::View, expand_rule},
+    {"aten::broadcast_to", Part::View, expand_rule},
     {"aten::expand_as", Part::View, expand_rule},
     {"aten::view", Part::View, reshape_rule<strict_view>},
     {"aten::view_as", Part::View, reshape_rule<strict_view>},
@@ -199,7 +194,7 @@ const Rule kRules[] = {
     {"aten::flatten.using_ints", Part::View, TRACE(regroup(in[0].tensor(), in[1].integer(), in[2].integer(), {-1}))},
     {"aten::unflatten.int", Part::View,
      TRACE(regroup(in[0].tensor(), in[1].integer(), in[1].integer(), in[2].sizes()))},
-    {"aten::contiguous", Part::View, contiguous, is_row_major},
+    {"aten::contiguous", Part::View, TRACE(contiguous(in[0].tensor())), is_row_major},
     {"aten::detach", Part::View, TRACE(detach(in[0].tensor()))},
 
     {"aten::chunk", Part::View, split_rule},
@@ -281,6 +276,12 @@ Traced reshape(Traced x, const Shape& shape) {
   if (shape == x->shape) return x;
   if (x->layout == Layout::Contiguous) return view("aten::reshape", {x, shape}, shape, x->layout, reshaped_back);
   return view("aten::reshape", {x, shape}, shape, Layout::Unknown, reshaped_back, Nature::MaybeView);
+}
+
+Traced contiguous(Traced x) {
+  if (x->layout == Layout::Contiguous) return x;
+  return append(
+      {&get_operator("aten::contiguous"), {x}, x->dtype, x->shape, Nature::MaybeView, Layout::Contiguous, passed_on});
 }
 
 Traced detach(Traced x) {

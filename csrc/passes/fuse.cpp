@@ -132,7 +132,8 @@ class BlockFuser {
     const bool by_tensor = node.op->name == "tensor::index" && node.inputs[1].is_var() &&
                            function_.variables[node.inputs[1].var()].facts.rank() > 0 &&
                            function_.variables[node.inputs[1].var()].facts.dtype == c10::ScalarType::Long;
-    return alone_ && is_cpu_float(node.inputs[0]) && (by_tensor || node.op->name == "aten::index_select");
+    return alone_ && is_cpu_float(node.inputs[0]) &&
+           (by_tensor || node.op->name == "aten::index_select" || node.op->name == "aten::gather");
   }
 
   // Whether the node can only be a member together with all its users. Eager copies as fast as a kernel, so that goes

@@ -61,6 +61,32 @@ std::vector<bool> find_tracked(const Function& function, const PassContext& cont
   return tracked;
 }
 
+// A tuple of tensors may have been made blocks earlier, or serve several operators. Each gets its own, right before it.
+void localize_tuples(Function& function) {
+  std::unordered_map<VarId, Node> makers;
+  for (const Node& node : function.nodes()) {
+    const auto is_tensor = [&](const Operand& x) { return function.type_of(x).is(Kind::Tensor); };
+    if (node.op->name == "py::make_tuple" && std::ranges::all_of(node.inputs, is_tensor))
+      makers[node.outputs[0]] = node;
+  }
+  for (Block& block : function.blocks) {
+    for (Node& node : std::exchange(block.nodes, {})) {
+      for (Operand& input : node.inputs) {
+        if (!makers.contains(input.var()) || (!node.op->is_dispatched() && !is_grad(node))) continue;
+        Node& copy = block.nodes.emplace_back(makers[input.var()]);
+        input = Operand::of(copy.outputs[0] = function.add_variable(function.variables[input.var()]));
+      }
+      block.nodes.push_back(std::move(node));
+    }
+  }
+  const std::vector<int32_t> uses = count_uses(function);
+  for (Block& block : function.blocks) {
+    std::erase_if(block.nodes, [&](const Node& node) {
+      return node.outputs.size() == 1 && makers.contains(node.outputs[0]) && uses[node.outputs[0]] == 0;
+    });
+  }
+}
+
 class Gatherer {
  public:
   Gatherer(Function& function, const PassContext& context)
@@ -93,7 +119,7 @@ class Gatherer {
     if (is_grad(node)) return input == 0 ? Operands::Read : Operands::Exposed;
     const Part part = autodiff::part_of(function_, node);
     if (is_in_place(node)) return input > 0 || claimed_.contains(node.outputs[0]) ? Operands::Read : Operands::Exposed;
-    if (part == Part::Helper) return Operands::Aliased;
+    if (part == Part::Helper) return node.op->name_space() == "py" ? Operands::Aliased : Operands::Read;
     return part >= Part::Computation && !node.op->row ? Operands::Read : effects_of(function_, node).operands;
   }
 
@@ -111,10 +137,14 @@ class Gatherer {
     if (part == Part::None || (!is_tracked && (members_.empty() || part == Part::Product))) return false;
     if (part == Part::Helper) {
       const auto is_tensor = [&](const Operand& x) { return function_.type_of(x).is(Kind::Tensor); };
-      return follows || (node.op->name.starts_with("py::make_") && any_input(is_tensor));
+      if (node.op->name.starts_with("py::make_")) return follows || any_input(is_tensor);
+      return follows && is_tensor(node.inputs[0]) == (node.op->name_space() == "tensor");
     }
     // The items of a list from elsewhere are not known.
-    if (!function_.type_of(node.inputs[0]).may_be(Kind::Tensor) && !is_made_here(node.inputs[0])) return false;
+    const Operand& first = node.inputs[node.op->name == "aten::einsum"];
+    if (!node.op->row && !function_.type_of(first).may_be(Kind::Tensor) && !is_made_here(first)) return false;
+    if (context_.signature->autocast && (node.op->name == "aten::einsum" || node.op->name == "aten::tensordot"))
+      return false;
     if (part == Part::View) {
       const auto wanders = [&](const Operand& x) {
         return x.is_var() && !steady_[x.var()] && !function_.type_of(x).may_be(Kind::Tensor);
@@ -167,7 +197,7 @@ class Gatherer {
     int count = 0;
     for (const Node& node : members) {
       const Part part = autodiff::part_of(function_, node);
-      if (part >= Part::Computation && tracked_[node.outputs[0]]) count += part == Part::Product ? 2 : 1;
+      if (part >= Part::Computation && tracked_[node.outputs[0]]) count += part > Part::Computation ? 2 : 1;
     }
     return count >= 2;
   }
@@ -243,7 +273,9 @@ class Gatherer {
 }  // namespace
 
 bool gather_regions(Function& function, const PassContext& context) {
-  return context.signature && may_be_recorded(function, context) && Gatherer(function, context).run();
+  if (!context.signature || !may_be_recorded(function, context)) return false;
+  localize_tuples(function);
+  return Gatherer(function, context).run();
 }
 
 }  // namespace torchscribe

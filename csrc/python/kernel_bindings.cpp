@@ -61,6 +61,13 @@ py::tuple count_fusion(const py::function& run) {
   return py::make_tuple(result, observer.fused_runs, observer.unfused_runs);
 }
 
+std::vector<std::string> cuda_sources(const py::function& run) {
+  FusionObserver observer(Mode::ListCuda);
+  observer.enters_regions = true;
+  run();
+  return std::move(observer.sources);
+}
+
 py::bytes build_cubin(const std::string& source, int architecture) {
   std::string cubin;
   {
@@ -77,6 +84,8 @@ void bind_kernels(py::module_& module) {
              "Runs a method on copies, and returns the source of each kernel that it would launch on the target.");
   module.def("count_fusion", &count_fusion, py::arg("run"),
              "Returns the result of run(), how many groups it ran as kernels, and how many unfused. For tests.");
+  module.def("cuda_sources", &cuda_sources, py::arg("run"),
+             "The source of each CUDA kernel that run() would launch, in backward passes too. For tests.");
   module.def("build_cubin", &build_cubin, py::arg("source"), py::arg("architecture"),
              "Builds CUDA source with NVRTC for an architecture such as 80. For tests.");
 }

@@ -40,9 +40,10 @@ class FusionObserver {
   FusionObserver(const FusionObserver&) = delete;
   ~FusionObserver();
 
-  static bool is_listing();
+  static bool bars_regions();
 
   const Mode mode;
+  bool enters_regions = mode == Mode::Count;  // or else a region runs its body
   int64_t fused_runs = 0;
   int64_t unfused_runs = 0;
   std::vector<std::string> sources;  // without repeats, in order of first use

@@ -149,7 +149,7 @@ auto RecordedRegion::add(Call& call, std::span<const Value> inputs) const -> con
 
 bool RecordedRegion::run(CodeCache& cache, std::span<Value> inputs, std::span<Value> outputs) const {
   const std::optional<c10::Device> device = recording_device(inputs);
-  if (!device || stand_in::is_intercepted() || FusionObserver::is_listing() || looks_for_anomalies()) return false;
+  if (!device || stand_in::is_intercepted() || FusionObserver::bars_regions() || looks_for_anomalies()) return false;
   Call call{*device};
   if (stand_in::autocasts(device->type())) call.autocast = AutocastState::of(device->type()).dtype;
   call.key = {device->is_cuda(), device->index(), static_cast<int64_t>(c10::get_default_dtype_as_scalartype()),

@@ -178,8 +178,8 @@ def test_state_dict_has_eagers_versions_and_complaints(form, x):
     assert program.load_state_dict(wrong, strict=False) == (["body.2.bias"], ["extra"])
     with pytest.raises(RuntimeError, match=r'(?s)Missing key.*"body.2.bias".*Unexpected key.*"extra"'):
         program.load_state_dict(wrong)
-    with pytest.raises(RuntimeError, match="size mismatch for body.0.bias"):
-        program.load_state_dict(eager.state_dict() | {"body.0.bias": torch.ones(9)})
+    with pytest.raises(RuntimeError, match="size mismatch for body.2.bias"):
+        program.load_state_dict(eager.state_dict() | {"body.2.bias": torch.ones(9)})
 
     program(x)
     program.means, doubles = [torch.zeros(4)], eager.double().state_dict()

@@ -22,7 +22,7 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a mach
 
 @pytest.mark.usefixtures("nvrtc")
 @pytest.mark.skipif(not shutil.which("g++") or not cuda_header_folder(), reason="the emulator needs g++ and cuda.h")
-@pytest.mark.parametrize("names", [["agreement", "devices", "launches"], ["failures"]], ids="+".join)
+@pytest.mark.parametrize("names", [["agreement", "devices", "launches"], ["failures"], ["gradients"]], ids="+".join)
 def test_on_the_emulator(names):
     files = [ON_CUDA / f"check_{name}.py" for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]

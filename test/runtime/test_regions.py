@@ -75,6 +75,15 @@ def test_every_order_is_fused():
         assert "FusedBackward" in nodes_behind(got) and "TanhBackward0" not in nodes_behind(got)
 
 
+def test_a_weights_gradient_is_row_major_in_every_order():
+    def function(x, w, v):
+        energy = (F.linear(x, w).tanh() @ v.t()).square().sum()
+        return torch.autograd.grad(energy, x, create_graph=True)[0].square().sum()
+
+    weights = leaf(4, 3), leaf(5, 4)
+    assert all(g.is_contiguous() for g in torch.autograd.grad(ts.script(function)(leaf(6, 3), *weights), weights))
+
+
 def test_one_plan_serves_other_sizes_and_broadcasts():
     def function(x, y):
         return (x * y)[..., 1:].reshape(x.size(0), -1).sin().mean(0)
@@ -395,6 +404,27 @@ def test_linear_layers(shape, outputs):
 @pytest.mark.parametrize("shapes", [((4,), (4,)), ((2, 3, 4), (4,)), ((4,), (2, 4, 3)), ((2, 1, 3, 4), (5, 4, 17))])
 def test_products(shapes):
     agrees(lambda a, b: -a @ b, gradients(*shapes, twice=True))
+
+
+@pytest.mark.parametrize(
+    "equation",
+    "ab,bc->ac ab,bc->ca ca,cab->cab dbc,dca->dba acbd,cbefd->abef eda,eca->ecd ab,ab-> abc,d->db ...ab,b...->...a".split(),
+)
+@pytest.mark.parametrize("single", ["", "a", "b", "c"])
+def test_contractions_keep_eagers_order_in_memory(equation, single):
+    sizes = dict(zip(".abcdef", (2, 3, 4, 5, 2, 3, 2))) | {single: 1}
+    shapes = [[sizes[label] for label in part.replace("...", ".")] for part in equation.split("->")[0].split(",")]
+
+    def use(f):
+        y = f(*map(lambda shape: leaf(*shape), shapes))
+        return [stride for stride, size in zip(y.stride(), y.shape) if size > 1], gradients(*shapes, twice=True)(f)[1]
+
+    agrees(lambda a, b: torch.einsum(equation, a, b), use, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("dims", [0, 1, ([2, 0], [0, 2]), ([1], [1])])
+def test_tensordot(dims):
+    agrees(lambda a, b: torch.tensordot(a.transpose(0, 1), b, dims).sin(), gradients((1, 3, 4), (4, 3, 1), twice=True))
 
 
 @pytest.mark.parametrize("shape", [(1, 6, 1, 1), (3, 6, 1, 1), (2, 6, 7, 7), (1, 6, 12, 37), (2, 6, 60, 56)])

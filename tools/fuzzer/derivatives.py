@@ -41,6 +41,7 @@ F.rms_norm($, (WIDTH,), self.gain, 0.1)
 F.batch_norm($, self.row.detach(), self.gain.detach(), self.gain, self.row); $ + $.sum((0, 1), keepdim=True) / n
 $ @ self.square; $ @ self.square.t(); F.linear($, self.square, self.row); torch.addmm(self.row, $, self.square)
 $ @ ($.t() @ $) / n; $ * ($ @ self.row)[:, None]; $ + self.row @ self.square; ($[:, None] @ self.square)[:, 0] * 2
+torch.einsum("ab,cb->ac", $, self.square); torch.einsum("ab,ac->bac", $, $).sum(0); torch.tensordot($, self.square, 1)
 torch.bmm($[:, :, None], $[:, None]).mean(1); ($[:, :, None] * $[:, None]).sum(2); F.linear($, self.wide)[:, 1::2] + 1
 torch.mul(*F.linear($, self.wide).chunk(2, dim=1)); torch.cat([$[:, 1:], $[:, :1]], 1); torch.cat([$, $])[1 : n + 1] * 2
 torch.stack([$, $], -1).sum(-1); torch.sub(*torch.stack([$, $]).unbind(0)); $ * $[0]; $ + $[:, -1:]; $ * $[-1, 0]

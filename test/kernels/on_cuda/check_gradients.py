@@ -1,0 +1,60 @@
+"""Regions on the device: both passes run as kernels, and agree with eager to the second order."""
+
+import functools
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torchscribe as ts
+from torchscribe import _C
+
+
+def gated(x, w, at):
+    normed = x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6)
+    gate, value = F.linear(normed, w).chunk(2, dim=-1)
+    return (F.silu(gate) * value).softmax(-1)
+
+
+def force(x, w, at):
+    energy = torch.zeros_like(x).index_add(0, at, (x[at] @ w).tanh()).square().sum()
+    return -torch.autograd.grad(energy, x, create_graph=True)[0]
+
+
+def without_the_engine(output, sources, seed, create_graph):
+    """Calls the nodes one by one, since PyTorch's engine asks the CUDA runtime for its devices."""
+    waiting, found = {output.grad_fn: {output.output_nr: seed}}, {}
+    while waiting:
+        node = max(waiting, key=lambda node: -1 if hasattr(node, "variable") else node._sequence_nr())
+        gradients = waiting.pop(node)
+        if hasattr(node, "variable"):
+            found[node.variable] = gradients[0]
+            continue
+        with torch.set_grad_enabled(create_graph):
+            results = node(*(gradients.get(i) for i in range(len(node._input_metadata))))
+            for (following, i), g in zip(node.next_functions, results if type(results) is tuple else [results]):
+                if following is not None and g is not None:
+                    totals = waiting.setdefault(following, {})
+                    totals[i] = totals[i] + g if i in totals else g
+    return [found[source] for source in sources]
+
+
+def derivatives(function, x, w, at):
+    has_engine = torch.cuda.is_available() or not x.is_cuda
+    grad = torch.autograd.grad if has_engine else without_the_engine
+    sources = x.requires_grad_(), w.requires_grad_()
+    y = function(x, w, at)
+    first = grad(y, sources, y, create_graph=True)
+    return [y, *first, *grad(first[0], sources, first[0].detach(), create_graph=False)]
+
+
+@pytest.mark.parametrize("function", [gated, force])
+def test_first_and_second_derivatives(cuda, function):
+    inputs = torch.randn(6, 8), torch.randn(8, 8) / 3, torch.tensor([0, 5, 2, 2, 1, 0])
+    with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):  # kernels are counted by thread
+        run = functools.partial(derivatives, ts.script(function), *cuda.put(inputs))
+        cuda.device.prepare(_C.cuda_sources(run))
+        got, fused, unfused = _C.count_fusion(run)
+        assert got[0].grad_fn.name() == "FusedBackward" and fused and not unfused
+        for mine, wanted in zip(got, derivatives(function, *inputs), strict=True):
+            torch.testing.assert_close(mine.detach().cpu(), wanted, rtol=1e-4, atol=1e-5 * wanted.abs().max().item())
