@@ -129,6 +129,7 @@ std::vector<Need> needs_of(StepId id) {
   fuse_only_if(step.derivative);
   const Traced g = append({.dtype = step.dtype, .shape = step.shape, .nature = Nature::Input});
   std::vector<Need> needs;
+  trace.watched.clear();
   std::map<StepId, bool> read;  // and whether it has to be in memory
   for (const auto& [_, argument, item] : tracked_operands(step))
     read[step.derivative(Slope({id}, g, argument, item)).id];
@@ -144,6 +145,10 @@ std::vector<Need> needs_of(StepId id) {
     for (StepId operand : reader.operands()) {
       read[operand] |= reader.nature == Nature::Opaque || (reader.is_view() && in_memory);
     }
+  }
+  for (StepId value : trace.watched) {
+    fuse_only_if(trace.steps[value].overwritten_by < 0 || trace.steps[value].overwritten_by == id);
+    if (trace.steps[trace.base_of(value)].external) needs.push_back({value, false});
   }
   trace.steps.resize(first);
   return needs;

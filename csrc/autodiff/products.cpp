@@ -93,6 +93,7 @@ Shape per_side(const Argument& given, int64_t sides) {
 
 Traced of_convolution(const Slope& d) {
   const int64_t sides = d.g().rank() - 2;
+  d.watch(d[0]), d.watch(d[1]);
   if (d.wanted == 2) {
     Shape shape(sides + 1, 1);
     shape[0] = d.g().size(1);

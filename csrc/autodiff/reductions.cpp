@@ -71,6 +71,7 @@ Traced mean(Traced x, const Dims& dims) { return reduce(get_operator("aten::mean
 
 // Ties share the gradient. The extreme is found again, so that it is an element even of a recomputed operand.
 Traced of_extreme(const Slope& d) {
+  d.watch_result();
   const Traced best = reduce(*d.step().op, {detach(d.x()), dims_of(d), true}, nullptr);
   const Traced mask = compare("eq", d.x(), best);
   return kept(d, d.g()) / sum(mask, dims_of(d), true) * mask;
@@ -147,6 +148,7 @@ Argument softmax(const Operator& op, const Arguments& in) {
 // The statistics are computed again, which costs less than to save them: the row is in the cache.
 Traced of_row_norm(const Slope& narrow) {
   const Slope d = narrow.widened();
+  for (const Argument& operand : d.step().arguments) d.watch(operand);
   if (d.wanted == 3) return always_recorded(sum_to(d.g(), d[1].sizes()));
   const bool centers = d.step().op->name == "aten::layer_norm";
   const Dims dims = last_dims(d.g(), std::ssize(d[1].sizes()));
@@ -171,6 +173,7 @@ Argument row_norm(const Operator& op, const Arguments& in) {
 
 Traced of_batch_norm(const Slope& narrow) {
   const Slope d = narrow.widened();
+  for (size_t i : {0, 1, 3, 4}) d.watch(d.step().arguments[i]);
   Shape shape(d.g().rank() - 1, 1);
   shape[0] = d.g().size(1);
   const auto by_channel = [&](Traced values) { return reshape(values, shape); };

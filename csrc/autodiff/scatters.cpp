@@ -35,6 +35,7 @@ Argument index_add(const Operator& op, const Arguments& in) {
   shape[wrap_dim(in[1].integer(), base.rank())] = positions.size(0);
   fuse_only_if(positions.rank() == 1 && source->shape == shape && source->dtype == base->dtype);
   return scattered(op, in, [](const Slope& d) {
+    if (d.wanted != 0) d.watch(d[3]);
     return d.wanted == 0 ? d.g() : index_select(get_operator("aten::index_select"), {d.g(), d[1], d[2]}).tensor();
   });
 }
@@ -87,6 +88,7 @@ Argument scatter_add(const Operator& op, const Arguments& in) {
 Argument gather(const Operator& op, const Arguments& in) {
   check_reach(in[0].tensor(), in[1].integer(), positions_in(in[2]));
   return gathered(op, in, in[2].tensor()->shape, [](const Slope& d) {
+    d.watch(d[0]);
     return scatter_add(get_operator("aten::scatter_add"), {zeros_for(d), d[1], d[2], d.g()}).tensor();
   });
 }

@@ -108,6 +108,10 @@ Traced append(Step step) {
   return {trace.size() - 1};
 }
 
+void Slope::watch(const Argument& value) const {
+  if (value.is_tensor()) Trace::current().watched.push_back(value.id);
+}
+
 Slope Slope::widened() const {
   Slope slope = *this;
   slope.widens_ = true;

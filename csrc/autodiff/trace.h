@@ -146,6 +146,8 @@ struct Trace {
   SizeTable sizes;
   c10::Device device = c10::kCPU;
 
+  StepIds watched;  // by the derivatives so far
+
   // For the steps to come.
   bool grad_enabled = true;
   enum class Recording : uint8_t { None, InRegion, ByEngine } recording = Recording::None;  // of a backward pass
@@ -170,6 +172,10 @@ class Slope {
   // A tensor or a number.
   Argument operator[](size_t i) const { return step().arguments[i].is_tensor() ? x(i) : step().arguments[i]; }
   const Step& step() const { return *result_.operator->(); }
+
+  // For what PyTorch saves and the formula does not read: a write to it is an error all the same.
+  void watch(const Argument& value) const;
+  void watch_result() const { watch(result_); }
 
   // One that reads narrow floats as float32, as a kernel of PyTorch's that holds the whole formula does.
   Slope widened() const;

@@ -54,6 +54,7 @@ Traced of_clamp(const Slope& d, const Argument& low, const Argument& high) {
 
 Traced of_exponential_unit(const Slope& narrow, const Argument& alpha, const Argument& scale, const Argument& rate) {
   const Slope d = narrow.widened();
+  if (d.step().writes) d.watch_result();
   const Traced is_straight = compare("gt", d.x(), 0);
   // The side that is not taken must not overflow, or its own derivative would be NaN.
   const Traced bent = scaled(scaled(apply("exp", {scaled(unless(compare("ge", d.x(), 0), d.x()), rate)}), rate), alpha);
@@ -72,7 +73,10 @@ Traced sub(const Slope& d) { return d.wanted == 0 ? d.g() : scaled(-d.g(), d[2])
 Traced rsub(const Slope& d) { return d.wanted == 1 ? d.g() : scaled(-d.g(), d[2]); }
 Traced mul(const Slope& d) { return d.g() * d[1 - d.wanted]; }
 Traced div(const Slope& d) { return d.wanted == 0 ? d.g() / d[1] : -d.g() * (d[0] / d[1] / d[1]); }
-Traced div_with_mode(const Slope& d) { return d[2].is_none() ? div(d) : zero(d); }
+Traced div_with_mode(const Slope& d) {
+  d.watch(d[1]);
+  return d[2].is_none() ? div(d) : zero(d);
+}
 Traced remainder(const Slope& d) { return of_remainder(d, "floor"); }
 Traced fmod(const Slope& d) { return of_remainder(d, "trunc"); }
 Traced addcmul(const Slope& d) { return d.wanted == 0 ? d.g() : d.g() * scaled(d.x(3 - d.wanted), d[3]); }
@@ -88,6 +92,8 @@ Traced lerp(const Slope& d) {
 }
 
 Traced pow(const Slope& d) {
+  d.watch(d[0]);
+  if (d[1].is_tensor()) d.watch_result();
   if (d.wanted == 1) {
     const Traced base = autodiff::cast(tensor_at(d, 0), d.g()->dtype);
     return d.g() * unless(compare("eq", base, 0) & compare("ge", d.x(1), 0), d.y() * apply("log", {base}));
@@ -139,7 +145,10 @@ Traced tanh(const Slope& narrow) {
 
 Traced relu(const Slope& d) { return apply("threshold_backward", {d.g(), d.y(), 0}); }
 Traced relu6(const Slope& d) { return apply("hardtanh_backward", {d.g(), d[0], 0, 6}); }
-Traced leaky_relu(const Slope& d) { return apply("leaky_relu_backward", {d.g(), d[0], d[1], false}); }
+Traced leaky_relu(const Slope& d) {
+  if (d.step().writes) d.watch_result();
+  return apply("leaky_relu_backward", {d.g(), d[0], d[1], false});
+}
 Traced hardtanh(const Slope& d) { return apply("hardtanh_backward", {d.g(), d[0], d[1], d[2]}); }
 Traced hardsigmoid(const Slope& d) { return apply("hardsigmoid_backward", {d.g(), d[0]}); }
 

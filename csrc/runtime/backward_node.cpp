@@ -168,9 +168,11 @@ class FusedBackward final : public torch::autograd::Node {
     };
     TORCH_CHECK(saved_.size() == plan_.saved.size() && std::ranges::none_of(spent_, is_spent),
                 torch::autograd::ERR_BACKWARD_TWICE);
-    const Tensors recorded = variant.choice.back() ? unpack_with_history() : Tensors();
+    const Tensors recorded = variant.choice.back() ? unpack_with_history(variant) : Tensors();
     for (size_t place : variant.unpacked) {
       arguments.emplace_back(recorded.empty() ? saved_[place].unpack(getptr()) : recorded[plan_.saved[place]]);
+      TORCH_CHECK(arguments.back().is_tensor(),
+                  "one of the variables needed for gradient computation has been modified by an inplace operation");
     }
     if (torch::autograd::get_current_graph_task_keep_graph()) return;
     for (size_t place : variant.released) saved_[place] = SavedVariable();
@@ -179,7 +181,7 @@ class FusedBackward final : public torch::autograd::Node {
   }
 
   // By step. Values from inside the piece get nodes only now, since most backward passes are not recorded.
-  Tensors unpack_with_history() {
+  Tensors unpack_with_history(const Variant& variant) {
     const RegionPlan& region = *run_->region;
     const autodiff::Piece& piece = plan_.piece;
     Tensors tensors(region.trace.size());
@@ -187,8 +189,13 @@ class FusedBackward final : public torch::autograd::Node {
     for (size_t i = 0; i < piece.sources.size(); ++i) edges[piece.sources[i]] = next_edge(i);
     for (uint32_t i = 0; i < piece.roots.size(); ++i) edges[piece.roots[i]] = {getptr(), i};
     for (size_t place = 0; place < saved_.size(); ++place) {
-      const StepId id = plan_.saved[place];
-      at::Tensor& tensor = tensors[id] = saved_[place].unpack(getptr());
+      at::Tensor& tensor = tensors[plan_.saved[place]];
+      try {
+        tensor = saved_[place].unpack(getptr());
+      } catch (const c10::Error&) {
+        // One that has been overwritten is an error only to a pass that reads it.
+        if (std::ranges::binary_search(variant.unpacked, place)) throw;
+      }
       if (tensor.defined() && !tensor.requires_grad()) tensor = tensor.tensor_data();
     }
     autodiff::Integers sizes;

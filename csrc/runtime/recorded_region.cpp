@@ -30,6 +30,8 @@ constexpr size_t kMaxSearch = 512;
 std::optional<c10::Device> recording_device(std::span<const Value> inputs) {
   const auto is_recorded = [](const Value& input) { return input.is_tensor() && input.as_tensor().requires_grad(); };
   if (!c10::GradMode::is_enabled() || std::ranges::none_of(inputs, is_recorded)) return std::nullopt;
+  // Inference mode records nothing, even where the grad mode is switched on again.
+  if (c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality)) return std::nullopt;
   const c10::NoGradGuard as_if;
   std::optional<c10::Device> device;
   for (const Value& input : inputs) {

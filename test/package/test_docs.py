@@ -7,6 +7,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import torchscribe as ts
+
 PAGES = [*doc_snippets.DOCS.rglob("*.md"), *doc_snippets.DOCS.parent.glob("*.md")]
 
 
@@ -18,6 +20,11 @@ def test_guide(tmp_path, capsys):
         doc_snippets.run_shell(snippet, tmp_path)
     (result,) = load_file(tmp_path / "out.safetensors").values()
     torch.testing.assert_close(result, names["model"](names["x"]), rtol=1e-4, atol=1e-5)
+
+
+def test_snippet_on_gradients(tmp_path):
+    names = doc_snippets.run_python("internals/gradients.md", tmp_path, torch=torch, ts=ts)
+    assert names["result"].shape == (9, 3)
 
 
 def test_worked_example_shows_what_is_printed(tmp_path, capsys):

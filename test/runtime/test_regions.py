@@ -177,11 +177,36 @@ def test_a_write_matters_only_to_what_eager_saves(written, raises, unseen):
     assert isinstance(agrees(function, use), str) == (raises and not unseen)
 
 
-def test_overwriting_a_saved_value_inside_raises_in_backward():
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_recorded_pass_checks_only_what_it_reads(index):
     def function(x):
-        return (x * 2).sigmoid().mul_(3) + 1
+        outputs = (x + 1).sin() + 1, x.tanh()
+        return outputs[0], outputs[1].mul_(x.cumsum(0))
 
-    assert agrees(function, lambda f: f(leaf(3)).sum().backward()) == "raised ['inplace operation']"
+    def use(f):
+        (slope,) = torch.autograd.grad(f(x := leaf(3))[index].sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.sum(), x)
+
+    assert isinstance(agrees(function, use), str) == bool(index)
+
+
+def test_inference_mode_records_nothing_whatever_the_grad_mode():
+    x, w = leaf(2, 3), leaf(3, 3)
+    with torch.inference_mode(), torch.enable_grad():
+        assert ts.script(gate)(x, w).requires_grad is gate(x, w).requires_grad is False
+
+
+@pytest.mark.parametrize(
+    "saves_its_result",
+    [torch.sigmoid, lambda x: x.amax(0), lambda x: x ** torch.ones(3), lambda x: F.elu_(x), lambda x: F.leaky_relu_(x)],
+)
+@pytest.mark.parametrize("inside", [False, True])
+def test_overwriting_a_saved_result_raises_in_backward(saves_its_result, inside):
+    def function(x):
+        y = saves_its_result(x * 2)
+        return y.mul_(3) + 1 if inside else y
+
+    assert agrees(function, lambda f: f(leaf(2, 3)).add_(1).sum().backward()) == "raised ['inplace operation']"
 
 
 def test_results_can_be_written_and_keep_their_versions():
@@ -408,7 +433,8 @@ def test_products(shapes):
 
 @pytest.mark.parametrize(
     "equation",
-    "ab,bc->ac ab,bc->ca ca,cab->cab dbc,dca->dba acbd,cbefd->abef eda,eca->ecd ab,ab-> abc,d->db ...ab,b...->...a".split(),
+    [*"ab,bc->ac ab,bc->ca ca,cab->cab dbc,dca->dba acbd,cbefd->abef eda,eca->ecd".split(), "ab,ab->"]
+    + ["abc,d->db", "...ab,b...->...a", "ab,acbd->adc"],
 )
 @pytest.mark.parametrize("single", ["", "a", "b", "c"])
 def test_contractions_keep_eagers_order_in_memory(equation, single):
@@ -416,7 +442,7 @@ def test_contractions_keep_eagers_order_in_memory(equation, single):
     shapes = [[sizes[label] for label in part.replace("...", ".")] for part in equation.split("->")[0].split(",")]
 
     def use(f):
-        y = f(*map(lambda shape: leaf(*shape), shapes))
+        y = f(*(leaf(*shape) for shape in shapes))
         return [stride for stride, size in zip(y.stride(), y.shape) if size > 1], gradients(*shapes, twice=True)(f)[1]
 
     agrees(lambda a, b: torch.einsum(equation, a, b), use, rtol=0, atol=1e-5)

@@ -12,7 +12,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _INEXACT = {"add", "sub", "mul", "div", "sum", "mean", "mm", "addmm", "exp", "sin", "cos", "tanh", "sigmoid"}
 _INEXACT |= {"native_batch_norm", "native_layer_norm", "_softmax", "_log_softmax", "gelu"}
-_WIDE = (torch.float32, torch.float64)
 _DRAWS = 8
 _MARGIN = 4
 Facts = list[tuple[str, Any]]
@@ -27,7 +26,7 @@ class _OffByOneUlp(TorchDispatchMode):
         result = operator(*args, **(kwargs or {}))
         if operator.overloadpacket.__name__ in _INEXACT:
             values = result[0] if isinstance(result, tuple) else result  # a norm also gives its statistics
-            if isinstance(values, torch.Tensor) and values.dtype in _WIDE and values.layout == torch.strided:
+            if isinstance(values, torch.Tensor) and values.is_floating_point() and values.layout == torch.strided:
                 ulps = torch.randint(-1, 2, values.shape, generator=self.generator).to(values.dtype)
                 ulps *= torch.finfo(values.dtype).eps
                 values.mul_(1 + ulps)

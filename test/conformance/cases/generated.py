@@ -327,3 +327,19 @@ def error_in_a_generator_closes_its_loops_from_the_inside(x, mode: bool, first: 
 @case(lambda: [(torch.ones(2), mode) for mode in (False, True)])
 def break_in_a_generator_closes_its_loop(x, mode: bool):
     return list(_nested(x, mode, True, True)), list(_nested(x, mode, False, True))
+
+
+def _skipping(x, n: int):
+    for step in range(n):
+        for inner in _switched(x, step > 0):
+            if x.sum() > step:
+                yield inner
+    yield x
+
+
+@case(lambda: [(torch.ones(2), n) for n in (0, 1, 3)])
+def generator_is_closed_in_a_loop_that_it_entered_on_a_branch(x, n: int):
+    steps = _skipping(x, n)
+    first = next(steps)
+    steps.close()
+    return first, torch.is_grad_enabled()

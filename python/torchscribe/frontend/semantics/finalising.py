@@ -15,7 +15,7 @@ from ..machine.evaluator import Evaluator
 from ..model import frames
 from ..model import types as t
 from ..model.frames import CODE, FINISHED, RESUME, Position, call_chain
-from ..model.heap import ALIVE, Version, changes
+from ..model.heap import ALIVE, Version, changes, common_ancestor
 from ..model.values import Choice, Deferred, Entries, Generator, Value, leaves, parts_of
 from ..source.errors import compile_error
 from . import generators, unwinding
@@ -31,6 +31,11 @@ class Scope(NamedTuple):
 
 def scope(ev: Evaluator) -> Scope:
     return Scope(ev.heap.version, t.next_serial(), len(ev.calls.suspended))
+
+
+def resumed(ev: Evaluator, earlier: Scope | None) -> Scope | None:
+    """A scope that a generator has been suspended in. It may have begun on a path that has since been joined."""
+    return earlier and earlier._replace(version=common_ancestor(earlier.version, ev.heap.version))
 
 
 def _suspended_in(ev: Evaluator, since: Scope) -> dict[Value, Position | None]:

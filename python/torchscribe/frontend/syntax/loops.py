@@ -228,7 +228,10 @@ def _for(ev: Evaluator, node: ast.For) -> None:
         if ev.frame.route[0].isdisjoint(node.body):
             walker.run_block(ev, node.orelse)
         else:
-            over(ev.read(ev.frame.record, node), ev.calls.loop_scopes.get((ev.frame.record, node)))
+            over(
+                ev.read(ev.frame.record, node),
+                finalising.resumed(ev, ev.calls.loop_scopes.get((ev.frame.record, node))),
+            )
     else:
         scope = finalising.scope(ev)
         ev.split(walker.evaluate(ev, node.iter), start)
