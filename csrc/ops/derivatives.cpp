@@ -183,17 +183,22 @@ Traced mish(const Slope& narrow) {
   return d.g() * (share + d.x() * apply("sigmoid", {d[0]}) * (1 - Argument(share * share)));
 }
 
-Traced gelu(const Slope& narrow) {
+Traced gelu(const Slope& d) { return apply("gelu_backward", {d.g(), d[0], d[1]}); }
+
+// The terms are grouped as PyTorch's are, so that a huge input overflows alike.
+Traced gelu_gradient(const Slope& narrow) {
+  if (narrow.wanted == 0) return gate(narrow);
   const Slope d = narrow.widened();
-  const Traced x = d.x();
-  if (d[1].constant.as_str() == "none") {
-    const Traced density = apply("exp", {x * x * -0.5}) * (inv_sqrtpi / sqrt2);
-    return d.g() * ((apply("erf", {x * (1 / sqrt2)}) + 1) * 0.5 + x * density);
+  const Traced x = d.x(1), squared = x * x;
+  if (d[2].constant.as_str() == "none") {
+    const Traced density = apply("exp", {squared * -0.5}) * (inv_sqrtpi / sqrt2);
+    return d.g() * d[0] * (density * 2 - squared * density);
   }
   constexpr double kScale = sqrt2 * inv_sqrtpi, kCubic = 0.044715;
-  const Traced squared = x * x, share = apply("tanh", {(x + squared * x * kCubic) * kScale});
-  const Traced inner = (squared * (3 * kCubic) + 1) * kScale;
-  return d.g() * ((share + 1) * 0.5 + x * 0.5 * (1 - Argument(share * share)) * inner);
+  const Traced share = apply("tanh", {(x + power(x, 3) * kCubic) * kScale}), bend = 1 - Argument(share * share);
+  const Traced pace = (squared * (3 * kCubic) + 1) * kScale, half = x * 0.5;
+  const Traced of_bend = share * bend * -2 * pace * pace * half, of_pace = half * bend * (x * (6 * kCubic * kScale));
+  return d.g() * d[0] * (bend * pace + of_bend + of_pace);
 }
 
 Traced elu(const Slope& d) { return of_exponential_unit(d, d[1], d[2], d[3]); }

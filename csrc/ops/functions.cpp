@@ -114,7 +114,7 @@ int32_t softplus(Call& call) {
   return call.result((threshold < scaled).select(x, scaled.apply(Op::Exp).apply(Op::Log1p) / beta), dtype);
 }
 
-// The gradients of activations that have kinks, as PyTorch's own operators give them
+// The gradients of some activations, as PyTorch's own operators give them
 
 template <Expr (*kFormula)(Call&, Expr gradient, Expr x, ScalarType wide)>
 int32_t gates(Call& call) {
@@ -135,6 +135,20 @@ Expr between_bounds(Call& call, Expr g, Expr x, ScalarType wide) {
 Expr leaked(Call& call, Expr g, Expr x, ScalarType wide) {
   fuse_only_if(call.constant(3) && same_constant(call.value(3), false));
   return is_positive(x).select(g, g * call.setting(2, wide));
+}
+
+Expr on_gelu(Call& call, Expr g, Expr x, ScalarType) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  const Expr squared = x * x;
+  if (is_text(call, 2, "none")) {
+    const Expr density = times(times(squared, -0.5).apply(Op::Exp), inv_sqrtpi / sqrt2);
+    return g * (times(plus(times(x, 1 / sqrt2).apply(Op::Erf), 1), 0.5) + x * density);
+  }
+  fuse_only_if(is_text(call, 2, "tanh"));
+  constexpr double kScale = sqrt2 * inv_sqrtpi, kCubic = 0.044715;
+  const Expr share = times(x + times(squared * x, kCubic), kScale).apply(Op::Tanh);
+  const Expr pace = times(plus(times(squared, 3 * kCubic), 1), kScale);
+  return g * (times(plus(share, 1), 0.5) + times(x, 0.5) * (x.literal(1) - share * share) * pace);
 }
 
 Expr on_ramp(Call&, Expr g, Expr x, ScalarType) {
@@ -203,6 +217,7 @@ const PointwiseRow kRows[] = {
     {"threshold_backward", {}, SharedFloat, gates<above_threshold>, slope::gate},
     {"hardtanh_backward", {}, SharedFloat, gates<between_bounds>, slope::gate},
     {"leaky_relu_backward", {}, SharedFloat, gates<leaked>, slope::gate},
+    {"gelu_backward", {}, SharedFloat, gates<on_gelu>, slope::gelu_gradient},
     {"hardsigmoid_backward", {}, SharedFloat, gates<on_ramp>},
     {"hardswish_backward", {}, SharedFloat, gates<on_parabola>},
 

@@ -75,6 +75,16 @@ def test_every_order_is_fused():
         assert "FusedBackward" in nodes_behind(got) and "TanhBackward0" not in nodes_behind(got)
 
 
+@pytest.mark.parametrize("form", ["none", "tanh"])
+def test_gelu_twice_with_huge_inputs(form):
+    def use(f):
+        x = torch.tensor([-1e30, -1e15, -40, -2, -0.5, 0, 0.7, 3, 1e10, 1e15, 1e25]).requires_grad_()
+        (slope,) = torch.autograd.grad(f(x).sum(), x, create_graph=True)
+        return slope, torch.autograd.grad(slope.sum(), x)
+
+    agrees(lambda x: F.gelu(x, approximate=form) + 1, use)
+
+
 def test_a_weights_gradient_is_row_major_in_every_order():
     def function(x, w, v):
         energy = (F.linear(x, w).tanh() @ v.t()).square().sum()

@@ -330,10 +330,9 @@ def break_in_a_generator_closes_its_loop(x, mode: bool):
 
 
 def _skipping(x, n: int):
-    for step in range(n):
-        for inner in _switched(x, step > 0):
-            if x.sum() > step:
-                yield inner
+    if n > 0:
+        for inner in _switched(x, n > 1):
+            yield inner + 1
     yield x
 
 
