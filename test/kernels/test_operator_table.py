@@ -77,7 +77,8 @@ def test_formulas(chain, start):
 
         program = chain(lambda aten, a, b, mask, single: results(aten, a, b, mask, single))
         assert not re.search(r"^  %.* = aten::", program.program.optimized_graph(), re.MULTILINE)
-        program.check(*inputs, rtol=2e-6, atol=1e-6)
+        with torch.backends.mkldnn.flags(enabled=False):  # oneDNN's gradient of GELU is zero where PyTorch's is tiny
+            program.check(*inputs, rtol=2e-6, atol=1e-6)
 
 
 DIFFERENTIABLE = [name for name in PLAIN if ROWS[name][2]]
