@@ -184,7 +184,7 @@ def test_state_dict_has_eagers_versions_and_complaints(form, x):
     program(x)
     program.means, doubles = [torch.zeros(4)], eager.double().state_dict()
     program.load_state_dict(doubles, assign=True)
-    assert program.body[0].bias.data_ptr() == doubles["body.0.bias"].data_ptr()
+    assert program.body[2].bias.data_ptr() == doubles["body.2.bias"].data_ptr()
     torch.testing.assert_close(program(x.double()), eager(x.double()))
 
 

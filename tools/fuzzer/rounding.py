@@ -24,7 +24,8 @@ class _OffByOneUlp(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operator(*args, **(kwargs or {}))
-        if operator.overloadpacket.__name__ in _INEXACT:
+        narrows = operator.overloadpacket.__name__ == "_to_copy" and result.itemsize == 2 < args[0].itemsize
+        if narrows or operator.overloadpacket.__name__ in _INEXACT:
             values = result[0] if isinstance(result, tuple) else result  # a norm also gives its statistics
             if isinstance(values, torch.Tensor) and values.is_floating_point() and values.layout == torch.strided:
                 ulps = torch.randint(-1, 2, values.shape, generator=self.generator).to(values.dtype)
