@@ -78,12 +78,13 @@ struct Operand {
   size_t argument, item;
 };
 
-// The last come first, so that the sum for a bias follows the gradient that it sums, and fuses with it.
+// A layer's last come first, so that the sum for a bias follows the gradient that it sums, and fuses with it.
 std::vector<Operand> tracked_operands(const Step& step) {
   std::vector<Operand> operands;
   step.for_each_operand([&](StepId id, size_t argument, size_t item) {
-    if (step.tracked && Traced{id}->tracked) operands.insert(operands.begin(), {id, argument, item});
+    if (step.tracked && Traced{id}->tracked) operands.push_back({id, argument, item});
   });
+  if (step.op && !step.op->row) std::ranges::reverse(operands);
   return operands;
 }
 

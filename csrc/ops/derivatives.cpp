@@ -36,10 +36,10 @@ Traced of_remainder(const Slope& d, const char* rounding) {
   return d.wanted == 0 ? d.g() : -d.g() * apply("div.Tensor_mode", {d[0], d[1], Value(rounding)});
 }
 
-// Equal operands share the gradient.
-Traced of_extreme(const Slope& d, std::string_view loses) {
-  const Traced own = d.x(d.wanted), other = d.x(1 - d.wanted);
-  return unless(compare(loses, own, other), autodiff::where(compare("eq", own, other), d.g() * 0.5, d.g()));
+// Equal operands share the gradient. They are compared in their own order, which decides its strides.
+Traced of_extreme(const Slope& d, bool is_largest) {
+  const Traced loses = compare(is_largest == (d.wanted == 0) ? "lt" : "gt", d.x(0), d[1]);
+  return unless(loses, autodiff::where(compare("eq", d.x(0), d[1]), d.g() * 0.5, d.g()));
 }
 
 Traced of_extreme_number(const Slope& d, std::string_view wins) {
@@ -58,7 +58,7 @@ Traced of_exponential_unit(const Slope& narrow, const Argument& alpha, const Arg
   const Traced is_straight = compare("gt", d.x(), 0);
   // The side that is not taken must not overflow, or its own derivative would be NaN.
   const Traced bent = scaled(scaled(apply("exp", {scaled(unless(compare("ge", d.x(), 0), d.x()), rate)}), rate), alpha);
-  return scaled(autodiff::where(is_straight, d.g(), d.g() * bent), scale);
+  return scaled(d.g() * autodiff::where(is_straight, 1, bent), scale);
 }
 
 }  // namespace
@@ -207,7 +207,7 @@ Traced selu(const Slope& d) { return of_exponential_unit(d, 1.6732632423543772, 
 Traced softplus(const Slope& narrow) {
   const Slope d = narrow.widened();
   const Traced x = scaled(d.x(), d[1]);
-  return autodiff::where(compare("gt", x, d[2]), d.g(), d.g() * apply("sigmoid", {x}));
+  return d.g() * autodiff::where(compare("gt", x, d[2]), 1, apply("sigmoid", {x}));
 }
 
 // Choices
@@ -215,8 +215,8 @@ Traced softplus(const Slope& narrow) {
 Traced clamp(const Slope& d) { return of_clamp(d, d[1], d[2]); }
 Traced clamp_min(const Slope& d) { return of_clamp(d, d[1], {}); }
 Traced clamp_max(const Slope& d) { return of_clamp(d, {}, d[1]); }
-Traced maximum(const Slope& d) { return of_extreme(d, "lt"); }
-Traced minimum(const Slope& d) { return of_extreme(d, "gt"); }
+Traced maximum(const Slope& d) { return of_extreme(d, true); }
+Traced minimum(const Slope& d) { return of_extreme(d, false); }
 Traced fmax(const Slope& d) { return kHasOlderKinks ? of_extreme_number(d, "ge") : maximum(d); }
 Traced fmin(const Slope& d) { return kHasOlderKinks ? of_extreme_number(d, "le") : minimum(d); }
 Traced nan_to_num(const Slope& d) { return d.g() * apply("isfinite", {d[0]}); }

@@ -116,12 +116,12 @@ int32_t softplus(Call& call) {
 
 // The gradients of some activations, as PyTorch's own operators give them
 
-template <Expr (*kFormula)(Call&, Expr gradient, Expr x, ScalarType wide)>
+template <Expr (*kFormula)(Call&, Expr gradient, Expr x, ScalarType wide), size_t kLeading = 0>
 int32_t gates(Call& call) {
   const ScalarType dtype = only_floating(call.dtype(0));
   fuse_only_if(call.dtype(1) == dtype);
-  const Expr gradient = call.operand(0, dtype);
-  return call.result(kFormula(call, gradient, call.operand(1, dtype), computed_in(dtype)), dtype);
+  const Expr first = call.operand(kLeading, dtype), second = call.operand(1 - kLeading, dtype);
+  return call.result(kFormula(call, kLeading ? second : first, kLeading ? first : second, computed_in(dtype)), dtype);
 }
 
 Expr above_threshold(Call& call, Expr g, Expr x, ScalarType wide) {
@@ -214,9 +214,9 @@ const PointwiseRow kRows[] = {
     {"selu", {}, SharedFloat, takes_floats<selu>, slope::selu},
     {"softplus", {}, SharedFloat, softplus, slope::softplus},
 
-    {"threshold_backward", {}, SharedFloat, gates<above_threshold>, slope::gate},
+    {"threshold_backward", {}, SharedFloat, gates<above_threshold, 1>, slope::gate},
     {"hardtanh_backward", {}, SharedFloat, gates<between_bounds>, slope::gate},
-    {"leaky_relu_backward", {}, SharedFloat, gates<leaked>, slope::gate},
+    {"leaky_relu_backward", {}, SharedFloat, gates<leaked, 1>, slope::gate},
     {"gelu_backward", {}, SharedFloat, gates<on_gelu>, slope::gelu_gradient},
     {"hardsigmoid_backward", {}, SharedFloat, gates<on_ramp>},
     {"hardswish_backward", {}, SharedFloat, gates<on_parabola>},

@@ -142,6 +142,21 @@ def test_second_derivatives_at_kinks_ties_and_zeros(chain, start):
     assert_derivatives_agree(second, program, names, inputs)
 
 
+@pytest.mark.parametrize("start", range(0, len(DIFFERENTIABLE), 8))
+def test_gradients_have_eagers_strides(chain, start):
+    names = DIFFERENTIABLE[start : start + 8]
+    program = chain(lambda aten, a, b, mask, single: [aten.neg(call(aten, name, a, b, mask, single)) for name in names])
+    plain, turned = torch.rand(3, 5), torch.rand(5, 3).t()
+    for a, b, seed in [(plain, turned, plain), (turned, plain, plain), (plain, plain + 1, turned)]:
+        inputs = a.detach().requires_grad_(), b.detach().requires_grad_(), a > 0.5, torch.tensor(2.0)
+
+        def strides(function, inputs=inputs, seed=seed):
+            slopes = (torch.autograd.grad(y, inputs[:2], seed, True, allow_unused=True) for y in function(*inputs))
+            return {name: [g if g is None else g.stride() for g in pair] for name, pair in zip(names, slopes)}
+
+        assert strides(program) == strides(program.eager)
+
+
 @pytest.mark.parametrize("name", IN_PLACE)
 def test_in_place_form_keeps_its_tensors_facts(name):
     assert "tensors" in _C.ir.effects(name)["writes"]

@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import copy
 import math
+import os
 import re
 import statistics
 import subprocess
@@ -30,6 +31,8 @@ from torch import Tensor, nn
 import torchscribe as ts
 
 CUTOFF, ROUNDS, TARGET = 5.0, 3, 1.5
+# What keep_freed_memory() does for the peers.
+KEEPS_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 RUNNER = Path(ts.__file__).parent / "bin/torchscribe-run"
 
 
@@ -75,7 +78,9 @@ def droplet(atoms: int) -> dict[str, Tensor]:
 
 def native_time(folder: Path) -> float:
     files = [folder / "model.scribe", "--inputs", folder / "inputs", "--outputs", folder / "outputs"]
-    report = subprocess.check_output([RUNNER, *files, "--bench"], stderr=subprocess.STDOUT, text=True)
+    report = subprocess.check_output(
+        [RUNNER, *files, "--bench"], stderr=subprocess.STDOUT, text=True, env=os.environ | KEEPS_MEMORY
+    )
     found = re.search(r"median ([\d.]+) ms", report)
     assert found, report
     return float(found[1]) / 1e3
