@@ -1,6 +1,7 @@
 #include "autodiff/backward.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "autodiff/steps.h"
 
@@ -14,10 +15,14 @@ struct Patch {
   Traced gradient;  // which lacks that dimension, if the part was selected
 };
 
-// All that has reached one step so far. Patches wait, so that together they become one concatenation.
+// All that has reached one step so far. Patches wait, so that together they become one concatenation. That takes the
+// place of the first of them in the sum, since the order decides the strides.
 class Total {
  public:
-  void add(Traced gradient) { whole_ = whole_.defined() ? whole_ + gradient : gradient; }
+  void add(Traced gradient) {
+    Traced& sum = patches_.empty() ? whole_ : after_patches_;
+    sum = sum.defined() ? sum + gradient : gradient;
+  }
 
   void add(const Patch& patch) {
     for (Patch& other : patches_) {
@@ -30,7 +35,10 @@ class Total {
 
   Traced settle(Traced of) {
     std::ranges::stable_sort(patches_, [](const Patch& a, const Patch& b) { return a.start < b.start; });
-    while (!patches_.empty()) add(join_some(of));
+    std::vector<Traced> terms;
+    while (!patches_.empty()) terms.push_back(join_some(of));
+    if (after_patches_.defined()) terms.push_back(std::exchange(after_patches_, {}));
+    for (Traced term : terms) add(term);
     return whole_;
   }
 
@@ -66,10 +74,10 @@ class Total {
                        : gradient.rank() < std::ssize(shape) ? unsqueeze(gradient, dim)
                                                              : gradient);
     }
-    return concatenate(pieces, dim, stacks);
+    return pieces.size() == 1 && !stacks ? contiguous(pieces[0]) : concatenate(pieces, dim, stacks);
   }
 
-  Traced whole_;
+  Traced whole_, after_patches_;
   std::vector<Patch> patches_;
 };
 
@@ -78,14 +86,18 @@ struct Operand {
   size_t argument, item;
 };
 
-// A layer's last come first, so that the sum for a bias follows the gradient that it sums, and fuses with it.
 std::vector<Operand> tracked_operands(const Step& step) {
   std::vector<Operand> operands;
   step.for_each_operand([&](StepId id, size_t argument, size_t item) {
     if (step.tracked && Traced{id}->tracked) operands.push_back({id, argument, item});
   });
-  if (step.op && !step.op->row) std::ranges::reverse(operands);
   return operands;
+}
+
+bool passes_strides_on(const Step& step) {
+  if (!step.op || step.nature == Nature::Gather) return false;
+  const std::string& name = step.op->name;
+  return name != "aten::narrow" && name != "aten::select.int" && name != "aten::matmul" && name != "aten::linear";
 }
 
 }  // namespace
@@ -94,7 +106,11 @@ Gradients differentiate(std::span<const Seed> seeds, const StepIds& inputs, cons
   Trace& trace = Trace::current();
   std::vector<bool> leads(trace.size()), runs(trace.size());  // to an input
   for (StepId input : inputs) leads[input] = true;
+  std::vector<bool> shows_strides = leads;  // those of its gradient have a say in those of an input's
   for (StepId id : within) {
+    const auto shows = [&](StepId operand) -> bool { return shows_strides[operand]; };
+    shows_strides[id] =
+        shows(id) || (passes_strides_on(trace.steps[id]) && std::ranges::any_of(trace.steps[id].operands(), shows));
     runs[id] = std::ranges::any_of(tracked_operands(trace.steps[id]), [&](Operand x) { return leads[x.id]; });
     leads[id] = leads[id] || runs[id];
   }
@@ -108,16 +124,29 @@ Gradients differentiate(std::span<const Seed> seeds, const StepIds& inputs, cons
     if (!g.defined()) continue;
     result.ran.push_back(id);
     fuse_only_if(step.derivative);
-    for (const auto& [operand, argument, item] : tracked_operands(step)) {
-      if (!leads[operand]) continue;
-      if (const bool selects = step.op->name == "aten::select.int"; selects || step.op->name == "aten::narrow") {
-        const Size length = selects ? Size(1) : step.arguments[3].size();
-        totals[operand].add({step.arguments[1].integer(), step.arguments[2].size(), length, g});
-      } else {
-        const Traced x{operand};
-        totals[operand].add(cast(sum_to(step.derivative(Slope({id}, g, argument, item)), x->shape), x->dtype));
+    std::vector<Operand> operands = tracked_operands(step);
+    std::erase_if(operands, [&](Operand x) { return !leads[x.id]; });
+    if (const bool selects = step.op->name == "aten::select.int"; selects || step.op->name == "aten::narrow") {
+      // All of a tensor differs from the tensor only in the strides of its gradient.
+      if (!selects && !shows_strides[operands[0].id] && step.shape == Traced{operands[0].id}->shape) {
+        totals[operands[0].id].add(g);
+        continue;
       }
+      const Size length = selects ? Size(1) : step.arguments[3].size();
+      totals[operands[0].id].add({step.arguments[1].integer(), step.arguments[2].size(), length, g});
+      continue;
     }
+    // Eager goes by the arguments' names, which decides the order of the sums in a second pass. It also puts the sum
+    // for a bias right after the gradient that it sums, where the two fuse.
+    std::vector<size_t> turns(operands.size());
+    std::iota(turns.begin(), turns.end(), 0);
+    std::ranges::stable_sort(turns, {}, [&](size_t i) { return step.op->arguments[operands[i].argument].name; });
+    std::vector<Traced> shares(operands.size());
+    for (size_t i : turns) {
+      const auto [x, argument, item] = operands[i];
+      shares[i] = cast(sum_to(step.derivative(Slope({id}, g, argument, item)), Traced{x}->shape), Traced{x}->dtype);
+    }
+    for (size_t i = 0; i < operands.size(); ++i) totals[operands[i].id].add(shares[i]);
   }
   for (StepId input : inputs) result.of_inputs.push_back(totals[input].settle({input}));
   return result;

@@ -30,6 +30,8 @@ struct Factor {
 
   Size size(char label) const { return has(labels, label) ? tensor.size(static_cast<int64_t>(labels.find(label))) : 1; }
 
+  void sum_along(char label) { tensor = sum(tensor, {static_cast<int64_t>(labels.find(label))}, true); }
+
   // Its dimensions in that order, with 1 for those that it lacks. All others must have size 1.
   Traced arranged(const Labels& order) const {
     Factor own = *this;
@@ -84,30 +86,37 @@ Traced contract(Factor a, Factor b, const Labels& output) {
     const bool in_a = !(a.size(label) == 1), in_b = !(b.size(label) == 1);
     if (in_a || in_b) (in_a && in_b ? batch : in_a ? left : right) += label;
   }
-  for (char label : a.labels + b.labels) {
+  Labels all = a.labels + b.labels;
+  std::ranges::sort(all);
+  for (char label : all) {
     if (has(output, label) || has(summed, label)) continue;
     const bool in_a = !(a.size(label) == 1), in_b = !(b.size(label) == 1);
-    Factor& only = in_a ? a : b;
     if (in_a && in_b) summed += label;
-    if (in_a != in_b) only.tensor = sum(only.tensor, {static_cast<int64_t>(only.labels.find(label))}, true);
+    if (in_a != in_b) (in_a ? a : b).sum_along(label);
   }
   fuse_only_if(a.sizes(batch + summed) == b.sizes(batch + summed));
   if (summed.empty()) return multiply_out(a, b, output);
+
+  // Eager counts a dimension of size 1 among those on the right.
+  const auto follows_left = [&](char label) { return a.size(label) == 1 && output.find(label) > output.find(left[0]); };
+  const auto is_unit = [&](char label) { return a.size(label) == 1; };
+  if (!left.empty() && std::ranges::any_of(output, is_unit) && std::ranges::none_of(output, follows_left))
+    std::swap(a, b), std::swap(left, right);
+
   // A batch of vectors gives a product little to reuse, and a kernel follows whatever strides they have.
   if (!batch.empty() && (left.empty() || right.empty()) && !kernels::is_reduced(a.tensor->dtype)) {
     const Labels kept = batch + left + right;
     Dims dims(summed.size());
     std::iota(dims.begin(), dims.end(), std::ssize(kept));
-    const Traced total = sum(a.arranged(kept + summed) * b.arranged(kept + summed), dims, false);
+    const auto operand = [&](const Factor& x, const Labels& order) {
+      return Factor{with_row_major_gradient(x.arranged(order)), order}.arranged(kept + summed);
+    };
+    const Traced total = sum(operand(a, batch + left + summed) * operand(b, batch + summed + right), dims, false);
     total->is_hidden = true;
     return Factor{total, kept}.arranged(output);
   }
 
-  // Eager counts a dimension of size 1 among those on the right.
-  const auto follows_left = [&](char label) { return a.size(label) == 1 && output.find(label) > output.find(left[0]); };
-  if (!left.empty() && !right.empty() && std::ranges::none_of(output, follows_left))
-    std::swap(a, b), std::swap(left, right);
-  const Traced product = matmul(a.as_matrices(batch, left, summed), b.as_matrices(batch, summed, right));
+  const Traced product = batched_matmul(a.as_matrices(batch, left, summed), b.as_matrices(batch, summed, right));
   product->is_hidden = true;
   Shape shape = a.sizes(batch + left);
   for (Size size : b.sizes(right)) shape.push_back(size);
@@ -139,7 +148,8 @@ Argument einsum(const Operator&, const Arguments& in) {
     const Traced x = in[1].items[i].tensor();
     const int64_t covered = x.rank() - std::ssize(spell_out(parts[i], 0));
     widest = std::max(widest, covered);
-    return Factor{x, spell_out(parts[i], covered)};
+    // If the two are one tensor, the gradient for the second has to reach it first.
+    return Factor{alias(x), spell_out(parts[i], covered)};
   };
   const Factor a = factor(0), b = factor(1);
   return contract(a, b, spell_out(parts[2], widest));
@@ -154,17 +164,24 @@ Argument tensordot(const Operator&, const Arguments& in) {
   for (Factor* factor : {&a, &b}) {
     while (std::ssize(factor->labels) < factor->tensor.rank()) factor->labels += next++;
   }
-  Labels output = a.labels + b.labels;
+  Labels left = a.labels, right = b.labels, summed;
   const Shape of_a = in[2].sizes(), of_b = in[3].sizes();
   fuse_only_if(of_a.size() == of_b.size());
   for (size_t i = 0; i < of_a.size(); ++i) {
     const char label = a.labels[wrap_dim(of_a[i].fixed(), a.tensor.rank())];
     const char other = std::exchange(b.labels[wrap_dim(of_b[i].fixed(), b.tensor.rank())], label);
-    fuse_only_if(std::erase(output, label) == 1 && std::erase(output, other) == 1);
+    fuse_only_if(std::erase(left, label) == 1 && std::erase(right, other) == 1);
+    if (!(a.size(label) == b.size(label))) {
+      fuse_only_if(a.size(label) == 1 || b.size(label) == 1);
+      (a.size(label) == 1 ? b : a).sum_along(label);
+    }
+    summed += label;
   }
-  const Traced result = contract(a, b, output);
-  result->is_hidden = true;
-  return contiguous(result);
+  const Traced product = matmul(a.as_matrices({}, left, summed), b.as_matrices({}, summed, right));
+  product->is_hidden = true;
+  Shape shape = a.sizes(left);
+  for (Size size : b.sizes(right)) shape.push_back(size);
+  return reshape(product, shape);
 }
 
 const Rule kRules[] = {

@@ -30,10 +30,16 @@ bool can_share(const StepIds& roots, const std::vector<bool>& stops, const std::
 std::vector<Piece> partition(const StepIds& roots, const std::vector<bool>& stops, const std::vector<bool>& needed) {
   const bool shares = can_share(roots, stops, needed);
   std::vector<Piece> pieces;
-  std::vector<int32_t> owners(stops.size(), kNobody);
+  std::vector<int32_t> owners(stops.size(), kNobody), latest = owners;  // the last piece to read it
   for (auto id = static_cast<StepId>(stops.size()); id-- > 0;) {
-    const bool is_root = owners[id] == kShared || std::ranges::count(roots, id);
-    if (stops[id] || (!is_root && owners[id] == kNobody)) continue;
+    const bool is_asked_for = std::ranges::count(roots, id) > 0;
+    if (stops[id] || (!is_asked_for && owners[id] == kNobody)) continue;
+    // The pieces run in this order, and a value's gradients have to arrive in that of the steps.
+    const auto would_overtake = [&](StepId operand) {
+      return Traced{operand}->tracked && latest[operand] > owners[id];
+    };
+    const bool is_root =
+        is_asked_for || owners[id] == kShared || std::ranges::any_of(Traced{id}->operands(), would_overtake);
     if (is_root) {
       if (!shares || pieces.empty()) pieces.emplace_back();
       owners[id] = static_cast<int32_t>(pieces.size() - 1);
@@ -42,6 +48,7 @@ std::vector<Piece> partition(const StepIds& roots, const std::vector<bool>& stop
     pieces[owners[id]].steps.push_back(id);
     for (StepId operand : Traced{id}->operands()) {
       if (!Traced{operand}->tracked) continue;
+      latest[operand] = owners[id];
       owners[operand] = owners[operand] == kNobody || owners[operand] == owners[id] ? owners[id] : kShared;
     }
   }

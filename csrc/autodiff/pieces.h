@@ -16,7 +16,7 @@ struct Piece {
 //
 // The engine runs whatever a node has an edge to, and shows a gradient only where it enters a node. So roots share a
 // piece only if they follow from the same sources, and none that is observed feeds another or is `needed` by a
-// derivative. Otherwise each root has a piece, and so has each step that serves two.
+// derivative. Otherwise each root has a piece, and so has each step that serves two or would run out of turn.
 std::vector<Piece> partition(const StepIds& roots, const std::vector<bool>& stops, const std::vector<bool>& needed);
 
 }  // namespace torchscribe::autodiff

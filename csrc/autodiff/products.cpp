@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "autodiff/steps.h"
+#include "autodiff/strides.h"
 
 namespace torchscribe::autodiff {
 namespace {
@@ -11,29 +12,36 @@ Traced as_matrix(Traced x) { return reshape(x, {product_of(leading(x, 1)), x.siz
 Traced flipped(Traced x) { return transpose(x, -2, -1); }
 
 // With one term in each sum it is pointwise, and fuses.
-Traced multiply(Traced a, Traced b) { return a.size(-1) == 1 ? a * b : matmul(a, b); }
+Traced multiply(Traced a, Traced b) { return a.size(-1) == 1 ? contiguous(a * b) : matmul(a, b); }
+Traced multiply_by_columns(Traced a, Traced b) { return flipped(multiply(flipped(b), flipped(a))); }
 
-bool is_flipped(Traced x) {
-  return x.rank() == 2 && x->op && x->op->name == "aten::permute" && !is_flipped(x->arguments[0].tensor());
-}
-
-// The gradient of a transposed matrix is transposed too, so that a weight's own is row-major.
-Traced multiply_like(Traced operand, Traced a, Traced b) {
-  return is_flipped(operand) && a.rank() == 2 && b.rank() == 2 ? flipped(multiply(flipped(b), flipped(a)))
-                                                               : multiply(a, b);
-}
-
+// In eager, the gradient of a column-major operand of `mm` is column-major, and that of any other is row-major. A batch
+// that meets a matrix becomes one matrix, and is transposed for that if it is on the right.
 Traced of_product(Traced g, Traced a, Traced b, bool of_left) {
   if (b.rank() == 1) {
-    const Traced gradient = of_product(unsqueeze(g, -1), a, unsqueeze(b, 1), of_left);
-    return of_left ? gradient : squeeze(gradient, -1);
+    if (a.rank() == 1) return g * (of_left ? b : a);
+    if (of_left) return contiguous(unsqueeze(g, -1) * b);
+    return matmul(flipped(as_matrix(a)), reshape(g, {product_of(g->shape)}));
   }
   if (a.rank() == 1) {
+    if (!of_left && b.rank() > 2) return flipped(of_product(g, flipped(b), a, true));
     const Traced gradient = of_product(unsqueeze(g, -2), unsqueeze(a, 0), b, of_left);
     return of_left ? squeeze(gradient, -2) : gradient;
   }
-  if (of_left) return multiply_like(a, g, flipped(b));
-  return b.rank() == 2 ? multiply_like(b, flipped(as_matrix(a)), as_matrix(g)) : multiply(flipped(a), g);
+  const auto is_one_matrix = [](Traced x, Traced other) {
+    return x->tracked && other.rank() > 2 &&
+           (x.rank() == 2 || (x.rank() == 3 && other.rank() == 3 && x.size(0) == 1 && !(other.size(0) == 1)));
+  };
+  if (is_one_matrix(a, b)) {
+    return reshape(flipped(of_product(flipped(g), flipped(b), flipped(as_matrix(a)), !of_left)),
+                   (of_left ? a : b)->shape);
+  }
+  if (b.rank() == 3 && is_one_matrix(b, a))
+    return reshape(of_product(g, a, as_matrix(b), of_left), (of_left ? a : b)->shape);
+  if (b.rank() > 2) return of_left ? multiply(g, flipped(b)) : multiply(flipped(a), g);
+  if (!of_left) return (is_column_major(b) ? multiply_by_columns : multiply)(flipped(as_matrix(a)), as_matrix(g));
+  if (!is_column_major(as_matrix(a))) return multiply(g, flipped(b));
+  return reshape(multiply_by_columns(as_matrix(g), flipped(b)), a->shape);
 }
 
 Shape product_shape(Traced a, Traced b) {
@@ -60,8 +68,8 @@ Argument product_of_ranks(const Operator& op, const Arguments& in) {
 
 Traced of_linear(const Slope& d) {
   if (d.wanted == 2) return d.g();
-  if (d.wanted == 0) return of_product(d.g(), d.x(0), flipped(d.x(1)), true);
-  return multiply_like(d.x(1), flipped(as_matrix(d.g())), as_matrix(d.x(0)));
+  const Traced gradient = of_product(d.g(), d.x(0), flipped(d.x(1)), d.wanted == 0);
+  return d.wanted == 0 ? gradient : flipped(gradient);
 }
 
 Argument linear(const Operator& op, const Arguments& in) {
@@ -144,6 +152,15 @@ const Rule kRules[] = {
 }  // namespace
 
 std::span<const Rule> product_rules() { return kRules; }
+
+Traced batched_matmul(Traced a, Traced b) {
+  const Traced result = matmul(a, b);
+  result->derivative = [](const Slope& d) {
+    const Traced left = d.wanted == 0 ? d.g() : flipped(d.x(0)), right = d.wanted == 0 ? flipped(d.x(1)) : d.g();
+    return multiply(with_row_major_gradient(left), with_row_major_gradient(right));
+  };
+  return result;
+}
 
 Traced matmul(Traced a, Traced b) { return product(get_operator("aten::matmul"), {a, b}); }
 

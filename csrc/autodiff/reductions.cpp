@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "autodiff/steps.h"
+#include "autodiff/strides.h"
 
 namespace torchscribe::autodiff {
 namespace {
@@ -13,7 +14,6 @@ const Argument& named(const Operator& op, const Arguments& in, std::string_view 
   const auto found = std::ranges::find(op.arguments, name, &Operator::Argument::name);
   return found - op.arguments.begin() < std::ssize(in) ? in[found - op.arguments.begin()] : none;
 }
-const Argument& named(const Slope& d, std::string_view name) { return named(*d.step().op, d.step().arguments, name); }
 
 Dims last_dims(Traced x, int64_t count) {
   Dims dims(count);
@@ -81,7 +81,7 @@ Traced of_log_sum_exp(const Slope& d) { return kept(d, d.g()) * apply("exp", {d.
 
 Traced of_length(const Slope& d) {
   const Traced length = kept(d, d.y());
-  return kept(d, d.g()) * apply("masked_fill.Scalar", {d.x() / length, compare("eq", length, 0), 0});
+  return kept(d, d.g()) * with_row_major_gradient(where(compare("eq", length, 0), 0, d.x() / length));
 }
 
 Size freedom(const Operator& op, const Arguments& in) {
@@ -134,8 +134,10 @@ Traced like_input(const Operator& op, const Arguments& in, Nature nature, Deriva
 Traced of_softmax(const Slope& narrow) {
   const Slope d = narrow.widened();
   const Dims dim = {wrap_dim(d[1].integer(), d.g().rank())};
-  if (d.step().op->name == "aten::softmax.int") return contiguous(d.y() * (d.g() - sum(d.g() * d.y(), dim, true)));
-  return contiguous(d.g() - apply("exp", {d.y()}) * sum(d.g(), dim, true));
+  if (d.step().op->name != "aten::softmax.int")
+    return contiguous(d.g() - apply("exp", {d.y()}) * sum(d.g(), dim, true));
+  const Traced g = with_row_major_gradient(d.g());
+  return contiguous(d.y() * (g - sum(g * d.y(), dim, true)));
 }
 
 Argument softmax(const Operator& op, const Arguments& in) {
@@ -145,6 +147,11 @@ Argument softmax(const Operator& op, const Arguments& in) {
   return like_input(op, {x, in[1]}, Nature::Reduction, of_softmax);
 }
 
+Argument epsilon_of(const Operator& op, const Arguments& in) {
+  const Argument& given = named(op, in, "eps");
+  return !given.is_none() ? given : in[0].tensor()->dtype == c10::kFloat ? 0x1p-23 : 0x1p-52;
+}
+
 // The statistics are computed again, which costs less than to save them: the row is in the cache.
 Traced of_row_norm(const Slope& narrow) {
   const Slope d = narrow.widened();
@@ -152,8 +159,7 @@ Traced of_row_norm(const Slope& narrow) {
   if (d.wanted == 3) return always_recorded(sum_to(d.g(), d[1].sizes()));
   const bool centers = d.step().op->name == "aten::layer_norm";
   const Dims dims = last_dims(d.g(), std::ssize(d[1].sizes()));
-  const Argument& given = named(d, "eps");
-  const Argument epsilon = !given.is_none() ? given : d.g()->dtype == c10::kFloat ? 0x1p-23 : 0x1p-52;
+  const Argument epsilon = epsilon_of(*d.step().op, d.step().arguments);
   const Traced x = centers ? d.x() - mean(d.x(), dims) : d.x();
   const Traced scale = apply("rsqrt", {mean(x * x, dims) + epsilon}), unit = x * scale;
   if (d.wanted == 2) return centers ? always_recorded(sum_to(d.g() * unit, d[1].sizes())) : d.g() * unit;
@@ -168,7 +174,15 @@ Argument row_norm(const Operator& op, const Arguments& in) {
   for (const Argument& weight : std::span(in).subspan(2))
     fuse_only_if(!weight.is_tensor() || weight.tensor()->shape == row);
   fuse_only_if(op.name == "aten::layer_norm" || !kernels::is_reduced(x->dtype));  // releases round it differently
-  return like_input(op, in, Nature::Reduction, of_row_norm);
+  if (op.name == "aten::layer_norm" || !Trace::current().device.is_cpu())
+    return like_input(op, in, Nature::Reduction, of_row_norm);
+  // Eager has no kernel for it there, and takes these steps.
+  shared_float(in);
+  const Traced squares = mean(apply("pow.Tensor_Scalar", {x, 2}), last_dims(x, std::ssize(row)));
+  const Traced unit = x * apply("rsqrt", {squares + epsilon_of(op, in)});
+  const Traced result = in[2].is_none() ? unit : unit * in[2];
+  result->is_hidden = true;
+  return in_format_of(x, result);
 }
 
 Traced of_batch_norm(const Slope& narrow) {
@@ -181,7 +195,8 @@ Traced of_batch_norm(const Slope& narrow) {
   if (d.wanted == 2) return always_recorded(total(d.g()));
   const Traced scale = apply("rsqrt", {d[4] + d[7]});
   if (d.wanted == 1) return always_recorded(total(d.g() * (d.x() - by_channel(d.x(3)))) * scale);
-  return d.g() * by_channel(always_recorded(d[1].is_none() ? scale : scale * d[1]));
+  return in_format_of(d.step().arguments[0].tensor(),
+                      d.g() * by_channel(always_recorded(d[1].is_none() ? scale : scale * d[1])));
 }
 
 Argument batch_norm(const Operator& op, const Arguments& in) {
@@ -199,7 +214,8 @@ Argument squared_error(const Operator& op, const Arguments& in) {
                  [](const Slope& narrow) {
                    const Slope d = narrow.widened();
                    const Traced twice = (d.x(d.wanted) - d.x(1 - d.wanted)) * 2;
-                   return (d[2].is(1) ? twice / Argument(product_of(twice->shape)) : twice) * d.g();
+                   return contiguous((d[2].is(1) ? twice / Argument(product_of(twice->shape)) : twice) *
+                                     with_row_major_gradient(d.g()));
                  }});
 }
 

@@ -36,6 +36,8 @@ Traced transpose(Traced x, int64_t a, int64_t b);
 Traced expand(Traced x, const Shape& shape);
 Traced reshape(Traced x, const Shape& shape);
 Traced contiguous(Traced x);
+Traced with_row_major_gradient(Traced x);
+Traced alias(Traced x);
 Traced detach(Traced x);
 Traced concatenate(const std::vector<Traced>& pieces, int64_t dim, bool stacks);
 
@@ -45,6 +47,7 @@ Traced sum(Traced x, const Dims& dims, bool keep);
 // The gradient of an operand that was broadcast from `shape`.
 Traced sum_to(Traced x, const Shape& shape);
 Traced matmul(Traced a, Traced b);
+Traced batched_matmul(Traced a, Traced b);  // whose gradients are row-major, as those of `bmm` are
 
 // What a node can be in a region.
 enum class Part : uint8_t {

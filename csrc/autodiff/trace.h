@@ -106,6 +106,7 @@ struct Step {
   bool is_hidden = false;  // an operator makes it on the way, and gives a view of it
   bool spent = false;      // a backward pass inside the region has freed what it saved
   int32_t input = -1;      // its position among the region's inputs
+  Dims places;             // of an input's dimensions in memory
   int32_t phase = 0;       // how many backward passes had begun inside the region
   int32_t writes = 0;      // its version counter
   StepId overwritten_by = -1;
@@ -172,6 +173,7 @@ class Slope {
   // A tensor or a number.
   Argument operator[](size_t i) const { return step().arguments[i].is_tensor() ? x(i) : step().arguments[i]; }
   const Step& step() const { return *result_.operator->(); }
+  bool is_recorded() const { return Trace::current().recording != Trace::Recording::None; }
 
   // For what PyTorch saves and the formula does not read: a write to it is an error all the same.
   void watch(const Argument& value) const;

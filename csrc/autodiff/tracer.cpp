@@ -9,6 +9,7 @@
 
 #include "autodiff/backward.h"
 #include "autodiff/columns.h"
+#include "autodiff/strides.h"
 #include "ir/pointwise.h"
 
 namespace torchscribe::autodiff {
@@ -86,6 +87,7 @@ class Tracer {
       step.shape.push_back(leaf == 1 ? Size(1) : leaf);
     }
     step.tracked = tensor.requires_grad(), step.external = true, step.input = position;
+    step.places = places_of(tensor);
     return append(std::move(step));
   }
 
@@ -277,6 +279,7 @@ bool describe(std::span<const Value> inputs, Integers& key, Integers& leaves) {
     const at::Tensor& tensor = input.as_tensor();
     key.push_back(~(tensor.dim() << 16 | static_cast<int64_t>(tensor.scalar_type()) << 8 |
                     static_cast<int64_t>(layout_of(tensor)) << 1 | tensor.requires_grad()));
+    for (int64_t place : places_of(tensor)) key.push_back(place);
     leaves.append(tensor.sizes().begin(), tensor.sizes().end());
   }
   return true;

@@ -47,6 +47,7 @@ Traced slice(Traced x, int64_t dim, const Argument& start, const Argument& stop,
   const Size first = bound(start, 0), end = bound(stop, size);
   const int64_t stride = step.is_none() ? 1 : step.integer();
   fuse_only_if(first < end && stride > 0);
+  if (stride == 1 && end - first == size) return x;
   return stride == 1 ? narrow(x, dim, first, end - first) : every(x, wrap_dim(dim, x.rank()), first, end, stride);
 }
 
@@ -227,7 +228,7 @@ Traced narrow(Traced x, int64_t dim, Size start, Size length) {
   dim = wrap_dim(dim, x.rank());
   start = from_start(start, x.size(dim));
   fuse_only_if(!(start < 0) && 0 < length && !(x.size(dim) < start + length));
-  if (length == x.size(dim)) return x;
+  if (length == x.size(dim)) return with_row_major_gradient(x);
   Shape shape = x->shape;
   shape[dim] = length;
   return view("aten::narrow", {x, dim, start, length}, shape, dim == 0 ? Layout::Contiguous : Layout::Descending,
@@ -283,6 +284,13 @@ Traced contiguous(Traced x) {
   return append(
       {&get_operator("aten::contiguous"), {x}, x->dtype, x->shape, Nature::MaybeView, Layout::Contiguous, passed_on});
 }
+
+Traced with_row_major_gradient(Traced x) {
+  if (x.rank() < 2 || !(x->tracked || Trace::current().recording == Trace::Recording::ByEngine)) return x;
+  return view("aten::narrow", {x, 0, 0, x.size(0)}, x->shape, Layout::Contiguous, passed_on);
+}
+
+Traced alias(Traced x) { return view("aten::expand", {x, x->shape}, x->shape, Layout::Contiguous, passed_on); }
 
 Traced detach(Traced x) {
   return append({&get_operator("aten::detach"), {x}, x->dtype, x->shape, Nature::View, x->layout, nullptr, true});

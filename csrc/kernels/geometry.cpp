@@ -115,6 +115,10 @@ DimOrder memory_order(const Geometry& geometry) {
 
 Geometry row_major_geometry(const c10::DimVector& sizes) { return dense_geometry(sizes, row_major(std::ssize(sizes))); }
 
+Geometry channels_last_geometry(const c10::DimVector& sizes) {
+  return dense_geometry(sizes, sizes.size() == 4 ? DimOrder{1, 3, 2, 0} : DimOrder{1, 4, 3, 2, 0});
+}
+
 bool is_row_major(const Geometry& geometry) { return is_dense_in(geometry, row_major(geometry.rank())); }
 
 bool has_channels_last(const Geometry& geometry) {
@@ -129,6 +133,8 @@ Geometry dense_geometry(const c10::DimVector& sizes, const DimOrder& order) {
   for (int64_t dim : order) geometry.strides[dim] = std::exchange(stride, stride * sizes[dim]);
   return geometry;
 }
+
+Geometry pointwise_geometry(Operands operands) { return iterated(operands, broadcast(operands).value()); }
 
 std::optional<Geometry> result_geometry(const Term& term, std::span<const Geometry> terms) {
   std::array<Geometry, 3> temporaries;  // a number is a 0-d tensor
@@ -159,8 +165,7 @@ std::optional<Geometry> joined_geometry(const Term& term, std::span<const Geomet
   }
   sizes[term.dim] = length;
   const auto channels_last = [&](const Term::Use& use) { return has_channels_last(terms[use.term]); };
-  if (!std::ranges::all_of(term.uses, channels_last)) return row_major_geometry(sizes);
-  return dense_geometry(sizes, sizes.size() == 4 ? DimOrder{1, 3, 2, 0} : DimOrder{1, 4, 3, 2, 0});
+  return std::ranges::all_of(term.uses, channels_last) ? channels_last_geometry(sizes) : row_major_geometry(sizes);
 }
 
 }  // namespace torchscribe::kernels

@@ -27,10 +27,14 @@ using DimOrder = c10::DimVector;
 // The order of a dense tensor's dimensions in memory.
 DimOrder memory_order(const Geometry& geometry);
 Geometry row_major_geometry(const c10::DimVector& sizes);
+Geometry channels_last_geometry(const c10::DimVector& sizes);  // of rank 4 or 5
 bool is_row_major(const Geometry& geometry);
 // Whether the strides are such that eager tries to keep the channels last.
 bool has_channels_last(const Geometry& geometry);
 Geometry dense_geometry(const c10::DimVector& sizes, const DimOrder& order);
+
+// Of a pointwise operator's result, for operands that broadcast.
+Geometry pointwise_geometry(std::span<const Geometry* const> operands);
 
 // The geometry of a pointwise term, or of what a reduction folds, given those of the terms before it.
 // Empty if the operands do not broadcast, or if the result is too large to index.

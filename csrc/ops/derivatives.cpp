@@ -52,13 +52,9 @@ Traced of_clamp(const Slope& d, const Argument& low, const Argument& high) {
   return high.is_none() ? g : only_if(compare(kHasOlderKinks ? "le" : "lt", d.x(), high), g);
 }
 
-Traced of_exponential_unit(const Slope& narrow, const Argument& alpha, const Argument& scale, const Argument& rate) {
-  const Slope d = narrow.widened();
+Traced of_exponential_unit(const Slope& d, const Argument& alpha, const Argument& scale, const Argument& rate) {
   if (d.step().writes) d.watch_result();
-  const Traced is_straight = compare("gt", d.x(), 0);
-  // The side that is not taken must not overflow, or its own derivative would be NaN.
-  const Traced bent = scaled(scaled(apply("exp", {scaled(unless(compare("ge", d.x(), 0), d.x()), rate)}), rate), alpha);
-  return scaled(d.g() * autodiff::where(is_straight, 1, bent), scale);
+  return apply("elu_backward", {d.g(), alpha, scale, rate, false, d[0]});
 }
 
 }  // namespace
@@ -88,7 +84,9 @@ Traced addcdiv(const Slope& d) {
 
 Traced lerp(const Slope& d) {
   if (d.wanted == 2) return d.g() * (d[1] - d[0]);
-  return d.wanted == 1 ? d.g() * d[2] : d.g() * (1 - Argument(tensor_at(d, 2)));
+  if (d.wanted == 1) return d.g() * d[2];
+  return d.g() *
+         (1 - Argument(d[2].is_tensor() ? d.x(2) : apply("full_like", {autodiff::full({}, 0, d.g()->dtype), d[2]})));
 }
 
 Traced pow(const Slope& d) {
@@ -107,7 +105,6 @@ Traced pow(const Slope& d) {
 // Functions
 
 Traced neg(const Slope& d) { return -d.g(); }
-Traced abs(const Slope& d) { return d.g() * apply("sign", {d[0]}); }
 Traced square(const Slope& d) { return d.g() * (power(d.x(), 1) * 2); }
 Traced reciprocal(const Slope& d) { return -d.g() * (d.y() * d.y()); }
 Traced sqrt(const Slope& d) { return d.g() / (d.y() * 2); }
@@ -129,17 +126,25 @@ Traced atan(const Slope& d) { return d.g() / (d.x() * d.x() + 1); }
 Traced sinh(const Slope& d) { return d.g() * apply("cosh", {d[0]}); }
 Traced cosh(const Slope& d) { return d.g() * apply("sinh", {d[0]}); }
 Traced erf(const Slope& d) { return apply("exp", {-power(d.x(), 2)}) * (2 * inv_sqrtpi) * d.g(); }
-Traced erfc(const Slope& d) { return -erf(d); }
+Traced erfc(const Slope& d) { return apply("exp", {-power(d.x(), 2)}) * (-2 * inv_sqrtpi) * d.g(); }
+
+// The gradient of `sgn` is a special zero, which has no strides and stays zero when it meets an infinity.
+Traced abs(const Slope& d) {
+  if (!d.is_recorded()) return d.g() * apply("sign", {d[0]});
+  return d.g() * autodiff::append({&get_operator("aten::sgn"), {d[0]}, d.x()->dtype, d.x()->shape});
+}
 
 Traced atan2(const Slope& d) {
   const Traced squares = d[0] * d[0] + d[1] * d[1];
-  return d.g() * (d.wanted == 0 ? d.x(1) : -d.x(0)) * unless(compare("eq", squares, 0), apply("reciprocal", {squares}));
+  const Traced inverse = apply("reciprocal", {squares}), at_origin = compare("eq", squares, 0);
+  const Traced scale =
+      d.is_recorded() ? apply("masked_fill.Scalar", {inverse, at_origin, 0}) : unless(at_origin, inverse);
+  return d.g() * (d.wanted == 0 ? d.x(1) : -d.x(0)) * scale;
 }
 
-Traced tanh(const Slope& narrow) {
-  const Slope d = narrow.widened();
-  return d.g() * (1 - Argument(power(d.y(), 2)));
-}
+Traced tanh(const Slope& d) { return apply("tanh_backward", {d.g(), d.y()}); }
+
+Traced tanh_gradient(const Slope& d) { return d.wanted == 0 ? gate(d) : d.g() * (d.x(1) * -2) * d[0]; }
 
 // Activations
 
@@ -161,14 +166,13 @@ Traced gate(const Slope& d) {
 
 Traced hardswish(const Slope& d) { return apply("hardswish_backward", {d.g(), d[0]}); }
 
-Traced sigmoid(const Slope& narrow) {
-  const Slope d = narrow.widened();
-  return d.g() * (1 - Argument(d.y())) * d.y();
-}
+Traced sigmoid(const Slope& d) { return apply("sigmoid_backward", {d.g(), d.y()}); }
+Traced sigmoid_gradient(const Slope& d) { return d.wanted == 0 ? gate(d) : d.g() * d[0] * (d.x(1) * -2 + 1); }
 
+// The first negation gives the result the strides that eager's has, which follow from the gradient's alone.
 Traced log_sigmoid(const Slope& narrow) {
   const Slope d = narrow.widened();
-  return d.g() * apply("sigmoid", {-d.x()});
+  return -d.g() * -apply("sigmoid", {-d.x()});
 }
 
 Traced silu(const Slope& narrow) {
@@ -204,10 +208,19 @@ Traced gelu_gradient(const Slope& narrow) {
 Traced elu(const Slope& d) { return of_exponential_unit(d, d[1], d[2], d[3]); }
 Traced selu(const Slope& d) { return of_exponential_unit(d, 1.6732632423543772, 1.0507009873554805, 1); }
 
-Traced softplus(const Slope& narrow) {
+Traced elu_gradient(const Slope& d) {
+  if (d.wanted == 0) return gate(d);
+  const Traced bent = apply("elu_backward", {scaled(d.g() * d[0], d[3]), d[1], d[2], d[3], d[4], d[5]});
+  return bent * compare("lt", d.x(5), 0);
+}
+
+Traced softplus(const Slope& d) { return apply("softplus_backward", {d.g(), d[0], d[1], d[2]}); }
+
+Traced softplus_gradient(const Slope& narrow) {
+  if (narrow.wanted == 0) return gate(narrow);
   const Slope d = narrow.widened();
-  const Traced x = scaled(d.x(), d[1]);
-  return d.g() * autodiff::where(compare("gt", x, d[2]), 1, apply("sigmoid", {x}));
+  const Traced x = scaled(d.x(1), d[2]), share = apply("sigmoid", {x});
+  return scaled(d.g() * d[0] * (1 - Argument(share)) * share * compare("lt", x, d[3]), d[2]);
 }
 
 // Choices

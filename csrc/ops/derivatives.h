@@ -15,7 +15,7 @@ Derivative relu, relu6, leaky_relu, hardtanh, hardsigmoid, hardswish, sigmoid, l
     softplus;
 // Of threshold_backward and its like, which are linear in the gradient and flat in the input.
 Derivative gate;
-Derivative gelu_gradient;
+Derivative gelu_gradient, tanh_gradient, sigmoid_gradient, softplus_gradient, elu_gradient;
 Derivative clamp, clamp_min, clamp_max, maximum, minimum, fmax, fmin, nan_to_num, where, masked_fill;
 
 }  // namespace torchscribe::ops::slope

@@ -151,6 +151,23 @@ Expr on_gelu(Call& call, Expr g, Expr x, ScalarType) {
   return g * (times(plus(share, 1), 0.5) + times(x, 0.5) * (x.literal(1) - share * share) * pace);
 }
 
+Expr on_tanh(Call&, Expr g, Expr y, ScalarType) { return g * (y.literal(1) - y * y); }
+Expr on_sigmoid(Call&, Expr g, Expr y, ScalarType) { return g * (y.literal(1) - y) * y; }
+
+Expr on_softplus(Call& call, Expr g, Expr x, ScalarType wide) {
+  const Expr scaled = x * call.setting(2, wide);
+  return (call.setting(3, wide) < scaled).select(g, g * sigmoid(scaled));
+}
+
+int32_t on_elu(Call& call) {
+  const ScalarType dtype = only_floating(call.dtype(0)), wide = computed_in(dtype);
+  fuse_only_if(call.dtype(5) == dtype && call.constant(4) && same_constant(call.value(4), false));
+  const Expr g = call.operand(0, dtype), x = call.operand(5, dtype);
+  const Expr scale = call.setting(2, wide), rate = call.setting(3, wide);
+  const Expr bent = g * rate * (call.setting(1, wide) * scale) * (x * rate).apply(Op::Exp);
+  return call.result(is_positive(x).select(g * scale, bent), dtype);
+}
+
 Expr on_ramp(Call&, Expr g, Expr x, ScalarType) {
   return ((x.literal(-3) < x) & (x < x.literal(3))).select(times(g, 1.0f / 6), g.literal(0));
 }
@@ -218,6 +235,10 @@ const PointwiseRow kRows[] = {
     {"hardtanh_backward", {}, SharedFloat, gates<between_bounds>, slope::gate},
     {"leaky_relu_backward", {}, SharedFloat, gates<leaked, 1>, slope::gate},
     {"gelu_backward", {}, SharedFloat, gates<on_gelu>, slope::gelu_gradient},
+    {"tanh_backward", {}, SharedFloat, gates<on_tanh>, slope::tanh_gradient},
+    {"sigmoid_backward", {}, SharedFloat, gates<on_sigmoid>, slope::sigmoid_gradient},
+    {"softplus_backward", {}, SharedFloat, gates<on_softplus>, slope::softplus_gradient},
+    {"elu_backward", {}, SharedFloat, on_elu, slope::elu_gradient},
     {"hardsigmoid_backward", {}, SharedFloat, gates<on_ramp>},
     {"hardswish_backward", {}, SharedFloat, gates<on_parabola>},
 

@@ -1,5 +1,5 @@
-// Computes views and simple expressions of a frozen program's weights once, such as `weight.t()` or `weight * mask`.
-// The results count as weights, so they can be packed.
+// Computes views and simple expressions of a frozen program's weights once, such as `weight.t()`, `weight * mask` or
+// `up @ down`. The results count as weights, so they can be packed.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/GradMode.h>
 
@@ -10,7 +10,7 @@
 
 #include "ir/effects.h"
 #include "layers/plain.h"
-#include "passes/pipeline.h"
+#include "passes/circumstances.h"
 #include "values/error.h"
 #include "values/ivalue_conversion.h"
 #include "values/primitive.h"
@@ -32,14 +32,33 @@ bool is_foldable(const Operator& op) {
   return kNames.contains(std::string_view(op.name).substr(0, op.name.find('.')));
 }
 
+// Autocast would change these.
+bool is_product(const Operator& op) {
+  return op.name == "aten::matmul" || op.name == "aten::mm" || op.name == "aten::tensordot";
+}
+
 // The operands are kept, so that nothing else comes to have the addresses in the key.
 struct Folded {
   std::vector<Value> operands;
   std::optional<Value> result;
 };
 
+// A product of weights costs much to repeat, so it may hold this many elements more than they do.
+constexpr double kProductAllowance = 1 << 20;
+
+double product_size(const Operator& op, std::span<const Value> operands) {
+  const at::Tensor &a = operands[0].as_tensor(), &b = operands[1].as_tensor();
+  double depth = op.name == "aten::tensordot" || a.dim() == 0 ? 1 : a.size(-1);
+  if (op.name == "aten::tensordot" && operands[2].is_sequence()) {
+    for (const Value& dim : operands[2].as_sequence().items) {
+      if (dim.is_int() && dim.as_int() >= -a.dim() && dim.as_int() < a.dim()) depth *= a.size(dim.as_int());
+    }
+  }
+  return a.numel() / depth * (b.numel() / depth);
+}
+
 // A broadcast can make far more than it reads, and so can a copy of an expanded tensor.
-bool is_small_enough(std::span<const Value> operands) {
+bool is_small_enough(const Operator& op, std::span<const Value> operands) {
   int64_t stored = 0;
   std::vector<int64_t> sizes;  // from the last
   for (const Value& operand : operands) {
@@ -49,6 +68,7 @@ bool is_small_enough(std::span<const Value> operands) {
     sizes.resize(std::max<size_t>(sizes.size(), tensor.dim()), 1);
     for (int64_t dim = 0; dim < tensor.dim(); ++dim) sizes[dim] = std::max(sizes[dim], tensor.size(-1 - dim));
   }
+  if (is_product(op)) return operands[1].is_tensor() && product_size(op, operands) <= stored + kProductAllowance;
   return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies()) <= stored;
 }
 
@@ -73,8 +93,11 @@ std::optional<Value> compute(const Node& node, std::span<const Value> operands) 
 
 class Folder {
  public:
-  Folder(Function& function, DerivedObjects& derived)
-      : function_(function), derived_(derived), exposed_(find_exposed(function)) {}
+  Folder(Function& function, const PassContext& context)
+      : function_(function),
+        derived_(*context.derived),
+        exposed_(find_exposed(function)),
+        folds_products_(context.signature && !may_autocast(function, context)) {}
 
   bool run() {
     for (Block& block : function_.blocks) {
@@ -88,7 +111,8 @@ class Folder {
 
  private:
   bool fold(const Node& node) {
-    if (node.inputs.empty() || node.inputs[0].is_constant() || !is_foldable(*node.op)) return false;
+    if (node.inputs.empty() || node.inputs[0].is_constant()) return false;
+    if (is_product(*node.op) ? !folds_products_ : !is_foldable(*node.op)) return false;
     const bool unpacks = node.op->name == "py::unpack";
     if (std::ranges::any_of(node.outputs, [&](VarId var) { return exposed_[var]; })) return false;
     if (!unpacks) return node.outputs.size() == 1 && fold_operator(node);
@@ -109,7 +133,7 @@ class Folder {
       key += " " + (input.is_var() ? c10::str(value.identity()) : repr(value));
       operands.push_back(value);
     }
-    if (effects_of(function_, node).writes || !is_small_enough(operands)) return false;
+    if (effects_of(function_, node).writes || !is_small_enough(*node.op, operands)) return false;
     const std::optional<Value> result =
         derived_.get<Folded>(key, [&] { return std::make_shared<Folded>(Folded{operands, compute(node, operands)}); })
             ->result;
@@ -122,6 +146,7 @@ class Folder {
   Function& function_;
   DerivedObjects& derived_;
   const std::vector<bool> exposed_;
+  const bool folds_products_;
   std::unordered_map<VarId, Value> parts_;  // what chunk and its like give
   std::vector<Node> constants_;
 };
@@ -131,7 +156,7 @@ class Folder {
 bool fold_tensor_constants(Function& function, const PassContext& context) {
   const bool has_weights =
       std::ranges::any_of(function.variables, [](const Variable& variable) { return variable.constant.is_tensor(); });
-  if (!has_weights || !layers::modes_are_plain() || !Folder(function, *context.derived).run()) return false;
+  if (!has_weights || !layers::modes_are_plain() || !Folder(function, context).run()) return false;
   run_pass("remove_dead_code", function, context);
   return true;
 }

@@ -6,6 +6,7 @@
 
 #include "ir/effects.h"
 #include "kernels/lowering.h"
+#include "passes/circumstances.h"
 #include "passes/overwrites.h"
 #include "passes/signature.h"
 
@@ -21,9 +22,6 @@ constexpr size_t kMaxReach = 256;
 // A member that moves down keeps its operands alive for longer. Without a limit on the tensors that are made in the
 // meantime, an unrolled `total = total + layer(x)` would hold the result of every layer at once.
 constexpr int kMaxAllocationsPassed = 2;
-
-// How many steps of arithmetic may lie between a size and a bound of a slice.
-constexpr int kMaxDerivation = 8;
 
 using kernels::Role;
 using Positions = std::vector<size_t>;
@@ -118,9 +116,7 @@ class BlockFuser {
     if (const Operand* needed = partner(node, role)) {
       return is_made_by(*needed, role == Role::Piece ? Role::Split : Role::Pack);
     }
-    const bool indexes = role == Role::Pack || node.op->name == "tensor::view_index" ||
-                         node.op->name == "aten::narrow" || node.op->name == "aten::select.int" ||
-                         node.op->name == "aten::slice.Tensor";
+    const bool indexes = role == Role::Pack || takes_positions(node);
     return !indexes || std::ranges::all_of(node.inputs, [&](const Operand& input) {
       return input.is_constant() || steady[input.var()] || is_tensor(input);
     });
@@ -304,49 +300,6 @@ bool fuse(Function& function, const std::vector<bool>* steady, Options options) 
 }
 
 }  // namespace
-
-std::vector<bool> find_steady(const Function& function, bool parameters_are) {
-  std::vector<bool> steady(function.variables.size());
-  for (VarId parameter : function.parameters()) steady[parameter] = parameters_are;
-  bool changed = true;
-  for (int round = 0; changed && round < kMaxDerivation; ++round) {
-    changed = false;
-    for (const Node& node : function.nodes()) {
-      if (!node.op->primitive || node.outputs.empty() || steady[node.outputs.front()]) continue;
-      const auto is_steady = [&](const Operand& input) { return input.is_constant() || steady[input.var()]; };
-      const bool derived = node.op->name_space() == "py" && std::ranges::all_of(node.inputs, is_steady);
-      if (!derived && node.op->name != "tensor::size" && node.op->name != "tensor::shape") continue;
-      for (VarId output : node.outputs) changed = steady[output] = true;
-    }
-  }
-  return steady;
-}
-
-bool may_recover(const Function& function, const Block& block) {
-  std::vector<BlockId> reached;
-  std::unordered_set<BlockId> seen;
-  const auto reach = [&](const Edge& edge) {
-    if (seen.insert(edge.target).second) reached.push_back(edge.target);
-  };
-  if (block.unwind) reach(*block.unwind);
-  for (size_t next = 0; next < reached.size(); ++next) {
-    const Block& handler = function.blocks[reached[next]];
-    if (handler.terminator.kind == Terminator::Kind::Return || next == kMaxReach) return true;
-    if (handler.unwind) reach(*handler.unwind);
-    std::ranges::for_each(handler.terminator.edges, reach);
-  }
-  return false;
-}
-
-bool may_be_recorded(const Function& function, const PassContext& context) {
-  bool has_leaves = !context.signature || context.signature->may_require_grad, is_on = context.grad_enabled != false;
-  for (const Node& node : function.nodes()) {
-    has_leaves |= node.op->name == "aten::requires_grad_" || node.op->name == "tensor::set_requires_grad" ||
-                  (node.op->effects.writes == Effects::kEverything && !node.body);
-    is_on |= node.op->intrinsic == Intrinsic::SetGradEnabled || node.op->intrinsic == Intrinsic::EnterInference;
-  }
-  return has_leaves && is_on;
-}
 
 bool fuse_operators(Function& function, const PassContext& context) {
   const std::vector<bool> steady = find_steady(function, context.is_derived);

@@ -4,17 +4,6 @@
 
 namespace torchscribe {
 
-// Whether autograd may record the function's operators. They then keep their order, since backward adds up a tensor's
-// gradients in the reverse of it, and the first one to arrive decides the strides of the sum.
-bool may_be_recorded(const Function& function, const PassContext& context);
-
-// Whether the function may carry on after an error in this block, so that it matters which of two errors comes.
-bool may_recover(const Function& function, const Block& block);
-
-// For each variable, whether it follows from constants and the sizes of tensors, or from the parameters if those do.
-// A group plans anew for every value of an index, which would cost more than it saves for, say, a loop's counter.
-std::vector<bool> find_steady(const Function& function, bool parameters_are = false);
-
 // Gathers connected operators of a block into ts::fused nodes: pointwise operators, reductions, and the views, gathers
 // and concatenations between them. It needs no dtypes or ranks: whether a group runs as kernels is decided each time it
 // runs.

@@ -7,7 +7,7 @@
 #include "autodiff/tracer.h"
 #include "ir/effects.h"
 #include "ir/pointwise.h"
-#include "passes/fuse.h"
+#include "passes/circumstances.h"
 #include "passes/grad_modes.h"
 #include "passes/overwrites.h"
 #include "passes/signature.h"
@@ -24,6 +24,9 @@ constexpr size_t kMaxMembers = 160, kMaxMembersBeforeGrad = 2048;
 
 bool is_grad(const Node& node) { return node.op->intrinsic == Intrinsic::Grad; }
 bool is_in_place(const Node& node) { return autodiff::out_of_place(*node.op) != nullptr; }
+bool makes_zeros(const Operator& op) {
+  return op.name == "aten::zeros" || op.name == "aten::zeros_like" || op.name == "aten::new_zeros";
+}
 
 // For each variable, whether it is likely to require grad, or to hold a tensor that does. A mistake costs only time.
 std::vector<bool> find_tracked(const Function& function, const PassContext& context, const GradModes& modes) {
@@ -149,15 +152,12 @@ class Gatherer {
       const auto wanders = [&](const Operand& x) {
         return x.is_var() && !steady_[x.var()] && !function_.type_of(x).may_be(Kind::Tensor);
       };
-      const bool indexes = node.op->name == "tensor::view_index" || node.op->name == "aten::narrow" ||
-                           node.op->name == "aten::select.int" || node.op->name == "aten::slice.Tensor";
-      return !observed_[node.outputs[0]] && !(indexes && any_input(wanders));
+      return !observed_[node.outputs[0]] && !(takes_positions(node) && any_input(wanders));
     }
     if (!is_in_place(node)) return true;
     const auto claim = claimed_.find(node.outputs[0]);
     if (claim == claimed_.end()) return false;
-    const Operator* maker = makers_[node.inputs[0].var()];
-    return is_made_here(node.inputs[0]) || (claim->second && maker->name.find("zeros") != std::string::npos);
+    return is_made_here(node.inputs[0]) || (claim->second && makes_zeros(*makers_[node.inputs[0].var()]));
   }
 
   void gather(BlockId id) {
@@ -174,13 +174,18 @@ class Gatherer {
       if (modes_.before(id, i) != false && can_join(node)) {
         has_grad_ |= is_grad(node);
         made_.insert(node.outputs.begin(), node.outputs.end());
+        for (const Operand& input : node.inputs) {
+          if (input.is_var() && tracked_[input.var()]) read_.insert(input.var());
+        }
         members_.push_back(std::move(node));
         continue;
       }
-      // It may run before the members.
+      // It may run before the members, unless that changes the order in which a tensor's gradients are added up.
+      const bool is_tracked = std::ranges::any_of(node.outputs, [&](VarId var) { return tracked_[var]; });
+      const auto waits = [&](const Operand& x) { return is_made_here(x) || (is_tracked && read_.contains(x.var())); };
       const Effects effects = effects_of(function_, node);
       const bool passes = !effects.writes && !has_grad_ && (!keeps_order || effects.raises == Effects::Raises::Never) &&
-                          std::ranges::none_of(node.inputs, [&](const Operand& x) { return is_made_here(x); });
+                          std::ranges::none_of(node.inputs, waits);
       if (!passes) close(block);
       block.nodes.push_back(std::move(node));
     }
@@ -205,7 +210,7 @@ class Gatherer {
   void close(Block& block) {
     std::vector<Node> members = std::exchange(members_, {});
     const bool had_grad = std::exchange(has_grad_, false);
-    made_ = {};
+    made_ = read_ = {};
     if (!is_worthwhile(members)) return void(std::ranges::move(members, std::back_inserter(block.nodes)));
 
     std::unordered_map<VarId, int32_t> inner_uses;
@@ -266,7 +271,7 @@ class Gatherer {
 
   // Of the region that is open:
   std::vector<Node> members_;
-  std::unordered_set<VarId> made_;
+  std::unordered_set<VarId> made_, read_;
   bool has_grad_ = false;
 };
 

@@ -8,7 +8,8 @@
 #include "ir/pointwise.h"
 #include "layers/linear.h"
 #include "layers/plain.h"
-#include "passes/fuse.h"
+#include "passes/circumstances.h"
+#include "passes/pipeline.h"
 #include "passes/signature.h"
 
 namespace torchscribe {
@@ -48,15 +49,6 @@ std::optional<Product> match_product(const Function& function, const Node& node)
     source->bias = *bias;
   }
   return Product{input.var(), std::move(*source), addmm || mm};
-}
-
-bool may_autocast(const Function& function, const PassContext& context) {
-  const auto switches_on = [](const Node& node) {
-    return node.op->intrinsic == Intrinsic::EnterAutocast && !same_constant(node.inputs[2].constant(), false);
-  };
-  return (context.signature && context.signature->autocast) ||
-         std::ranges::any_of(function.blocks,
-                             [&](const Block& block) { return std::ranges::any_of(block.nodes, switches_on); });
 }
 
 bool is_idle_dropout(const Node& node) {

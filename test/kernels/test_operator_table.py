@@ -1,5 +1,6 @@
 """Walks the table of pointwise operators, and checks each column of each row against eager. A new row needs no more."""
 
+import itertools
 import re
 
 import pytest
@@ -13,7 +14,7 @@ ROWS = _C.ir.pointwise_rows()
 IN_PLACE = [name for name in ROWS if torch._C._get_schema(*name.partition(".")[::2]).is_mutable]
 PLAIN = [name for name in ROWS if name not in IN_PLACE]
 SETTINGS = {"rounding_mode": "floor", "dtype": torch.float64, "decimals": 1, "min": -1, "min_val": -1}
-SETTINGS |= {"self_is_result": False}
+SETTINGS |= {"self_is_result": False, "is_result": False}
 
 
 def call(aten, name, a, b, mask, single):
@@ -145,9 +146,11 @@ def test_second_derivatives_at_kinks_ties_and_zeros(chain, start):
 @pytest.mark.parametrize("start", range(0, len(DIFFERENTIABLE), 8))
 def test_gradients_have_eagers_strides(chain, start):
     names = DIFFERENTIABLE[start : start + 8]
-    program = chain(lambda aten, a, b, mask, single: [aten.neg(call(aten, name, a, b, mask, single)) for name in names])
-    plain, turned = torch.rand(3, 5), torch.rand(5, 3).t()
-    for a, b, seed in [(plain, turned, plain), (turned, plain, plain), (plain, plain + 1, turned)]:
+    program = chain(
+        lambda aten, a, b, mask, single: [aten.add.Scalar(call(aten, name, a, b, mask, single), 1) for name in names]
+    )
+    plain, turned, repeated = torch.rand(3, 5), torch.rand(5, 3).t(), torch.ones(()).expand(3, 5)
+    for a, b, seed in itertools.product([plain, turned], [plain + 1, turned + 1], [plain, turned, repeated]):
         inputs = a.detach().requires_grad_(), b.detach().requires_grad_(), a > 0.5, torch.tensor(2.0)
 
         def strides(function, inputs=inputs, seed=seed):

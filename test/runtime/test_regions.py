@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import gc
+import itertools
 import threading
 
 import pytest
@@ -585,3 +586,51 @@ def test_200_steps_follow_eagers_loss_curve(autocast, tolerance):
     torch.manual_seed(0)
     losses = agrees(Transformer(), use, rtol=tolerance, atol=0)
     assert losses[-1] < losses[0] / 2
+
+
+def in_each_order(*shape):
+    """Row-major, with the last two dimensions swapped in memory, and with gaps."""
+    swapped = torch.randn(*shape[:-2], shape[-1], shape[-2]).mT if len(shape) > 1 else torch.randn(shape)
+    return torch.randn(shape), swapped, torch.randn(*shape[:-1], 2 * shape[-1])[..., ::2]
+
+
+@pytest.mark.parametrize(
+    ("function", "left", "right"),
+    [
+        (lambda a, b: (a * 2) @ b, (5, 4), (4, 3)),
+        (lambda a, b: a[:, None] @ b, (5, 4), (4, 3)),
+        (lambda a, b: a @ b, (5, 4), (4,)),
+        (lambda a, b: a @ b, (4,), (2, 4, 3)),
+        (lambda a, b: a @ b, (2, 5, 4), (4, 3)),
+        (lambda a, b: a @ b, (5, 4), (2, 4, 3)),
+        (lambda a, b: a @ b, (1, 5, 4), (2, 4, 3)),
+        (lambda a, b: a @ b, (2, 5, 4), (1, 4, 3)),
+        (lambda a, b: F.linear(a, b), (2, 5, 4), (3, 4)),
+        (lambda a, b: torch.tensordot(a, b, ([2, 0], [0, 1])), (2, 5, 4), (4, 2, 3)),
+        (lambda a, b: torch.einsum("ab,cb->ac", a, b), (5, 4), (3, 4)),
+        (lambda a, b: torch.einsum("ab,cb->ca", a, b), (5, 4), (3, 4)),
+        (lambda a, b: torch.einsum("zij,zi->zj", a, b), (2, 5, 4), (2, 5)),
+        (lambda a, b: torch.einsum("zi,zij->jz", b, a), (2, 5, 4), (2, 5)),
+        (lambda a, b: torch.einsum("ab,ac->bac", a, a) * b, (5, 4), (4,)),
+        (lambda a, b: a * F.mse_loss(a, b), (5, 4), (5, 4)),
+        (lambda a, b: a / b.norm(dim=1, keepdim=True), (5, 4), (5, 4)),
+        (lambda a, b: F.rms_norm(a, (4,), b), (5, 4), (4,)),
+        (lambda a, b: F.batch_norm(a, b.detach(), b.detach().abs(), b), (5, 4), (4,)),
+        (lambda a, b: a.sin() * a[:, -1:] + b, (5, 4), (5, 4)),
+        (lambda a, b: a.sin() * b + a.cumsum(0), (5, 4), (5, 4)),
+    ],
+)
+def test_gradients_have_eagers_strides(function, left, right):
+    def shifted(a, b):
+        return function(a, b) + 1 + 1
+
+    def strides(function):
+        found = []
+        for a, b in itertools.product(in_each_order(*left), in_each_order(*right)):
+            result = function(a.requires_grad_(), b.requires_grad_())
+            assert result.grad_fn.name().startswith("Fused") == is_compiled(function)
+            for seed in (*in_each_order(*result.shape), torch.ones(()).expand(result.shape)):
+                found += [x.squeeze().stride() for x in torch.autograd.grad(result, (a, b), seed, retain_graph=True)]
+        return found
+
+    assert strides(ts.script(shifted)) == strides(shifted)

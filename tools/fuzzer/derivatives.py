@@ -5,7 +5,8 @@ from __future__ import annotations
 import random
 import re
 
-NAME = "Differentiable"
+# The classes of programs without and with a gradient inside.
+NAMES = PLAIN, ASKING = "Differentiable", "Differentiating"
 _HEADER = """\
 import torch
 import torch.nn.functional as F
@@ -87,6 +88,6 @@ def program(seed: int) -> str:
         for count in (rows, pick((rows, 3)), rows + 1)
     )
     return (
-        f"{_HEADER}\n\ndef inputs():\n    return [\n{calls}    ]\n\n\n@case(inputs)\nclass {NAME}(nn.Module):\n"
+        f"{_HEADER}\n\ndef inputs():\n    return [\n{calls}    ]\n\n\n@case(inputs)\nclass {ASKING if asks else PLAIN}(nn.Module):\n"
         f"    def __init__(self):\n        {make}\n\n    def forward(self, x, y, at, scale: float):\n        {run}\n"
     ).replace("WIDTH", str(pick((1, 2, 3, 4, 8, 19, 32))))

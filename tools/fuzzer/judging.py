@@ -113,6 +113,10 @@ def _without_noise(value: Any) -> Any:
     return value.masked_fill(value.abs() < _NOISE, 0) if is_precise else value
 
 
+def _strides(tensor: torch.Tensor) -> str:
+    return str([stride for stride, size in zip(tensor.stride(), tensor.shape) if size > 1])
+
+
 def _observations(case: Case, program: Any, modes: tuple[int, ...], has_state: bool) -> Iterator[rounding.Facts]:
     """Makes one call in each grad mode of `modes`. Later calls find the state that earlier ones left."""
     calls = (call for _ in itertools.count() for call in case.calls())
@@ -121,7 +125,9 @@ def _observations(case: Case, program: Any, modes: tuple[int, ...], has_state: b
         if has_state and index == len(modes) - 1:
             program.eval()
         facts = observe(_WithGradients(program) if mode == _TWICE else program, call, bool(mode), has_state, before)
-        yield [(key, _without_noise(value)) for key, value in facts] if case.name == derivatives.NAME else facts
+        if case.name == derivatives.PLAIN and mode != _TWICE:
+            facts += [(f"strides of {key}", _strides(value)) for key, value in facts if isinstance(value, torch.Tensor)]
+        yield [(key, _without_noise(value)) for key, value in facts] if case.name in derivatives.NAMES else facts
 
 
 def _compare(case: Case, eager: Callable[[], Any], program: Any, modes: tuple[int, ...], has_state: bool) -> Verdict:
