@@ -74,7 +74,7 @@ class Total {
                        : gradient.rank() < std::ssize(shape) ? unsqueeze(gradient, dim)
                                                              : gradient);
     }
-    return pieces.size() == 1 && !stacks ? contiguous(pieces[0]) : concatenate(pieces, dim, stacks);
+    return pieces.size() == 1 && !stacks ? row_major(pieces[0]) : concatenate(pieces, dim, stacks);
   }
 
   Traced whole_, after_patches_;

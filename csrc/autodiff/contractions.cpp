@@ -55,6 +55,13 @@ struct Factor {
     return shape;
   }
 
+  // The sizes of `first`, and one for all the rest.
+  Shape flattened(const Labels& first) const {
+    Shape shape = sizes(first);
+    if (labels.size() > first.size()) shape.push_back(product_of(sizes(labels.substr(first.size()))));
+    return shape;
+  }
+
   Traced as_matrices(const Labels& batch, const Labels& rows, const Labels& columns) const {
     Shape shape = sizes(batch);
     const Traced x = arranged(batch + rows + columns);
@@ -113,7 +120,9 @@ Traced contract(Factor a, Factor b, const Labels& output) {
     };
     const Traced total = sum(operand(a, batch + left + summed) * operand(b, batch + summed + right), dims, false);
     total->is_hidden = true;
-    return Factor{total, kept}.arranged(output);
+    // Its gradient is then summed over one dimension, whatever strides it comes with.
+    const Traced flat = reshape(total, Factor{total, kept}.flattened(batch));
+    return Factor{reshape(flat, total->shape), kept}.arranged(output);
   }
 
   const Traced product = batched_matmul(a.as_matrices(batch, left, summed), b.as_matrices(batch, summed, right));

@@ -77,6 +77,7 @@ Traced pointwise(const Operator& op, Arguments arguments) {
     step.shape = broadcast(step.shape, Traced{id}->shape);
     if (Traced{id}->layout == Layout::Unknown) step.layout = Layout::Unknown;
   });
+  if (op.row->name == "clone" && !step.arguments[1].is_none()) step.layout = Layout::Contiguous;
   return append(std::move(step));
 }
 

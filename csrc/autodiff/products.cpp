@@ -12,7 +12,7 @@ Traced as_matrix(Traced x) { return reshape(x, {product_of(leading(x, 1)), x.siz
 Traced flipped(Traced x) { return transpose(x, -2, -1); }
 
 // With one term in each sum it is pointwise, and fuses.
-Traced multiply(Traced a, Traced b) { return a.size(-1) == 1 ? contiguous(a * b) : matmul(a, b); }
+Traced multiply(Traced a, Traced b) { return a.size(-1) == 1 ? row_major(a * b) : matmul(a, b); }
 Traced multiply_by_columns(Traced a, Traced b) { return flipped(multiply(flipped(b), flipped(a))); }
 
 // In eager, the gradient of a column-major operand of `mm` is column-major, and that of any other is row-major. A batch
@@ -20,7 +20,7 @@ Traced multiply_by_columns(Traced a, Traced b) { return flipped(multiply(flipped
 Traced of_product(Traced g, Traced a, Traced b, bool of_left) {
   if (b.rank() == 1) {
     if (a.rank() == 1) return g * (of_left ? b : a);
-    if (of_left) return contiguous(unsqueeze(g, -1) * b);
+    if (of_left) return row_major(unsqueeze(g, -1) * b);
     return matmul(flipped(as_matrix(a)), reshape(g, {product_of(g->shape)}));
   }
   if (a.rank() == 1) {

@@ -134,10 +134,9 @@ Traced like_input(const Operator& op, const Arguments& in, Nature nature, Deriva
 Traced of_softmax(const Slope& narrow) {
   const Slope d = narrow.widened();
   const Dims dim = {wrap_dim(d[1].integer(), d.g().rank())};
-  if (d.step().op->name != "aten::softmax.int")
-    return contiguous(d.g() - apply("exp", {d.y()}) * sum(d.g(), dim, true));
+  if (d.step().op->name != "aten::softmax.int") return row_major(d.g() - apply("exp", {d.y()}) * sum(d.g(), dim, true));
   const Traced g = with_row_major_gradient(d.g());
-  return contiguous(d.y() * (g - sum(g * d.y(), dim, true)));
+  return row_major(d.y() * (g - sum(g * d.y(), dim, true)));
 }
 
 Argument softmax(const Operator& op, const Arguments& in) {
@@ -164,7 +163,7 @@ Traced of_row_norm(const Slope& narrow) {
   const Traced scale = apply("rsqrt", {mean(x * x, dims) + epsilon}), unit = x * scale;
   if (d.wanted == 2) return centers ? always_recorded(sum_to(d.g() * unit, d[1].sizes())) : d.g() * unit;
   const Traced g = d[2].is_none() ? d.g() : d.g() * d[2];
-  return contiguous(((centers ? g - mean(g, dims) : g) - unit * mean(g * unit, dims)) * scale);
+  return row_major(((centers ? g - mean(g, dims) : g) - unit * mean(g * unit, dims)) * scale);
 }
 
 Argument row_norm(const Operator& op, const Arguments& in) {
@@ -214,8 +213,8 @@ Argument squared_error(const Operator& op, const Arguments& in) {
                  [](const Slope& narrow) {
                    const Slope d = narrow.widened();
                    const Traced twice = (d.x(d.wanted) - d.x(1 - d.wanted)) * 2;
-                   return contiguous((d[2].is(1) ? twice / Argument(product_of(twice->shape)) : twice) *
-                                     with_row_major_gradient(d.g()));
+                   return row_major((d[2].is(1) ? twice / Argument(product_of(twice->shape)) : twice) *
+                                    with_row_major_gradient(d.g()));
                  }});
 }
 

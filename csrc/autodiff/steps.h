@@ -36,6 +36,7 @@ Traced transpose(Traced x, int64_t a, int64_t b);
 Traced expand(Traced x, const Shape& shape);
 Traced reshape(Traced x, const Shape& shape);
 Traced contiguous(Traced x);
+Traced row_major(Traced x);  // the same values, where it does not matter whether they are a copy
 Traced with_row_major_gradient(Traced x);
 Traced alias(Traced x);
 Traced detach(Traced x);

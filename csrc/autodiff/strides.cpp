@@ -102,9 +102,9 @@ bool is_column_major(Traced matrix) {
 }
 
 Traced in_format_of(Traced model, Traced x) {
-  if (!kernels::has_channels_last(Follower().of(model))) return contiguous(x);
+  if (!kernels::has_channels_last(Follower().of(model))) return row_major(x);
   const bool is_image = x.rank() == 4;
-  return permute(contiguous(permute(x, is_image ? Dims{0, 2, 3, 1} : Dims{0, 2, 3, 4, 1})),
+  return permute(row_major(permute(x, is_image ? Dims{0, 2, 3, 1} : Dims{0, 2, 3, 4, 1})),
                  is_image ? Dims{0, 3, 1, 2} : Dims{0, 4, 1, 2, 3});
 }
 

@@ -258,9 +258,8 @@ Part part_of(const Function& function, const Node& node) {
   }
   if (node.outputs.empty() || node.inputs.empty()) return Part::None;
   if (op.row) {
-    if (op.schema->is_mutable() || (op.row->gives == PointwiseRow::Gives::AsAsked && !kernels::is_pointwise(node))) {
-      return Part::None;
-    }
+    const bool has_options = op.row->gives == PointwiseRow::Gives::AsAsked || op.name == "aten::clone";
+    if (op.schema->is_mutable() || (has_options && !kernels::is_pointwise(node))) return Part::None;
     const ScalarType dtype = function.variables[node.outputs[0]].facts.dtype.value_or(c10::kFloat);
     const bool is_flat = op.row->gives == PointwiseRow::Gives::Bool || kernels::is_fill(node) ||
                          !c10::isFloatingType(dtype) || op.name == "aten::where.Scalar";

@@ -285,6 +285,13 @@ Traced contiguous(Traced x) {
       {&get_operator("aten::contiguous"), {x}, x->dtype, x->shape, Nature::MaybeView, Layout::Contiguous, passed_on});
 }
 
+// A kernel that computes the values writes a copy in their place.
+Traced row_major(Traced x) {
+  const bool is_computed = Traced{Trace::current().base_of(x.id)}->nature == Nature::Pointwise;
+  return is_computed && x->layout != Layout::Contiguous ? apply("clone", {x, Value(c10::MemoryFormat::Contiguous)})
+                                                        : contiguous(x);
+}
+
 Traced with_row_major_gradient(Traced x) {
   if (x.rank() < 2 || !(x->tracked || Trace::current().recording == Trace::Recording::ByEngine)) return x;
   return view("aten::narrow", {x, 0, 0, x.size(0)}, x->shape, Layout::Contiguous, passed_on);

@@ -38,6 +38,12 @@ bool is_plain_cast(const Node& node) {
   return is(2, false) && is(3, false) && is(4, Value());  // non_blocking, copy and memory_format
 }
 
+bool is_plain_copy(const Node& node) {
+  const Operand& format = node.inputs[1];
+  return format.is_constant() &&
+         (format.constant().is_none() || same_constant(format.constant(), c10::MemoryFormat::Contiguous));
+}
+
 // The last options are layout, device, pin_memory and memory_format.
 bool is_plain_fill(const Node& node) {
   return std::ranges::all_of(std::span(node.inputs).last(4), [](const Operand& option) {
@@ -232,7 +238,7 @@ Role role_of(const Node& node) {
     return constant.is(Kind::Complex) || (constant.is(Kind::Dtype) && !is_supported(constant.as_dtype()));
   });
   if (unsupported || node.outputs.empty() || (node.op->name == "aten::to.dtype" && !is_plain_cast(node)) ||
-      (is_fill(node) && !is_plain_fill(node))) {
+      (node.op->name == "aten::clone" && !is_plain_copy(node)) || (is_fill(node) && !is_plain_fill(node))) {
     return Role::None;
   }
   if (node.op->row) return node.op->row->formula ? Role::Pointwise : Role::None;

@@ -171,6 +171,12 @@ int32_t to_dtype(Call& call) {
 
 int32_t type_as(Call& call) { return cast_to(call, call.dtype(1)); }
 
+// role_of() has checked the memory format.
+int32_t clone(Call& call) {
+  const StrideRule rule = call.is_none(1) ? StrideRule::Preserve : StrideRule::Contiguous;
+  return call.result(call.operand(0, call.dtype(0)), call.dtype(0), rule);
+}
+
 // Fills. role_of() has checked the options after the dtype.
 
 ScalarType filled_dtype(Call& call, size_t i) {
@@ -232,6 +238,7 @@ const PointwiseRow kRows[] = {
 
     {"to", {"dtype"}, AsAsked, to_dtype, slope::one, nullptr, Raises::OnMisuse, Effects::Operands::Aliased},
     {"type_as", {}, AsAsked, type_as, slope::one, nullptr, Raises::OnMisuse, Effects::Operands::Aliased},
+    {"clone", {}, OwnDtype, clone, slope::one},
     {"zeros_like", {}, AsAsked, constant_like<0>},
     {"ones_like", {}, AsAsked, constant_like<1>},
     {"full_like", {}, AsAsked, full_like},

@@ -359,7 +359,7 @@ std::unordered_map<std::string_view, Row> make_rows() {
        "scatter_add", "detach", "requires_grad"},
       like_self);
   elementwise = false;
-  add({"clone", "contiguous", "alias", "flip", "roll"}, like_self);
+  add({"contiguous", "alias", "flip", "roll"}, like_self);
   add({"to", "_to_copy", "type_as"}, convert);
   add({"zeros", "ones", "empty", "full", "rand", "randn", "zeros_like", "ones_like", "empty_like", "full_like",
        "rand_like", "randn_like", "new_zeros", "new_ones", "new_empty", "new_full"},

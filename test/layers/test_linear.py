@@ -181,3 +181,14 @@ def test_narrower_instruction_sets(capability):
         "every_shape or magnitudes or every_cpu",
     ]
     subprocess.run(command, env={**os.environ, "ATEN_CPU_CAPABILITY": capability}, check=True)
+
+
+@pytest.mark.parametrize("merge", [lambda m: m.up @ m.down, lambda m: torch.tensordot(m.up, m.down, ([1], [0]))])
+def test_a_small_product_of_weights_is_computed_once_unless_autocast_would_change_it(merge):
+    weights = {"up": nn.Parameter(randn(9, 2)), "down": nn.Parameter(randn(2, 7))}
+    module, x = Lambda(lambda m, x: merge(m).sin() + x, **weights), randn(9, 7)
+    program = frozen(module, x)
+    check(program, module, x)
+    assert "sin" not in str(program.graph_for(x))
+    with torch.autocast("cpu"), torch.no_grad():
+        assert torch.equal(program(x), module(x))

@@ -31,7 +31,7 @@ F.gelu($); F.gelu($, approximate="tanh"); F.silu($); F.mish($); F.softplus($); F
 F.hardswish($); F.hardtanh($); F.relu6($); F.logsigmoid($); ($.square() + 1).sqrt(); ($.abs() + 1).log()
 ($.abs() + 0.5) ** self.gain; ($.square() + 1).rsqrt(); $.tanh() ** 3; torch.logaddexp($, $); torch.atan2($, self.gain)
 torch.maximum($, $); torch.minimum($, self.row); torch.where($ > 0.25, $, $)
-$.masked_fill($ < -0.25, 1); $.clamp(min=0)
+$.masked_fill($ < -0.25, 1); $.clamp(min=0); $.clone(); $.clone(memory_format=torch.contiguous_format)
 $.detach() * $; $ * ($ > 0.25); torch.zeros_like($) + $; $.type_as($) * 2; $.double() + 1; ($ * 2).contiguous() - 1
 ($ + 1).relu_(); ($ * 2).add_($); ($ + 1).mul_($); ($ - 1).sigmoid_(); $.exp().mul_(2); F.hardswish($ + 1, inplace=True)
 $ - $.mean(); $ * $.sum(0) / n; $ + $.mean(-1, keepdim=True); $ * $.sum(1)[:, None]; $ - $.amax(1, keepdim=True)
@@ -88,6 +88,7 @@ def program(seed: int) -> str:
         for count in (rows, pick((rows, 3)), rows + 1)
     )
     return (
-        f"{_HEADER}\n\ndef inputs():\n    return [\n{calls}    ]\n\n\n@case(inputs)\nclass {ASKING if asks else PLAIN}(nn.Module):\n"
+        f"{_HEADER}\n\ndef inputs():\n    return [\n{calls}    ]\n\n\n"
+        f"@case(inputs)\nclass {ASKING if asks else PLAIN}(nn.Module):\n"
         f"    def __init__(self):\n        {make}\n\n    def forward(self, x, y, at, scale: float):\n        {run}\n"
     ).replace("WIDTH", str(pick((1, 2, 3, 4, 8, 19, 32))))
