@@ -54,14 +54,13 @@ std::vector<Piece> partition(const StepIds& roots, const std::vector<bool>& stop
   }
   for (Piece& piece : pieces) {
     std::ranges::reverse(piece.steps), std::ranges::reverse(piece.roots);
-    for (StepId id : piece.steps) {
+    for (StepId id : piece.steps | std::views::reverse) {
       for (StepId operand : Traced{id}->operands()) {
-        if (Traced{operand}->tracked && !std::ranges::binary_search(piece.steps, operand))
-          piece.sources.push_back(operand);
+        const bool is_known =
+            std::ranges::binary_search(piece.steps, operand) || std::ranges::count(piece.sources, operand);
+        if (Traced{operand}->tracked && !is_known) piece.sources.push_back(operand);
       }
     }
-    std::ranges::sort(piece.sources);
-    piece.sources.erase(std::ranges::unique(piece.sources).begin(), piece.sources.end());
   }
   std::ranges::reverse(pieces);
   return pieces;

@@ -5,11 +5,11 @@
 
 namespace torchscribe::autodiff {
 
-// One autograd node. All lists are in ascending order.
+// One autograd node.
 struct Piece {
-  StepIds steps;
-  StepIds roots;    // those of them whose gradients it is handed
-  StepIds sources;  // the steps outside that it has edges to
+  StepIds steps;    // in ascending order
+  StepIds roots;    // those of them whose gradients it is handed, likewise
+  StepIds sources;  // the steps outside that it has edges to, in eager's order, since two may be one tensor
 };
 
 // Pieces for all that is tracked between `roots` and the steps at which it `stops`, the earliest first.
