@@ -50,6 +50,13 @@ ScalarType result_dtype(const Operator& op, const Arguments& arguments) {
   return asked.constant.as_dtype();
 }
 
+bool is_always_row_major(const Step& step) {
+  const std::string_view name = step.op->row->name;
+  return name == "masked_fill" || step.op->name == "aten::pow.Scalar" ||
+         (name == "clone" && !step.arguments[1].is_none()) ||
+         (name == "log_sigmoid" && Trace::current().device.is_cpu());
+}
+
 Traced binary(std::string_view name, const Argument& a, const Argument& b) {
   return apply(std::string(name) + (b.is_tensor() ? ".Tensor" : ".Scalar"), {a, b});
 }
@@ -77,7 +84,7 @@ Traced pointwise(const Operator& op, Arguments arguments) {
     step.shape = broadcast(step.shape, Traced{id}->shape);
     if (Traced{id}->layout == Layout::Unknown) step.layout = Layout::Unknown;
   });
-  if (op.row->name == "clone" && !step.arguments[1].is_none()) step.layout = Layout::Contiguous;
+  if (is_always_row_major(step)) step.layout = Layout::Contiguous;
   return append(std::move(step));
 }
 

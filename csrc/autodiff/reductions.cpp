@@ -151,17 +151,33 @@ Argument epsilon_of(const Operator& op, const Arguments& in) {
   return !given.is_none() ? given : in[0].tensor()->dtype == c10::kFloat ? 0x1p-23 : 0x1p-52;
 }
 
+// Eager's second derivative takes the statistics for constants, which shows in its third. Only its own node does alike.
+Traced by_eagers_operator(const Slope& d) {
+  const Traced x = d.x();
+  const Argument weight = d.wanted == 2 ? full(d[1].sizes(), 1, x->dtype) : d[2];
+  Step statistic{&get_operator("aten::native_layer_norm"), {detach(x), d[1], {}, {}, d[4]}, x->dtype, x->shape};
+  std::fill(statistic.shape.end() - std::ssize(d[1].sizes()), statistic.shape.end(), 1);
+  const auto result = [&](int32_t which) { return statistic.result = which, append(statistic); };
+  const Arguments wanted = {d.wanted == 0, d.wanted == 2, false};
+  return append({.op = &get_operator("aten::native_layer_norm_backward"),
+                 .arguments = {d.g(), x, d[1], result(1), result(2), weight, {}, wanted},
+                 .dtype = x->dtype,
+                 .shape = d.wanted == 0 ? x->shape : d[1].sizes(),
+                 .result = d.wanted == 2});
+}
+
 // The statistics are computed again, which costs less than to save them: the row is in the cache.
 Traced of_row_norm(const Slope& narrow) {
   const Slope d = narrow.widened();
   for (const Argument& operand : d.step().arguments) d.watch(operand);
   if (d.wanted == 3) return always_recorded(sum_to(d.g(), d[1].sizes()));
   const bool centers = d.step().op->name == "aten::layer_norm";
+  if (centers && d.is_recorded()) return always_recorded(by_eagers_operator(d));
   const Dims dims = last_dims(d.g(), std::ssize(d[1].sizes()));
   const Argument epsilon = epsilon_of(*d.step().op, d.step().arguments);
   const Traced x = centers ? d.x() - mean(d.x(), dims) : d.x();
   const Traced scale = apply("rsqrt", {mean(x * x, dims) + epsilon}), unit = x * scale;
-  if (d.wanted == 2) return centers ? always_recorded(sum_to(d.g() * unit, d[1].sizes())) : d.g() * unit;
+  if (d.wanted == 2) return d.g() * unit;
   const Traced g = d[2].is_none() ? d.g() : d.g() * d[2];
   return row_major(((centers ? g - mean(g, dims) : g) - unit * mean(g * unit, dims)) * scale);
 }

@@ -588,6 +588,17 @@ def test_200_steps_follow_eagers_loss_curve(autocast, tolerance):
     assert losses[-1] < losses[0] / 2
 
 
+def test_third_derivatives_of_a_layer_norm_are_eagers():
+    def use(function):
+        x, weight = leaf(3, 4), leaf(4)
+        result = function(x, weight)
+        for _ in range(3):
+            result, of_weight = torch.autograd.grad(result.sin().sum(), (x, weight), create_graph=True)
+        return result, of_weight
+
+    agrees(lambda x, weight: F.layer_norm(x * 2, (4,), weight + 1).cos(), use, rtol=1e-4, atol=1e-3)
+
+
 def in_each_order(*shape):
     """Row-major, with the last two dimensions swapped in memory, and with gaps."""
     swapped = torch.randn(*shape[:-2], shape[-1], shape[-2]).mT if len(shape) > 1 else torch.randn(shape)
@@ -612,6 +623,7 @@ def in_each_order(*shape):
         (lambda a, b: torch.einsum("zij,zi->zj", a, b), (2, 5, 4), (2, 5)),
         (lambda a, b: torch.einsum("zi,zij->jz", b, a), (2, 5, 4), (2, 5)),
         (lambda a, b: torch.einsum("ab,ac->bac", a, a) * b, (5, 4), (4,)),
+        (lambda a, b: F.logsigmoid(a) @ b, (5, 4), (4, 3)),
         (lambda a, b: a * F.mse_loss(a, b), (5, 4), (5, 4)),
         (lambda a, b: a / b.norm(dim=1, keepdim=True), (5, 4), (5, 4)),
         (lambda a, b: F.rms_norm(a, (4,), b), (5, 4), (4,)),
