@@ -1,5 +1,6 @@
-// Every file in dense/simd/ is compiled once for each instruction set, into a namespace of that name. Such a file must
-// call no inline function or template from outside that namespace: the linker could keep its AVX-512 copy for everyone.
+// Every file in dense/simd/ and kernels/simd/ is compiled once for each instruction set, into a namespace of that name.
+// Such a file must call no inline function or template from outside that namespace: the linker could keep its AVX-512
+// copy for everyone.
 #pragma once
 
 namespace torchscribe::dense {
@@ -28,14 +29,15 @@ bool host_multiplies_bfloat16();
   namespace avx512 {             \
   __VA_ARGS__                    \
   }
-#define TORCHSCRIBE_HOST_ISA(name)                                                                            \
-  (::torchscribe::dense::host_isa() == ::torchscribe::dense::Isa::Avx512 ? ::torchscribe::dense::avx512::name \
-   : ::torchscribe::dense::host_isa() == ::torchscribe::dense::Isa::Avx2 ? ::torchscribe::dense::avx2::name   \
-                                                                         : ::torchscribe::dense::baseline::name)
+#define TORCHSCRIBE_HOST_ISA_IN(space, name)                                                   \
+  (::torchscribe::dense::host_isa() == ::torchscribe::dense::Isa::Avx512 ? space::avx512::name \
+   : ::torchscribe::dense::host_isa() == ::torchscribe::dense::Isa::Avx2 ? space::avx2::name   \
+                                                                         : space::baseline::name)
 #else
 #define TORCHSCRIBE_PER_ISA(...) \
   namespace baseline {           \
   __VA_ARGS__                    \
   }
-#define TORCHSCRIBE_HOST_ISA(name) (::torchscribe::dense::baseline::name)
+#define TORCHSCRIBE_HOST_ISA_IN(space, name) (space::baseline::name)
 #endif
+#define TORCHSCRIBE_HOST_ISA(name) TORCHSCRIBE_HOST_ISA_IN(::torchscribe::dense, name)

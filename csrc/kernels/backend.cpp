@@ -33,19 +33,22 @@ void build(Entry& entry, const Kernel& kernel, const std::string& source, c10::D
   if (entry.done) return;
   try {
     entry.launcher = device.is_cuda() ? build_for_cuda(source, device.index()) : build_for_cpu(kernel, source);
+  } catch (const NoCompiler&) {
   } catch (const BuildError& error) {
     entry.failure = error.what();
   }
+  if (!entry.launcher && device.is_cpu()) entry.launcher = interpret_on_cpu(kernel);
   entry.done = true;
 }
 
 }  // namespace
 
-void warn_unfused(Target target, const std::string& failure) {
+void warn_unbuilt(Target target, const std::string& failure) {
   static std::atomic<bool> warned[2];
   const bool cuda = target == Target::Cuda;
   if (warned[cuda].exchange(true)) return;
-  TORCH_WARN("torchscribe runs ", cuda ? "CUDA" : "CPU", " operators unfused, which is slower: ", failure);
+  TORCH_WARN(cuda ? "torchscribe runs CUDA operators unfused" : "torchscribe interprets its kernels",
+             ", which is slower: ", failure);
 }
 
 std::vector<const Launcher*> find_launchers(std::span<const Kernel> kernels, c10::Device device) {
@@ -70,7 +73,8 @@ std::vector<const Launcher*> find_launchers(std::span<const Kernel> kernels, c10
 
   std::vector<const Launcher*> launchers;
   for (const Entry* entry : entries) {
-    if (!launchers.emplace_back(entry->launcher.get())) warn_unfused(target_of(device), entry->failure);
+    launchers.push_back(entry->launcher.get());
+    if (!entry->failure.empty()) warn_unbuilt(target_of(device), entry->failure);
   }
   return launchers;
 }

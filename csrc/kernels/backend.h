@@ -22,6 +22,12 @@ class BuildError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// There is no C compiler and none was named, which is nothing to warn of.
+class NoCompiler : public BuildError {
+ public:
+  using BuildError::BuildError;
+};
+
 // A loaded kernel. Any number of threads may launch it at once.
 class Launcher {
  public:
@@ -30,17 +36,18 @@ class Launcher {
   virtual bool launch(const Loops& loops, std::span<char* const> data, std::span<const Number> numbers) const = 0;
 };
 
-// Equal kernels share one launcher, which lives as long as the process. New ones are built side by side. A launcher is
-// null, after a warning that is given once for each target, if its kernel cannot be built.
+// Equal kernels share one launcher, which lives as long as the process. New ones are built side by side. A kernel that
+// cannot be built is interpreted on the CPU, and has a null launcher on CUDA.
 std::vector<const Launcher*> find_launchers(std::span<const Kernel> kernels, c10::Device device);
 // Only the first call for a target warns.
-void warn_unfused(Target target, const std::string& failure);
+void warn_unbuilt(Target target, const std::string& failure);
 // For a copy or a gather on the CPU. A gather takes its Lookup as numbers.
 const Launcher* find_copier(const Stage& stage);
 
 // The two backends. They throw BuildError.
 std::unique_ptr<Launcher> build_for_cpu(const Kernel& kernel, const std::string& source);
 std::unique_ptr<Launcher> build_for_cuda(const std::string& source, c10::DeviceIndex device);
+std::unique_ptr<Launcher> interpret_on_cpu(const Kernel& kernel);
 // For code that is loaded already.
 std::unique_ptr<Launcher> launcher_of(const Kernel& kernel, CpuEntry entry);
 

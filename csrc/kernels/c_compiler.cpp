@@ -100,7 +100,8 @@ std::string find_compiler() {
   for (const std::string& name : names) {
     if (std::optional<std::string> program = find_program(name)) return *program;
   }
-  throw BuildError("there is no C compiler '" + names.front() + "'. Install one, or name one in TORCHSCRIBE_CC");
+  if (chosen.empty()) throw NoCompiler("there is no C compiler. Install one, or name one in TORCHSCRIBE_CC");
+  throw BuildError("there is no C compiler '" + chosen + "'");
 }
 
 // The user's own come last, so that they win. They may ask for this CPU's instructions, so a family does without.
@@ -302,7 +303,7 @@ void* load_c(const std::string& source, const char* symbol) {
     for (const Cpu& family : std::span(kCpus).subspan(1)) {
       if (void* address = family.runs_here() ? open_cached(source, family, symbol) : nullptr) return address;
     }
-    if (cache_folder()) throw;
+    if (cache_folder() || dynamic_cast<const NoCompiler*>(&error)) throw;
     throw BuildError(std::string(error.what()) + " (and the kernel cache is missing, or others can write to it)");
   }
 }

@@ -1,5 +1,6 @@
 #include "kernels/c_prelude.h"
 
+#include <algorithm>
 #include <set>
 
 #include "kernels/render.h"
@@ -8,6 +9,12 @@
 namespace torchscribe::kernels {
 
 using c10::ScalarType;
+
+bool has_wide_lanes(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.body, [](const Instruction& instruction) {
+    return instruction.element == Element::I64 || instruction.element == Element::F64 || instruction.op == Op::Pow;
+  });
+}
 
 std::string c_prelude(const Kernel& kernel) {
   std::set<Element> elements, with_math;
@@ -27,8 +34,7 @@ std::string c_prelude(const Kernel& kernel) {
   for (ScalarType dtype : dtypes) elements.insert(element_of(dtype));
   elements.erase(Element::Bool);
 
-  const bool wide = elements.contains(Element::I64) || elements.contains(Element::F64);
-  std::string text = fill("#define WIDEST_BITS {0}\n", {wide ? "64" : "32"});
+  std::string text = fill("#define WIDEST_BITS {0}\n", {has_wide_lanes(kernel) ? "64" : "32"});
   if (single_power) text += "#define SINGLE_POWER\n";
   for (ScalarType dtype : dtypes) text += fill("#define USES_{0}\n", {storage_name(dtype)});
   text += embedded::vectors;

@@ -7,6 +7,9 @@
 
 namespace torchscribe::kernels {
 
+// Whether it computes with 64-bit elements, as a power of float32 does too. Its vectors then have half as many lanes.
+bool has_wide_lanes(const Kernel& kernel);
+
 // The text of those headers of simd/ that the kernel needs.
 std::string c_prelude(const Kernel& kernel);
 

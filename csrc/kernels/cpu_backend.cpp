@@ -1,4 +1,4 @@
-// Cuts an iteration space into tiles and runs a C kernel over them on ATen's threads.
+// Cuts an iteration space into tiles and runs a kernel over them on ATen's threads.
 #include <ATen/Parallel.h>
 #include <c10/core/CPUAllocator.h>
 
@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "kernels/backend.h"
+#include "kernels/block_interpreter.h"
 #include "kernels/c_compiler.h"
 #include "kernels/render.h"
 #include "kernels/sweeps.h"
@@ -54,17 +55,21 @@ struct Tiling {
   int64_t across, down, count;  // in tiles
 };
 
+template <typename Entry>
 class CpuLauncher final : public Launcher {
  public:
-  CpuLauncher(const Kernel& kernel, CpuEntry entry)
-      : entry_(entry), sweep_(kernel.sweep), saved_(count_saved(kernel)), registers_(kernel.body.size()) {
+  CpuLauncher(const Kernel& kernel, Entry entry)
+      : entry_(std::move(entry)),
+        sweep_(kernel.sweep),
+        saved_(kIsCompiled ? count_saved(kernel) : 0),
+        registers_(kernel.body.size()) {
     for (const Buffer& buffer : kernel.buffers) element_sizes_.push_back(c10::elementSize(buffer.dtype));
     const bool costly = std::ranges::any_of(kernel.body, [](const Instruction& i) { return is_costly(i.op); });
     for (const Sweeps::Pass& pass : Sweeps(kernel).passes) walks_.push_back(!pass.inside.empty());
     serial_elements_ = costly ? kSerialCostlyElements : kSerialElements;
     if (const Buffer& first = kernel.buffers[0]; first.is_output && first.positions >= 0) {
       scatter_ = kernel.parameter_count;
-      if (!moves_rows(kernel, first)) serial_elements_ = INT64_MAX / 2;
+      if (!kIsCompiled || !moves_rows(kernel, first)) serial_elements_ = INT64_MAX / 2;
     }
   }
 
@@ -167,7 +172,9 @@ class CpuLauncher final : public Launcher {
     for (size_t dim = 2; dim < loops.sizes.size(); ++dim) position[dim] = take(loops.sizes[dim]);
   }
 
-  CpuEntry entry_;
+  static constexpr bool kIsCompiled = std::is_same_v<Entry, CpuEntry>;
+
+  Entry entry_;
   Sweep sweep_;
   int saved_;
   size_t registers_;
@@ -180,7 +187,11 @@ class CpuLauncher final : public Launcher {
 }  // namespace
 
 std::unique_ptr<Launcher> launcher_of(const Kernel& kernel, CpuEntry entry) {
-  return std::make_unique<CpuLauncher>(kernel, entry);
+  return std::make_unique<CpuLauncher<CpuEntry>>(kernel, entry);
+}
+
+std::unique_ptr<Launcher> interpret_on_cpu(const Kernel& kernel) {
+  return std::make_unique<CpuLauncher<BlockInterpreter>>(kernel, BlockInterpreter(kernel));
 }
 
 std::unique_ptr<Launcher> build_for_cpu(const Kernel& kernel, const std::string& source) {

@@ -128,7 +128,7 @@ class CudaLauncher final : public Launcher {
  private:
   // If the device is at fault rather than this kernel, eager's operators raise the error that callers know.
   static bool give_up(const std::string& failure) {
-    warn_unfused(Target::Cuda, failure);
+    warn_unbuilt(Target::Cuda, failure);
     return false;
   }
 

@@ -39,7 +39,15 @@ Opcode opcode_of(const Operator& op) {
       {"py::eq", Opcode::Equal},
       {"py::ne", Opcode::NotEqual},
       {"py::getitem", Opcode::GetItem},
+      {"py::min", Opcode::Min},
+      {"py::max", Opcode::Max},
+      {"py::and", Opcode::And},
+      {"py::or", Opcode::Or},
+      {"py::xor", Opcode::Xor},
       {"py::not", Opcode::Not},
+      {"py::len", Opcode::Length},
+      {"py::choose", Opcode::Choose},
+      {"py::setitem", Opcode::SetItem},
   };
   if (op.is_dispatched()) return Opcode::Dispatch;
   switch (op.intrinsic) {
@@ -233,6 +241,7 @@ class Assembler {
 
   void emit_node(const Node& node) {
     Opcode opcode = opcode_of(*node.op);
+    if ((opcode == Opcode::Min || opcode == Opcode::Max) && node.inputs.size() != 2) opcode = Opcode::Primitive;
     Site site{.op = node.op, .fast_path = find_fast_path(*node.op)};
     std::vector<VarId> dying;
     for (const Operand& input : node.inputs) {
@@ -257,6 +266,7 @@ class Assembler {
     if (!site.outputs.empty()) instruction.a = site.outputs[0];
     if (!site.inputs.empty()) instruction.b = site.inputs.front().place;
     if (!site.inputs.empty()) instruction.c = site.inputs.back().place;
+    if (site.inputs.size() == 3) instruction.middle = site.inputs[1].place;
     instruction.site = add_site(std::move(site));
     emit(instruction, node.location);
 

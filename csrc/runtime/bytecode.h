@@ -39,7 +39,15 @@ enum class Opcode : uint8_t {
   Equal,
   NotEqual,
   GetItem,
-  Not,  // a = not b
+  Min,
+  Max,
+  And,
+  Or,
+  Xor,
+  Not,      // a = not b
+  Length,   // a = len(b)
+  Choose,   // a = middle if b else c
+  SetItem,  // b[middle] = c
 
   Primitive,  // run the site
   Dispatch,
@@ -66,6 +74,7 @@ struct Instruction {
   Opcode opcode;
   int32_t a = 0, b = 0, c = 0;
   int32_t site = -1;  // index into Code::sites
+  Place middle = 0;   // of three operands
 };
 
 struct Input {

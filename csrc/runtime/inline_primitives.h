@@ -2,22 +2,27 @@
 // for a case that it leaves to the primitive itself: other kinds, overflow, and anything that raises.
 #pragma once
 
+#include <c10/macros/Macros.h>
+
 #include <cstdint>
+#include <memory>
 
 #include "values/value.h"
 
 namespace torchscribe::inlined {
 
-inline bool both_ints(const Value& a, const Value& b) { return a.is_int() && b.is_int(); }
+inline bool both_ints(const Value& a, const Value& b) { return C10_LIKELY(a.is_int() && b.is_int()); }
 
 // Python converts the int, if there is one.
 inline bool float_arithmetic(const Value& a, const Value& b) {
   return (a.is_float() && b.is_real()) || (a.is_real() && b.is_float());
 }
 
+// Assignment would read the old payload, which stalls on a store that is still under way.
 template <typename T>
 bool store(Value& result, T value) {
-  result = Value(value);
+  if (C10_UNLIKELY(result.kind() >= Kind::Tensor)) result = Value();
+  std::construct_at(&result, std::move(value));
   return true;
 }
 
@@ -63,6 +68,7 @@ struct DivideIntegers {
 template <typename Relation>
 struct Compare {
   bool operator()(const Value& a, const Value& b, Value& result) const {
+    if (both_ints(a, b)) return store(result, Relation()(a.as_int(), b.as_int()));
     if (a.is_integral() && b.is_integral()) return store(result, Relation()(a.as_int(), b.as_int()));
     return a.is_float() && b.is_float() && store(result, Relation()(a.as_float(), b.as_float()));
   }
@@ -70,9 +76,47 @@ struct Compare {
 
 struct GetItem {
   bool operator()(const Value& container, const Value& key, Value& result) const {
-    if (!container.is_sequence() || !key.is_int()) return false;
+    if (C10_UNLIKELY(!container.is_sequence() || !key.is_int())) return false;
     const std::vector<Value>& items = container.as_sequence().items;
     return static_cast<uint64_t>(key.as_int()) < items.size() && store(result, items[key.as_int()]);
+  }
+};
+
+inline bool set_item(const Value& container, const Value& key, const Value& item) {
+  if (C10_UNLIKELY(!container.is(Kind::List) || !key.is_int() || item.kind() >= Kind::Tensor)) return false;
+  Sequence& list = container.as_list();
+  if (static_cast<uint64_t>(key.as_int()) >= list.items.size()) return false;
+  ++list.version;
+  return store(list.items[key.as_int()], item);
+}
+
+template <typename Wins>
+struct Extreme {
+  bool operator()(const Value& a, const Value& b, Value& result) const {
+    if (both_ints(a, b)) return store(result, Wins()(b.as_int(), a.as_int()) ? b.as_int() : a.as_int());
+    return a.is_float() && b.is_float() &&
+           store(result, Wins()(b.as_float(), a.as_float()) ? b.as_float() : a.as_float());
+  }
+};
+
+template <typename Operation>
+struct Bitwise {
+  bool operator()(const Value& a, const Value& b, Value& result) const {
+    return both_ints(a, b) && store(result, Operation()(a.as_int(), b.as_int()));
+  }
+};
+
+struct Length {
+  bool operator()(const Value& container, const Value&, Value& result) const {
+    return container.is_sequence() && store(result, int64_t{std::ssize(container.as_sequence().items)});
+  }
+};
+
+struct Choose {
+  const Value& if_true;
+
+  bool operator()(const Value& test, const Value& if_false, Value& result) const {
+    return test.is_bool() && store(result, test.as_bool() ? if_true : if_false);
   }
 };
 

@@ -77,7 +77,7 @@ class Frame {
   void run(std::span<Value> results) {
     for (Address address = 0;;) {
       try {
-        return execute(address, results);
+        return profiler_ ? execute<true>(address, results) : execute<false>(address, results);
       } catch (const Abort& abort) {
         add_to_traceback(abort, address);
         throw;
@@ -89,24 +89,23 @@ class Frame {
 
  private:
   // Leaves `address` at the instruction that threw.
-  void execute(Address& address, std::span<Value> results) {
+  template <bool kProfiles>
+  [[gnu::flatten, gnu::noinline]] void execute(Address& address, std::span<Value> results) {
     Value* const registers = registers_.data();
     const Value* const constants = code_.constants.data();
     const Instruction* const instructions = code_.instructions.data();
-    Profiler* const profiler = profiler_;
     auto at = [&](Place place) -> const Value& { return place >= 0 ? registers[place] : constants[~place]; };
 
     for (Address next = address;;) {
       address = next;
       const Instruction& in = instructions[next++];
-      if (profiler) [[unlikely]]
-        profiler->begin(cache_.program(), code_, address);
+      if (kProfiles) profiler_->begin(cache_.program(), code_, address);
       auto try_inline = [&](auto operation) {
-        if (!operation(at(in.b), at(in.c), registers[in.a])) call_primitive(code_.sites[in.site]);
+        if (C10_UNLIKELY(!operation(at(in.b), at(in.c), registers[in.a]))) call_primitive(code_.sites[in.site]);
       };
       switch (in.opcode) {
         case Opcode::Add:
-          if (!inlined::Add()(at(in.b), at(in.c), registers[in.a])) add(code_.sites[in.site]);
+          if (C10_UNLIKELY(!inlined::Add()(at(in.b), at(in.c), registers[in.a]))) add(code_.sites[in.site]);
           break;
         case Opcode::Subtract: try_inline(inlined::Subtract()); break;
         case Opcode::Multiply: try_inline(inlined::Multiply()); break;
@@ -120,7 +119,17 @@ class Frame {
         case Opcode::Equal: try_inline(inlined::Compare<std::equal_to<>>()); break;
         case Opcode::NotEqual: try_inline(inlined::Compare<std::not_equal_to<>>()); break;
         case Opcode::GetItem: try_inline(inlined::GetItem()); break;
+        case Opcode::Min: try_inline(inlined::Extreme<std::less<>>()); break;
+        case Opcode::Max: try_inline(inlined::Extreme<std::greater<>>()); break;
+        case Opcode::And: try_inline(inlined::Bitwise<std::bit_and<>>()); break;
+        case Opcode::Or: try_inline(inlined::Bitwise<std::bit_or<>>()); break;
+        case Opcode::Xor: try_inline(inlined::Bitwise<std::bit_xor<>>()); break;
         case Opcode::Not: try_inline(inlined::Not()); break;
+        case Opcode::Length: try_inline(inlined::Length()); break;
+        case Opcode::Choose: try_inline(inlined::Choose{at(in.middle)}); break;
+        case Opcode::SetItem:
+          if (C10_UNLIKELY(!inlined::set_item(at(in.b), at(in.middle), at(in.c)))) call_primitive(code_.sites[in.site]);
+          break;
 
         case Opcode::Primitive: call_primitive(code_.sites[in.site]), pass_on_warnings(address); break;
         case Opcode::Dispatch: call_dispatcher(code_.sites[in.site]), pass_on_warnings(address); break;
@@ -129,7 +138,7 @@ class Frame {
         case Opcode::Fused: call_group(code_.sites[in.site]), pass_on_warnings(address); break;
         case Opcode::Caught: registers[in.a] = caught_; break;
 
-        case Opcode::Copy: registers[in.a] = at(in.b); break;
+        case Opcode::Copy: inlined::store(registers[in.a], at(in.b)); break;
         case Opcode::Move: registers[in.a] = std::move(registers[in.b]); break;
         case Opcode::Release: registers[in.a] = Value(); break;
         case Opcode::Sweep: sweep(code_.survivors[in.a]); break;
@@ -151,6 +160,7 @@ class Frame {
           return;
         case Opcode::Raise: throw ProgramError(at(in.a));
         case Opcode::Unreachable: raise_error(ErrorKind::RuntimeError, "reached code that was compiled as unreachable");
+        default: __builtin_unreachable();
       }
     }
   }
@@ -165,7 +175,7 @@ class Frame {
 
   messages::Caller caller_at(Address address) const { return {cache_.program(), code_.origins[address].location}; }
 
-  void pass_on_warnings(Address address) {
+  [[gnu::noinline]] void pass_on_warnings(Address address) {
     if (warnings_.any()) [[unlikely]]
       warnings_.pass_on(caller_at(address));
   }
@@ -190,7 +200,7 @@ class Frame {
     }
   }
 
-  void sweep(const std::vector<Place>& survivors) {
+  [[gnu::noinline]] void sweep(const std::vector<Place>& survivors) {
     for (Place place : code_.counted) {
       if (registers_[place].kind() >= Kind::Tensor && !std::ranges::binary_search(survivors, place)) {
         registers_[place] = Value();

@@ -13,7 +13,7 @@ INLINE VEC OF(min)(VEC a, VEC b) { return OF(blend)((INTS)(a < b), a, b); }
 
 #if IS_FLOAT
 INLINE VEC OF(fma)(VEC a, VEC b, VEC c) {
-#if X86 && defined(__cplusplus)  // where the compiler is told to contract, and picks the best of three instructions
+#if X86 && defined(CONTRACTS)  // the compiler then picks the best of three instructions
   a = a * b + c;
 #elif X86
   __asm__("vfmadd213" X86_TYPE " %2, %1, %0" : "+v"(a) : "v"(b), "vm"(c));

@@ -142,7 +142,7 @@ def test_the_pages_snippets_run_and_print_what_it_shows(tmp_path):
             output = doc_snippets.run_shell(
                 f"TORCHSCRIBE_CC={'none' * ('-run' in text)}; export TORCHSCRIBE_CC\n{text.strip()} 2>&1", tmp_path
             )
-            assert "unfused" not in output
+            assert "interprets" not in output
         elif language == "text":
             assert text.strip() in output
     extra_files = {}

@@ -19,7 +19,7 @@ from processes import run
 import torchscribe as ts
 
 PACKAGE = Path(ts.__file__).parent
-UNFUSED = "operators unfused"
+INTERPRETED = "interprets its kernels"
 
 
 def work(x, turns: int):
@@ -106,12 +106,12 @@ def test_warmed_cache_serves_a_machine_with_no_compiler(bench):
 
     # The loop never turned while the cache was warmed.
     assert bench.run(TORCHSCRIBE_CC=bench.compiler("exit 1")) == "" and bench.calls() == 0
-    nothing = {"PATH": bench.folder / "empty", "TORCHSCRIBE_CC": ""}
+    nothing = {"TORCHSCRIBE_CC": "absent"}
     assert bench.run(**nothing) == ""
     # To the cache, other flags look like another model of CPU.
     assert bench.run(**nothing, TORCHSCRIBE_CFLAGS="-DANOTHER_CPU") == ""
     assert bench.entries() == before
-    assert UNFUSED in bench.run(**nothing, TORCHSCRIBE_CACHE_DIR=bench.folder / "unwarmed")
+    assert INTERPRETED in bench.run(**nothing, TORCHSCRIBE_CACHE_DIR=bench.folder / "unwarmed")
 
 
 def test_warming_without_a_compiler_is_an_error(bench):
@@ -135,7 +135,7 @@ OUTPUT = 'while [ "$1" != -o ]; do shift; done; '
 )
 def test_compiler_that_misbehaves(bench, body, cause):
     errors = bench.run(TORCHSCRIBE_CC=bench.compiler(body))
-    assert errors.count(UNFUSED) == 1 and cause in errors
+    assert errors.count(INTERPRETED) == 1 and cause in errors
     assert bench.entries() == []
 
 

@@ -19,7 +19,7 @@ sys.path.insert(0, sys.argv[1])
 from conftest import Chain
 warnings.simplefilter("always")
 for function in (lambda aten, x: [aten.neg(aten.abs(x))], lambda aten, x: [aten.abs(aten.neg(x))]):
-    Chain(function, 1).check(torch.randn(99), fused=sys.argv[2] == "fused")
+    Chain(function, 1).check(torch.randn(99))
 """
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a compiler for x86-64")
 
@@ -32,8 +32,8 @@ def python(*arguments, **variables):
     return done
 
 
-def run_two_kernels(outcome, **variables):
-    return python("-c", PROGRAM, HERE, outcome, **variables).stderr
+def run_two_kernels(**variables):
+    return python("-c", PROGRAM, HERE, **variables).stderr
 
 
 def write_script(path, body):
@@ -42,15 +42,27 @@ def write_script(path, body):
     return path
 
 
-def test_without_a_compiler_there_is_one_warning(tmp_path):
-    errors = run_two_kernels("unfused", PATH=tmp_path, TORCHSCRIBE_CC="", TORCHSCRIBE_CACHE_DIR=tmp_path)
-    assert errors.count("UserWarning: torchscribe runs CPU operators unfused") == 1
-    assert "there is no C compiler 'cc'" in errors
+def test_a_missing_compiler_is_a_warning_only_if_it_was_named(tmp_path):
+    assert run_two_kernels(PATH=tmp_path, TORCHSCRIBE_CC="", TORCHSCRIBE_CACHE_DIR=tmp_path) == ""
+    errors = run_two_kernels(TORCHSCRIBE_CC="absent", TORCHSCRIBE_CACHE_DIR=tmp_path)
+    assert errors.count("UserWarning: torchscribe interprets its kernels") == 1
+    assert "there is no C compiler 'absent'" in errors
+
+
+CAPABILITIES = {"AVX512": ["default", "avx2", "avx512"], "AVX2": ["default", "avx2"]}
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES.get(torch.backends.cpu.get_cpu_capability(), ["default"]))
+def test_interpreted_kernels_agree_too(capability):
+    names = "math", "rules", "reductions", "layouts", "views", "losses", "overwrites", "operator_table"
+    tests = [*(HERE / f"test_{name}.py" for name in names), HERE.parent / "runtime/test_regions.py"]
+    variables = {"TORCHSCRIBE_CC": "", "PATH": os.devnull, "TORCHSCRIBE_CACHE_DIR": os.devnull}
+    python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, ATEN_CPU_CAPABILITY=capability, **variables)
 
 
 def test_failing_compiler_is_quoted_and_leaves_nothing_behind(tmp_path):
     compiler = write_script(tmp_path / "cc", "echo out of registers >&2; exit 1")
-    errors = run_two_kernels("unfused", TORCHSCRIBE_CC=compiler, TORCHSCRIBE_CACHE_DIR=tmp_path)
+    errors = run_two_kernels(TORCHSCRIBE_CC=compiler, TORCHSCRIBE_CACHE_DIR=tmp_path)
     assert errors.count("out of registers") == 1
     assert not list((tmp_path / "kernels").iterdir())
 
@@ -61,7 +73,7 @@ def test_cache_is_reused_and_repaired(tmp_path):
     compiler = write_script(folder / "cc", 'echo >> "$0.calls"; exec cc "$@"')
 
     def builds():
-        run_two_kernels("fused", TORCHSCRIBE_CC=compiler, TORCHSCRIBE_CACHE_DIR=folder)
+        run_two_kernels(TORCHSCRIBE_CC=compiler, TORCHSCRIBE_CACHE_DIR=folder)
         return len((folder / "cc.calls").read_text())
 
     assert builds() == 2
@@ -78,7 +90,7 @@ def test_cache_is_reused_and_repaired(tmp_path):
 def test_cache_that_others_can_write_is_not_used(tmp_path):
     (tmp_path / "kernels").mkdir()
     (tmp_path / "kernels").chmod(0o777)
-    run_two_kernels("fused", TORCHSCRIBE_CACHE_DIR=tmp_path)
+    assert run_two_kernels(TORCHSCRIBE_CACHE_DIR=tmp_path) == ""
     assert not list((tmp_path / "kernels").iterdir())
 
 

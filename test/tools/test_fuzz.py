@@ -37,7 +37,7 @@ def test_generated_programs_agree_with_eager(tmp_path):
     ],
 )
 def test_planted_fault_is_found_and_shrunk(fault, cause, tmp_path):
-    status, output = run("fuzz", "--plant", fault, "--stop", "--no-kernels", "--out", tmp_path)
+    status, output = run("fuzz", "--plant", fault, "--stop", "--no-compiler", "--out", tmp_path)
     assert status == 1 and "1 wrong, 0 crashed" in output, output
     (file,) = tmp_path.iterdir()
     program = file.read_text().partition("@case")[2]

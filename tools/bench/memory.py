@@ -4,7 +4,7 @@
     python tools/bench/memory.py
 
 Each figure comes from a fresh process on Linux: the most resident memory during one call, less what was resident just
-before it. "unfused" is torchscribe with no C compiler. The status is 1 if torchscribe needs more than eager.
+before it. "interpreted" is torchscribe with no C compiler. The status is 1 if torchscribe needs more than eager.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from torch import Tensor
 
 ELEMENTS = 16 << 20
 ROUNDS = 10  # of five operators
-RUNNERS = {"eager": {}, "torchscribe": {}, "unfused": {"TORCHSCRIBE_CC": os.devnull}}
+RUNNERS = {"eager": {}, "torchscribe": {}, "interpreted": {"TORCHSCRIBE_CC": os.devnull}}
 
 
 def chain(x: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ def parse() -> argparse.Namespace:
     add("-n", "--count", type=int, default=1000, help="how many programs (default: 1000)")
     add("--seed", type=int, default=0, help="the first seed; the others follow it (default: 0)")
     add("--only", type=int, nargs="+", metavar="SEED", help="these seeds instead; refusals are shrunk too")
-    add("--no-kernels", action="store_true", help="run fusion groups operator by operator, which is quicker")
+    add("--no-compiler", action="store_true", help="interpret the kernels instead of building them, which is quicker")
     add("--shrink", type=int, default=5, metavar="N", help="shrink the first N failures (default: 5)")
     add("--stop", action="store_true", help="stop at the first failure")
     add("--out", type=Path, default=Path(__file__).parents[2] / "build/fuzz", help="the folder for failures")
@@ -65,8 +65,8 @@ def main() -> int:
         print(*map(writing.program, seeds), sep="\n")
         return 0
     warnings.simplefilter("ignore")
-    if not options.no_kernels:
-        warnings.filterwarnings("error", "torchscribe runs")  # a kernel that fails to build would hide behind eager
+    if not options.no_compiler:
+        warnings.filterwarnings("error", "torchscribe interprets")  # which would hide a kernel that fails to build
 
     # Imported late, so that --help is quick.
     from . import faults
@@ -76,7 +76,7 @@ def main() -> int:
     importlib.import_module("torch._dynamo")  # eager's `checkpoint` would, in every child
     if options.plant:
         faults.plant(options.plant)
-    worker = Worker(judge, builds_kernels=not options.no_kernels)
+    worker = Worker(judge, builds_kernels=not options.no_compiler)
 
     def run(source: str, seed: int, seconds: float = 30) -> Verdict:
         try:

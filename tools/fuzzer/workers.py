@@ -57,7 +57,6 @@ class Worker:
         sys.unraisablehook = lambda _: None  # eager reports an error in a dropped generator's cleanup this way
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         if not self._builds_kernels:
-            # Groups still form, and run operator by operator.
             os.environ["TORCHSCRIBE_CC"] = os.environ["TORCHSCRIBE_CACHE_DIR"] = os.devnull
         while True:
             arguments, seconds = pipe.recv()

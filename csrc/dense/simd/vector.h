@@ -9,6 +9,7 @@ namespace torchscribe::dense::TORCHSCRIBE_ISA {
 
 #define VECTOR_BYTES (4 * TORCHSCRIBE_LANES)
 #define WIDEST_BITS 32
+#define CONTRACTS
 #include "simd/vectors.h"
 #define FAMILY f
 #define BITS 32

@@ -48,7 +48,7 @@ def run(options: Namespace) -> None:
             _call_in_each_mode(options, inputs, call)
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "torchscribe runs CPU operators unfused")  # the cause is an error below
+        warnings.filterwarnings("ignore", "torchscribe interprets its kernels")  # the cause is an error below
         sources = _C.c_sources_loaded_by(call_all)
     targets = _C.cpu_targets()
     with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
