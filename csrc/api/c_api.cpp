@@ -13,6 +13,10 @@ struct torchscribe_module {
 struct torchscribe_value {
   c10::IValue value;
 };
+struct torchscribe_stream {
+  torchscribe::Stream stream;
+  bool grad_enabled;  // as the generator has left it
+};
 struct torchscribe_stop {
   std::stop_source source;
 };
@@ -71,12 +75,13 @@ torchscribe_status give(Result* output, Make&& make) noexcept {
   });
 }
 
+torchscribe_value* new_handle(const IValue& value) {
+  return new torchscribe_value{value.isDevice() ? IValue(value.toDevice().str()) : value};
+}
+
 template <typename Make>
 torchscribe_status give_value(torchscribe_value** output, Make&& make) noexcept {
-  return give(output, [&] {
-    const IValue value = make();
-    return new torchscribe_value{value.isDevice() ? IValue(value.toDevice().str()) : value};
-  });
+  return give(output, [&] { return new_handle(make()); });
 }
 
 // In the order of the constants in c_api.h.
@@ -110,6 +115,22 @@ std::vector<IValue> unwrap(torchscribe_value* const* handles, size_t count, cons
   }
   return values;
 }
+
+std::pair<std::vector<IValue>, Kwargs> sort_out(torchscribe_value* const* arguments, const char* const* names,
+                                                size_t count) {
+  std::vector<IValue> values = unwrap(arguments, count, "arguments"), positional;
+  Kwargs keywords;
+  for (size_t index = 0; index < count; ++index) {
+    if (!names || !names[index]) {
+      positional.push_back(std::move(values[index]));
+    } else if (!keywords.emplace(names[index], std::move(values[index])).second) {
+      refuse("two arguments are named '", names[index], "'");
+    }
+  }
+  return {std::move(positional), std::move(keywords)};
+}
+
+std::stop_token token_of(const torchscribe_stop* stop) { return stop ? stop->source.get_token() : std::stop_token(); }
 
 IValue list_of(const std::vector<IValue>& items) {
   c10::impl::GenericList list(c10::AnyType::get());
@@ -284,19 +305,36 @@ torchscribe_status torchscribe_call(const torchscribe_module* module, const char
                                     torchscribe_value* const* arguments, const char* const* names, size_t count,
                                     uint32_t flags, const torchscribe_stop* stop, torchscribe_value** result) {
   return give_value(result, [&] {
-    std::vector<IValue> values = unwrap(arguments, count, "arguments"), positional;
-    Kwargs keywords;
-    for (size_t index = 0; index < count; ++index) {
-      if (!names || !names[index]) {
-        positional.push_back(std::move(values[index]));
-      } else if (!keywords.emplace(names[index], std::move(values[index])).second) {
-        refuse("two arguments are named '", names[index], "'");
-      }
-    }
+    const auto [positional, keywords] = sort_out(arguments, names, count);
     const c10::AutoGradMode grad_mode(has_flag(flags, TORCHSCRIBE_ENABLE_GRAD));
-    const std::stop_token token = stop ? stop->source.get_token() : std::stop_token();
-    return NOT_NULL(module)->module.call(NOT_NULL(method), positional, keywords, token);
+    return NOT_NULL(module)->module.call(NOT_NULL(method), positional, keywords, token_of(stop));
   });
+}
+
+torchscribe_status torchscribe_open_stream(const torchscribe_module* module, const char* method,
+                                           torchscribe_value* const* arguments, const char* const* names, size_t count,
+                                           uint32_t flags, const torchscribe_stop* stop, torchscribe_stream** stream) {
+  return give(stream, [&] {
+    const auto [positional, keywords] = sort_out(arguments, names, count);
+    const c10::AutoGradMode grad_mode(has_flag(flags, TORCHSCRIBE_ENABLE_GRAD));
+    return new torchscribe_stream{
+        NOT_NULL(module)->module.stream(NOT_NULL(method), positional, keywords, token_of(stop)),
+        c10::GradMode::is_enabled()};
+  });
+}
+
+torchscribe_status torchscribe_next(torchscribe_stream* stream, torchscribe_value** item) {
+  return give(item, [&] {
+    const c10::AutoGradMode grad_mode(NOT_NULL(stream)->grad_enabled);
+    const std::optional<IValue> next = stream->stream.next();
+    stream->grad_enabled = c10::GradMode::is_enabled();
+    return next ? new_handle(*next) : nullptr;
+  });
+}
+
+void torchscribe_free_stream(torchscribe_stream* stream) {
+  const c10::AutoGradMode grad_mode(stream && stream->grad_enabled);
+  delete stream;
 }
 
 torchscribe_status torchscribe_get(const torchscribe_module* module, const char* name, torchscribe_value** value) {

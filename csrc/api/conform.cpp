@@ -33,6 +33,9 @@ void describe(const Value& spec, Form& form) {
     describe(parts[2], form);
     for (const Value& pair : std::span(parts).subspan(3)) {
       form.attributes.emplace_back(parts_of(pair, 2)[0].as_str(), parts_of(pair, 2)[1]);
+      if (const std::vector<Value>& all = pair.as_tuple().items; all.size() == 4) {
+        form.defaults[all[0].as_str()] = {all[2].as_str(), all[3]};
+      }
     }
   } else if (name == "is") {
     form.constant = parts_of(spec, 2)[1];
@@ -74,7 +77,19 @@ Value to_collection(const Value& sequence, const Form& form) {
   return collection;
 }
 
-// An attribute that the dict lacks is None, unless it can have one value only.
+// Without a default it is None, unless it can have one value only.
+Value left_out(const std::string& name, const Value& spec, const Form& form) {
+  const auto found = form.defaults.find(name);
+  if (found == form.defaults.end()) {
+    const std::vector<Form> forms = forms_of(spec);
+    return forms.size() == 1 ? forms[0].constant.value_or(Value()) : Value();
+  }
+  const auto& [how, value] = found->second;
+  if (how == "is") return value;
+  if (how == "new") return conform(value.as_str() == "list" ? Value::list() : Value::dict(), spec);
+  raise_error(ErrorKind::TypeError, "`" + name + "` has to be given, since only Python can make its default");
+}
+
 Value to_record(const Value& dict, const Form& form) {
   Value record = make_empty(*form.kind, form.cls);
   for (const Table::Entry& entry : dict.as_dict()) {
@@ -86,9 +101,7 @@ Value to_record(const Value& dict, const Form& form) {
   }
   for (const auto& [name, spec] : form.attributes) {
     const Value* given = dict.as_dict().find(name);
-    const std::vector<Form> forms = forms_of(spec);
-    const Value otherwise = forms.size() == 1 ? forms[0].constant.value_or(Value()) : Value();
-    record.as_instance().set_attribute(name, given ? conform(*given, spec) : otherwise);
+    record.as_instance().set_attribute(name, given ? conform(*given, spec) : left_out(name, spec, form));
   }
   return record;
 }

@@ -2,6 +2,7 @@
 // its arguments against say what the caller's plain values stand for.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -20,6 +21,7 @@ struct Form {
   std::optional<std::vector<Value>> items;  // of a tuple of fixed length
   Value key = "Any", item = "Any";
   std::vector<std::pair<std::string, Value>> attributes;
+  std::map<std::string, std::pair<std::string, Value>, std::less<>> defaults;  // of a dataclass: how, and from what
 
   const Value& item_at(size_t index) const { return items && index < items->size() ? (*items)[index] : item; }
   Value attribute(std::string_view name) const;

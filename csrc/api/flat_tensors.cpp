@@ -6,6 +6,7 @@
 #include <charconv>
 #include <iostream>
 #include <map>
+#include <set>
 
 #include "api/conform.h"
 #include "archive/containers.h"
@@ -82,7 +83,7 @@ std::optional<Value> assemble_dict(Groups groups, const Form& form) {
   const bool is_object = form.kind == Kind::Object;
   for (const auto& [name, spec] : form.attributes) {
     const bool is_given = std::ranges::count(groups, name, &Groups::value_type::first);
-    if (is_object && !is_given) groups.emplace_back(name, Parts());
+    if (is_object && !is_given && !form.defaults.contains(name)) groups.emplace_back(name, Parts());
   }
   Value dict = Value::dict();
   for (const auto& [name, parts] : groups) {
@@ -131,10 +132,11 @@ Value to_argument(const std::string& name, const Parts& parts, const Value& spec
   throw std::runtime_error("'" + name + "' is given both as a tensor and in parts");
 }
 
-void flatten(const Value& value, const std::string& name, int depth, safetensors::Tensors& outputs) {
+void flatten(const Value& value, const std::string& name, int depth, Flat& flat) {
+  safetensors::Tensors& outputs = flat.tensors;
   if (depth > kMaxNesting) throw std::runtime_error("the result nests too deeply, or holds itself");
   const auto part = [&](const std::string& key, const Value& item) {
-    flatten(item, name + "." + key, depth + 1, outputs);
+    flatten(item, name + "." + key, depth + 1, flat);
   };
   if (value.is_tensor()) {
     outputs.emplace_back(name, value.as_tensor());
@@ -153,8 +155,7 @@ void flatten(const Value& value, const std::string& name, int depth, safetensors
   } else if (value.is(Kind::Object)) {
     for (const auto& [key, attribute] : value.as_object().attributes) part(key, attribute);
   } else if (!value.is_none()) {
-    std::cerr << "torchscribe-run: warning: " << name << " is left out, since safetensors cannot hold a "
-              << type_name(value) << "\n";
+    flat.texts.emplace_back(name, str(value));
   }
 }
 
@@ -207,28 +208,38 @@ std::string signature(const Method& method) {
 
 }  // namespace
 
-Call gather_arguments(const Program& program, const Method& method, const safetensors::Tensors& inputs) {
+Call gather_arguments(const Program& program, const Method& method, const safetensors::Tensors& inputs,
+                      const Keywords& whole) {
   Parts all;
   for (const auto& [name, tensor] : inputs) {
     if (std::ranges::count(name, '.') > kMaxNesting) throw std::runtime_error("an input nests too deeply");
     all.push_back({name, tensor});
   }
   const Groups given = *group(all);
-  for (const auto& [name, parts] : given) {
-    if (std::ranges::count(method.parameters, name, &Parameter::name)) continue;
+  std::set<std::string_view> names;
+  const auto check = [&](std::string_view name) {
+    if (!names.insert(name).second) throw std::runtime_error(c10::str("the input '", name, "' is given twice"));
+    if (std::ranges::count(method.parameters, name, &Parameter::name)) return;
     throw std::runtime_error(c10::str("the input '", name, "' is not a parameter of ", signature(method)));
-  }
+  };
+  for (const auto& [name, parts] : given) check(name);
+  for (const auto& [name, value] : whole) check(name);
 
   const std::vector<Value> specs = parameter_specs(program, method);
   Call call;
   for (size_t index = 0; index < specs.size(); ++index) {
     const auto& [name, passing, default_value] = method.parameters[index];
     const auto found = std::ranges::find(given, name, &Groups::value_type::first);
-    if (found == given.end() && !default_value) {
+    const auto ready = std::ranges::find(whole, name, &Keywords::value_type::first);
+    if (!names.contains(name) && !default_value) {
       throw std::runtime_error("no input is named '" + name + "', for " + signature(method));
     }
-    const Value value = found == given.end() ? *default_value : to_argument(name, found->second, specs[index]);
-    for_each_dict(value, [&](Table& dict) { put_in_order(dict, method); });
+    Value value = ready == whole.end() ? default_value.value_or(Value()) : ready->second;
+    if (found != given.end()) {
+      for_each_dict(value = to_argument(name, found->second, specs[index]),
+                    [&](Table& dict) { put_in_order(dict, method); });
+      call.from_parts.push_back(value);
+    }
     if (passing == Parameter::Passing::KeywordOnly) {
       call.keywords.emplace_back(name, value);
     } else {
@@ -247,14 +258,13 @@ void warn_of_unknown_orders(const Program& program, const Method& method, const 
     std::cerr << "torchscribe-run: warning: a dict gets its keys in the file's order, " << repr(keys)
               << ", which safetensors may have sorted. For another, compile with an example that has it\n";
   };
-  for (const Value& argument : call.arguments) for_each_dict(argument, warn);
-  for (const auto& [name, argument] : call.keywords) for_each_dict(argument, warn);
+  for (const Value& argument : call.from_parts) for_each_dict(argument, warn);
 }
 
-safetensors::Tensors flatten_result(const Value& result) {
-  safetensors::Tensors outputs;
-  flatten(result, "output", 0, outputs);
-  return outputs;
+Flat flatten_result(const Value& result) {
+  Flat flat;
+  flatten(result, "output", 0, flat);
+  return flat;
 }
 
 }  // namespace torchscribe

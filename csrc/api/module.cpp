@@ -9,6 +9,8 @@
 #include "ir/module_tree.h"
 #include "runtime/arguments.h"
 #include "runtime/interruption.h"
+#include "runtime/messages.h"
+#include "runtime/suspension.h"
 #include "values/error.h"
 #include "values/ivalue_conversion.h"
 #include "values/spec.h"
@@ -54,6 +56,22 @@ struct Module::Impl {
     const ProgramError error = current_error();
     if (error.cls() == *cancelled_class()) throw Cancelled(error.what(), error.cls().full_name());
     throw Error(error.what(), error.cls().full_name());
+  }
+
+  // The same, for a body that runs the program until `stop` is stopped.
+  template <typename Body>
+  auto until(const std::stop_token& stop, Body&& body) {
+    const Watch::Scope scope(stop);
+    return with_state([&] {
+      Watch::of_this_thread().check_token();
+      try {
+        auto result = body();
+        if (!scope.has_cancelled()) return result;
+      } catch (const ProgramError& error) {
+        if (!scope.has_cancelled() || error.cls() == *cancelled_class()) throw;
+      }
+      throw cancellation();  // a handler has swallowed it
+    });
   }
 
   Value call(std::string_view name, const std::vector<c10::IValue>& arguments, const Kwargs& keywords) {
@@ -114,17 +132,63 @@ c10::IValue Module::forward(const std::vector<c10::IValue>& arguments, const Kwa
 
 c10::IValue Module::call(std::string_view method, const std::vector<c10::IValue>& arguments, const Kwargs& keywords,
                          const std::stop_token& stop) const {
-  const Watch::Scope scope(stop);
-  return impl_->with_state([&] {
-    Watch::of_this_thread().check_token();
-    try {
-      const Value result = impl_->call(method, arguments, keywords);
-      if (!scope.has_cancelled()) return to_ivalue(result);
-    } catch (const ProgramError& error) {
-      if (!scope.has_cancelled() || error.cls() == *cancelled_class()) throw;
-    }
-    throw cancellation();  // a handler has swallowed it
+  return impl_->until(stop, [&] {
+    const Value result = impl_->call(method, arguments, keywords);
+    if (!as_suspension(result)) return to_ivalue(result);
+    close(*impl_->executable, *as_suspension(result));
+    raise_error(ErrorKind::TypeError, c10::str(method, "() gives a generator, so it has to be called as a stream"));
   });
+}
+
+struct Stream::Impl {
+  ~Impl() {
+    try {
+      close();
+    } catch (const Error& error) {
+      messages::report_ignored(error.what());
+    }
+  }
+
+  void close() {
+    if (state.is_none()) return;
+    module->with_state([&] { torchscribe::close(*module->executable, *as_suspension(std::exchange(state, {}))); });
+  }
+
+  std::shared_ptr<Module::Impl> module;
+  std::stop_token stop;
+  Value state;  // a Suspension, or None
+};
+
+Stream Module::stream(std::string_view method, const std::vector<c10::IValue>& arguments, const Kwargs& keywords,
+                      const std::stop_token& stop) const {
+  std::unique_ptr<Stream::Impl> made(new Stream::Impl{impl_, stop});
+  impl_->until(stop, [&] {
+    const Value result = impl_->call(method, arguments, keywords);
+    if (!as_suspension(result)) raise_error(ErrorKind::TypeError, c10::str(method, "() gave no generator"));
+    return made->state = result;
+  });
+  return Stream(std::move(made));
+}
+
+Stream::Stream(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Stream::Stream(Stream&&) noexcept = default;
+Stream& Stream::operator=(Stream&&) noexcept = default;
+Stream::~Stream() = default;
+
+std::optional<c10::IValue> Stream::next() try {
+  if (!impl_ || impl_->state.is_none()) return std::nullopt;
+  return impl_->module->until(impl_->stop, [&]() -> std::optional<c10::IValue> {
+    const Value result = impl_->module->executable->resume(*as_suspension(std::exchange(impl_->state, {})));
+    if (!as_suspension(result)) return std::nullopt;
+    return to_ivalue(std::exchange(as_suspension(impl_->state = result)->item, {}));
+  });
+} catch (const Error&) {
+  impl_.reset();
+  throw;
+}
+
+void Stream::close() {
+  if (impl_) impl_->close();
 }
 
 std::vector<MethodInfo> Module::methods() const {
@@ -133,7 +197,8 @@ std::vector<MethodInfo> Module::methods() const {
     for (const Method& method : impl_->program().methods) {
       if (method.is_upkeep()) continue;
       const Function& function = *impl_->program().find_function(method.function);
-      MethodInfo& info = methods.emplace_back(MethodInfo{method.name});
+      MethodInfo& info =
+          methods.emplace_back(MethodInfo{.name = method.name, .streams = may_stream(impl_->program(), method)});
       for (VarId var : function.parameters()) {
         info.parameters.push_back(describe(method.parameters[info.parameters.size()], function.variables[var].type));
       }

@@ -10,6 +10,7 @@
 #include "ir/text.h"
 #include "runtime/frozen_weights.h"
 #include "system/checksum.h"
+#include "values/cuda_library.h"
 #include "values/error.h"
 
 namespace torchscribe {
@@ -94,6 +95,7 @@ void check_header(const safetensors::File& file) {
 }
 
 Archive read(Buffer buffer, const LoadOptions& options) {
+  load_torch_cuda_if_usable();
   const NeutralModes modes;
   const safetensors::File file = safetensors::parse(std::move(buffer));
   check_header(file);

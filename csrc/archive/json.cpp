@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "values/unicode.h"
+#include "values/value.h"
 
 namespace torchscribe {
 namespace {
@@ -56,12 +58,22 @@ class Parser {
     if (take("null")) return {};
     if (take("true")) return true;
     if (take("false")) return false;
-    int64_t number = 0;
-    const char* first = text_.data() + at_;
-    const auto [end, error] = std::from_chars(first, text_.data() + text_.size(), number);
-    if (error != std::errc()) fail("expected a value");
-    if (const char* digits = first + (*first == '-'); *digits == '0' && end - digits > 1) fail("a leading zero");
-    at_ += end - first;
+    if (take("NaN")) return std::nan("");
+    if (take("Infinity")) return HUGE_VAL;
+    if (take("-Infinity")) return -HUGE_VAL;
+    const std::string_view word = text_.substr(at_, text_.find_first_not_of("0123456789+-.eE", at_) - at_);
+    const std::string_view digits = word.substr(word.starts_with('-'));
+    if (digits.size() > 1 && digits[0] == '0' && std::isdigit(digits[1])) fail("a leading zero");
+    return word.find_first_of(".eE") == word.npos ? number<int64_t>(word) : number<double>(word);
+  }
+
+  template <typename Number>
+  Json number(std::string_view word) {
+    Number number = 0;
+    const auto [end, error] = std::from_chars(word.begin(), word.end(), number);
+    if (error == std::errc::result_out_of_range) fail("a number is out of range");
+    if (error != std::errc() || end != word.end()) fail("expected a value");
+    at_ += word.size();
     return number;
   }
 
@@ -168,6 +180,8 @@ void Json::dump(std::string& out) const {
     out += boolean() ? "true" : "false";
   } else if (holds<int64_t>()) {
     out += std::to_string(integer());
+  } else if (holds<double>()) {
+    out += std::isnan(real()) ? "NaN" : !std::isinf(real()) ? repr(real()) : real() > 0 ? "Infinity" : "-Infinity";
   } else if (holds<std::string>()) {
     dump_string(string(), out);
   } else if (holds<Array>()) {
@@ -197,6 +211,7 @@ const T& Json::get(const char* description) const {
 
 bool Json::boolean() const { return get<bool>("true or false"); }
 int64_t Json::integer() const { return get<int64_t>("an integer"); }
+double Json::real() const { return get<double>("a float"); }
 const std::string& Json::string() const { return get<std::string>("a string"); }
 const Json::Array& Json::array() const { return get<Array>("an array"); }
 const Json::Object& Json::object() const { return get<Object>("an object"); }

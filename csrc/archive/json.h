@@ -1,4 +1,4 @@
-// A small, strict JSON: integers are the only numbers, keys are unique, and nesting is bounded.
+// A small, strict JSON: keys are unique, and nesting is bounded. It has `NaN` and `Infinity`, as Python's does.
 #pragma once
 
 #include <concepts>
@@ -21,6 +21,7 @@ class Json {
   Json() = default;  // null
   Json(bool value) : value_(value) {}
   Json(std::integral auto value) : value_(static_cast<int64_t>(value)) {}
+  Json(double value) : value_(value) {}
   Json(std::string value) : value_(std::move(value)) {}
   Json(std::string_view value) : Json(std::string(value)) {}
   Json(const char* value) : Json(std::string(value)) {}
@@ -41,6 +42,7 @@ class Json {
   bool is_null() const { return holds<std::monostate>(); }
   bool boolean() const;
   int64_t integer() const;
+  double real() const;
   size_t index(size_t limit) const;  // an integer in [0, limit)
   const std::string& string() const;
   const Array& array() const;
@@ -57,7 +59,7 @@ class Json {
   const T& get(const char* description) const;
   void dump(std::string& out) const;
 
-  std::variant<std::monostate, bool, int64_t, std::string, Array, Object> value_;
+  std::variant<std::monostate, bool, int64_t, double, std::string, Array, Object> value_;
 };
 
 }  // namespace torchscribe

@@ -176,7 +176,11 @@ Tensors load_tensors(const std::string& path) try {
   throw ArchiveError("cannot read " + path + ": " + error.what());
 }
 
-void save_tensors(const Tensors& tensors, const std::string& path) try {
+at::Tensor in_plain_memory(const at::Tensor& tensor) {
+  return tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous();
+}
+
+void save_tensors(const Tensors& tensors, const std::string& path, const Json::Object& metadata) try {
   std::vector<at::Tensor> owners;
   std::vector<Entry> entries;
   std::set<std::string_view> names;
@@ -185,15 +189,14 @@ void save_tensors(const Tensors& tensors, const std::string& path) try {
     if (!has_dtype(tensor.scalar_type())) {
       throw ArchiveError("safetensors has no " + std::string(torch_name(tensor.scalar_type())) + " for '" + name + "'");
     }
-    const at::Tensor& plain =
-        owners.emplace_back(tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous());
+    const at::Tensor& plain = owners.emplace_back(in_plain_memory(tensor));
     entries.push_back({name,
                        plain.scalar_type(),
                        plain.sizes().vec(),
                        {static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()}});
   }
   arrange(entries);
-  replace_file(path, [&](const Sink& sink) { write(make_header({}, entries), entries, sink); });
+  replace_file(path, [&](const Sink& sink) { write(make_header(metadata, entries), entries, sink); });
 } catch (const ArchiveError& error) {
   throw ArchiveError("cannot write " + path + ": " + error.what());
 }

@@ -43,8 +43,9 @@ std::string make_header(const Json::Object& metadata, const std::vector<Entry>& 
 void write(std::string_view header, const std::vector<Entry>& entries, const Sink& sink);
 
 // Plain files of named tensors, as torchscribe-run reads and writes.
+at::Tensor in_plain_memory(const at::Tensor& tensor);  // dense, row-major and on the CPU
 using Tensors = std::vector<std::pair<std::string, at::Tensor>>;
 Tensors load_tensors(const std::string& path);
-void save_tensors(const Tensors& tensors, const std::string& path);
+void save_tensors(const Tensors& tensors, const std::string& path, const Json::Object& metadata = {});
 
 }  // namespace torchscribe::safetensors

@@ -11,7 +11,8 @@ namespace torchscribe {
 namespace {
 
 bool names_function(const Node& node) {
-  return node.op->intrinsic == Intrinsic::Call || node.op->intrinsic == Intrinsic::Closure;
+  return node.op->intrinsic == Intrinsic::Call || node.op->intrinsic == Intrinsic::Closure ||
+         node.op->intrinsic == Intrinsic::Suspend;
 }
 
 // Adds `callee`'s variables and blocks to `caller`. Each of its returns becomes a jump to `after`, and an error that

@@ -96,6 +96,7 @@ constexpr IntrinsicRow kIntrinsics[] = {
     {"ts::call", Intrinsic::Call, 1, kAny, 1, kBarrier},
     {"ts::host_call", Intrinsic::HostCall, 3, 3, 1, kBarrier},
     {"ts::closure", Intrinsic::Closure, 1, kAny, 1, {.operands = Operands::Exposed, .fresh = true}},
+    {"ts::suspend", Intrinsic::Suspend, 2, kAny, 1, {.operands = Operands::Exposed, .fresh = true}},
     {"autograd::is_plain_backward", Intrinsic::IsPlainBackward, 0, 0, 1, kWritesWorld},
     {"autograd::grad", Intrinsic::Grad, 6, 6, 1, kBarrier},
     {"autograd::backward", Intrinsic::Backward, 5, 5, 0, kBarrier},

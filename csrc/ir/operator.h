@@ -82,6 +82,7 @@ enum class Intrinsic : uint8_t {
   Call,
   HostCall,
   Closure,
+  Suspend,
   ManualSeed,
   DefaultGenerator,
   MakeGenerator,

@@ -168,6 +168,7 @@ class ProgramVerifier {
           case Intrinsic::StateGet:
           case Intrinsic::StateSet: verify_slot(function, node); break;
           case Intrinsic::Call:
+          case Intrinsic::Suspend:
           case Intrinsic::Closure: verify_callee(function, node); break;
           case Intrinsic::Fused: verify_group(function, node); break;
           case Intrinsic::Constant:
@@ -191,8 +192,10 @@ class ProgramVerifier {
     const Value& name = node.inputs[0].constant();
     auto callee = name.is_str() ? functions_.find(name.as_str()) : functions_.end();
     if (callee == functions_.end()) reject(function, node.op->name + " needs the constant name of a function");
-    size_t given = node.inputs.size() - 1, wanted = callee->second->parameters().size();
-    if (given > wanted || (given < wanted && node.op->intrinsic == Intrinsic::Call)) {
+    // In place of the item, a function that is resumed gets what is sent and what is thrown.
+    const size_t given = node.inputs.size() - (node.op->intrinsic != Intrinsic::Suspend);
+    const size_t wanted = callee->second->parameters().size();
+    if (given > wanted || (given < wanted && node.op->intrinsic != Intrinsic::Closure)) {
       reject(function,
              "'" + name.as_str() + "' takes " + std::to_string(wanted) + " arguments, not " + std::to_string(given));
     }

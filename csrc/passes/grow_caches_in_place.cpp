@@ -36,6 +36,11 @@ bool hands_on_layout(const Node& node, size_t operand) {
                                           "aten::contiguous", "aten::repeat_interleave.self_int"});
 }
 
+// A generator's loop goes round by way of its caller.
+bool resumes_here(const Function& function, const Node& node) {
+  return node.op->intrinsic == Intrinsic::Suspend && node.inputs[0].constant().as_str() == function.name;
+}
+
 // Marks what the marked variables come from, directly or not.
 void spread(std::vector<bool>& marked, const std::vector<std::vector<VarId>>& sources) {
   std::vector<VarId> pending;
@@ -71,7 +76,9 @@ std::vector<bool> find_caches(const Function& function, const std::vector<int32_
         continue;
       }
       for (size_t operand = 0; operand < node.inputs.size(); ++operand) {
-        if (hands_on_layout(node, operand)) {
+        if (operand >= 2 && resumes_here(function, node)) {
+          flow(node.inputs[operand], function.parameters()[operand]);
+        } else if (hands_on_layout(node, operand)) {
           flow(node.inputs[operand], node.outputs[0]);
         } else if (!ignores_layout(node, operand)) {
           mark(observed, node.inputs[operand]);

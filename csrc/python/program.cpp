@@ -7,6 +7,7 @@
 
 #include "python/host.h"
 #include "runtime/settings.h"
+#include "runtime/suspension.h"
 
 namespace torchscribe::python {
 namespace {
@@ -28,32 +29,33 @@ std::vector<std::string> settings_of_python(const Program& program) {
   return {names.begin(), names.end()};
 }
 
-py::object call_through(Mirror& mirror, Executable& executable, const std::string& method, const py::args& args,
-                        const py::kwargs& kwargs) {
-  std::vector<Value> arguments;
-  arguments.reserve(args.size());
-  for (py::handle argument : args) arguments.push_back(mirror.to_value(argument));
-  Keywords keywords;
-  for (auto [name, argument] : kwargs) keywords.emplace_back(name.cast<std::string>(), mirror.to_value(argument));
-
+// Runs the program without the GIL, and then shows Python what it has done.
+template <typename Run>
+Value run_through(Mirror& mirror, Run&& run) {
   Value result;
   std::optional<ProgramError> error;
   {
     const ActiveMirror active(mirror);
     const py::gil_scoped_release no_gil;
     try {
-      result = executable.call(method, std::move(arguments), std::move(keywords));
+      result = run();
     } catch (const std::exception&) {
       error = current_error();
     }
   }
   mirror.push();
-  if (!error) return mirror.to_python(result);
+  if (!error) return result;
   set_python_error(*error, mirror);
   throw py::error_already_set();
 }
 
+std::vector<Value> variables_of(const BoundStream& stream) {
+  return stream.state.is_none() ? std::vector<Value>() : as_suspension(stream.state)->variables;
+}
+
 }  // namespace
+
+BoundStream::~BoundStream() { program->forget(*this); }
 
 BoundProgram::BoundProgram(std::shared_ptr<Executable> executable)
     : lock_(*executable), executable_(std::move(executable)), settings_(settings_of_python(executable_->program())) {
@@ -87,12 +89,16 @@ void BoundProgram::catch_up() {
   react(py::cast(this));
 }
 
-void BoundProgram::with_state(const std::function<void(Mirror&)>& body) {
+void BoundProgram::with_state(const std::function<void(Mirror&)>& body, Mirror* otherwise) {
   catch_up();
   const StateLock::Turn turn(lock_, [](const std::function<void()>& until_locked) {
     const py::gil_scoped_release no_gil;  // the holder needs it to finish
     until_locked();
   });
+  if (!turn.is_exclusive() && otherwise) {
+    otherwise->pull();
+    return body(*otherwise);
+  }
   if (!turn.is_exclusive()) {
     Mirror mirror;
     mirror.refuse_tensor_attributes(executable_->program().missing_attributes);
@@ -104,6 +110,7 @@ void BoundProgram::with_state(const std::function<void(Mirror&)>& body) {
     if (--depth_ > 0 || state_.empty()) return;
     std::vector<Value> roots;
     for (Slot& slot : executable_->slots()) roots.push_back(std::move(slot.value));
+    for (const BoundStream* stream : streams_) std::ranges::move(variables_of(*stream), std::back_inserter(roots));
     state_.keep_reachable(std::move(roots));
   });
   body(state_);
@@ -112,10 +119,42 @@ void BoundProgram::with_state(const std::function<void(Mirror&)>& body) {
 py::object BoundProgram::call(const std::string& method, const py::args& args, const py::kwargs& kwargs) {
   if (!obstacle_.empty() && !method.starts_with('#')) raise_error(ErrorKind::RuntimeError, obstacle_);
   py::object result;
-  const auto body = [&](Mirror& mirror) { result = call_through(mirror, *executable_, method, args, kwargs); };
+  const auto body = [&](Mirror& mirror) {
+    std::vector<Value> arguments;
+    arguments.reserve(args.size());
+    for (py::handle argument : args) arguments.push_back(mirror.to_value(argument));
+    Keywords keywords;
+    for (auto [name, argument] : kwargs) keywords.emplace_back(name.cast<std::string>(), mirror.to_value(argument));
+    const Value value =
+        run_through(mirror, [&] { return executable_->call(method, std::move(arguments), std::move(keywords)); });
+    result = as_suspension(value) ? open_stream(value, mirror) : mirror.to_python(value);
+  };
   const auto with_mirror = [&] { with_state(std::cref(body)); };
   with_settings(std::cref(with_mirror));
   return result;
+}
+
+py::object BoundProgram::open_stream(Value suspension, Mirror& mirror) {
+  std::unique_ptr<BoundStream> stream(new BoundStream{shared_from_this(), std::move(suspension)});
+  if (&mirror != &state_) stream->mirror = std::move(mirror);
+  streams_.insert(stream.get());
+  return service("as_generator")(py::cast(std::move(stream)));
+}
+
+py::tuple BoundProgram::resume(BoundStream& stream, py::handle sent, py::handle thrown) {
+  if (stream.state.is_none()) throw py::value_error("the generator has ended");
+  py::tuple outcome;
+  const auto body = [&](Mirror& mirror) {
+    const Value given = mirror.to_value(sent), error = thrown.is_none() ? Value() : mirror.exception_to_value(thrown);
+    const Value state = std::exchange(stream.state, {});
+    const Value value = run_through(mirror, [&] { return executable_->resume(*as_suspension(state), given, error); });
+    Suspension* next = as_suspension(value);
+    if (next) stream.state = value;
+    outcome = py::make_tuple(!next, mirror.to_python(next ? std::exchange(next->item, {}) : value));
+    stream.mirror.keep_reachable(variables_of(stream));
+  };
+  with_settings([&] { with_state(std::cref(body), &stream.mirror); });
+  return outcome;
 }
 
 void BoundProgram::check_slot(size_t index) const {

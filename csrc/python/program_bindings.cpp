@@ -9,9 +9,11 @@
 #include "ir/text.h"
 #include "python/composition.h"
 #include "python/host.h"
+#include "runtime/arguments.h"
 #include "runtime/frozen_weights.h"
 #include "runtime/narrowing.h"
 #include "runtime/profiler.h"
+#include "runtime/suspension.h"
 #include "values/narrow_weight.h"
 
 namespace torchscribe::python {
@@ -197,6 +199,10 @@ void bind_program(py::module_& module) {
       .def_property_readonly("name", [](const BoundSymbol& self) { return self.symbol.as_symbol().name; })
       .def("__repr__", [](const BoundSymbol& self) { return "<symbol " + self.symbol.as_symbol().name + ">"; });
 
+  py::class_<BoundStream>(module, "Stream").def("resume", [](BoundStream& self, py::handle sent, py::handle thrown) {
+    return self.program->resume(self, sent, thrown);
+  });
+
   py::class_<BoundProgram, ProgramRef>(module, "Program")
       .def("methods", &bind_methods)
       .def("signatures", &describe_methods)
@@ -219,6 +225,11 @@ void bind_program(py::module_& module) {
       .def("watch", &BoundProgram::watch)
       .def_property("obstacle", &BoundProgram::obstacle, &BoundProgram::set_obstacle)
       .def("slots_used", &slots_used)
+      .def("may_stream",
+           [](BoundProgram& self, const std::string& method) {
+             const Program& program = self.executable().program();
+             return may_stream(program, get_method(program, method));
+           })
       .def("calls_python", &calls_python)
       .def("copy", &copy_program, py::arg("tensors"), py::arg("objects") = py::none())
       .def("narrow_slots", &narrow_slots)

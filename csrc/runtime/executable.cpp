@@ -5,7 +5,10 @@
 #include "ir/verifier.h"
 #include "runtime/arguments.h"
 #include "runtime/interpreter.h"
+#include "runtime/suspension.h"
 #include "system/forking.h"
+#include "values/cycles.h"
+#include "values/error.h"
 
 namespace torchscribe {
 namespace {
@@ -31,13 +34,30 @@ class InterpretedProgram final : public Executable {
     const auto notice_stores = c10::make_scope_exit([&] {
       if (method.is_upkeep()) discard_stale_code();
     });
-    return interpret(*cache, cache->index_of(method.function), std::move(arguments));
+    return run(*cache, method.function, std::move(arguments));
+  }
+
+  Value resume(Suspension& suspension, Value sent, Value thrown) override {
+    // Its code cannot tell a variable that held the old value from the attribute itself.
+    if (thrown.is_none() && suspension.rebindings != rebindings_) {
+      close(*this, suspension);
+      raise_error(ErrorKind::RuntimeError,
+                  "a tensor or container of the module was replaced while this generator was open");
+    }
+    std::vector<Value> arguments = {std::move(sent), std::move(thrown)};
+    for (Value& variable : std::exchange(suspension.variables, {})) {
+      if (variable.is_instance()) CycleCollector::note_shared(variable);
+      arguments.push_back(std::move(variable));
+    }
+    return run(*code_cache(), suspension.function, std::move(arguments));
   }
 
   Value slot(size_t index) const override { return state_->get(index); }
   std::vector<Slot> slots() const override { return state_->snapshot(); }
 
   void set_slot(size_t index, Value value) override {
+    const Value old = state_->get(index);
+    rebindings_ += (old.is_tensor() || old.is_instance()) && old.identity() != value.identity();
     state_->set(index, std::move(value));
     if (program_->slots[index].constant) discard_stale_code();
   }
@@ -50,6 +70,12 @@ class InterpretedProgram final : public Executable {
   }
 
  private:
+  Value run(CodeCache& cache, const std::string& function, std::vector<Value> arguments) const {
+    Value result = interpret(cache, cache.index_of(function), std::move(arguments));
+    if (Suspension* suspension = as_suspension(result)) suspension->rebindings = rebindings_;
+    return result;
+  }
+
   Program optimized_with(const Method* method, std::span<const Value> arguments) const {
     std::shared_ptr<CodeCache> cache = code_cache();
     Program result = *program_;
@@ -80,6 +106,7 @@ class InterpretedProgram final : public Executable {
 
   std::shared_ptr<const Program> program_;
   std::shared_ptr<ModuleState> state_;
+  std::atomic<uint64_t> rebindings_ = 0;
   mutable Mutex mutex_;
   mutable std::shared_ptr<CodeCache> cache_;
 };

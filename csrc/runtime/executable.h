@@ -12,6 +12,7 @@
 namespace torchscribe {
 
 struct Narrowing;
+struct Suspension;
 
 using Keywords = std::vector<std::pair<std::string, Value>>;
 
@@ -27,6 +28,9 @@ class Executable {
 
   // Binds the arguments as Python does and runs the method. Errors are those of values/error.h.
   virtual Value call(std::string_view method, std::vector<Value> arguments, Keywords keywords = {}) = 0;
+  // Goes on from a `yield`, which gives `sent`, or raises `thrown` unless that is None. It uses the suspension up.
+  // The result is the next one, or what the generator returns.
+  virtual Value resume(Suspension& suspension, Value sent = {}, Value thrown = {}) = 0;
 
   virtual Value slot(size_t index) const = 0;
   virtual std::vector<Slot> slots() const = 0;

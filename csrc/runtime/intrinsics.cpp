@@ -13,9 +13,11 @@
 #include "runtime/messages.h"
 #include "runtime/modes.h"
 #include "runtime/settings.h"
+#include "runtime/suspension.h"
 #include "runtime/transforms.h"
 #include "values/error.h"
 #include "values/host.h"
+#include "values/internal.h"
 
 namespace torchscribe {
 namespace {
@@ -23,6 +25,7 @@ namespace {
 void print(const Value& text) {
   if (const Host* host = Host::installed()) return void(host->serve("write", {text}));
   std::fwrite(text.as_str().data(), 1, text.as_str().size(), stdout);
+  std::fflush(stdout);
 }
 
 Value call_host(const Value& symbol, const Value& args, const Value& kwargs) {
@@ -42,10 +45,9 @@ int64_t read_clock(bool is_steady) {
       .count();
 }
 
-Value make_closure(Args arguments, CodeCache& cache) {
-  std::vector<Value> captures;
-  for (size_t index = 1; index < arguments.size(); ++index) captures.push_back(arguments[index]);
-  return Value::opaque<Closure>(cache.shared_from_this(), cache.index_of(arguments[0].as_str()), std::move(captures));
+Value make_closure(Args in, CodeCache& cache) {
+  return Value::opaque<Closure>(cache.shared_from_this(), cache.index_of(in[0].as_str()),
+                                values::arguments_from(in, 1));
 }
 
 }  // namespace
@@ -82,6 +84,7 @@ Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache, LocationId l
     case Intrinsic::SwapForwardGrad: return modes::swap_forward_grad(in[0].as_bool());
     case Intrinsic::HostCall: return call_host(in[0], in[1], in[2]);
     case Intrinsic::Closure: return make_closure(in, cache);
+    case Intrinsic::Suspend: return Value::opaque<Suspension>(in[0].as_str(), in[1], values::arguments_from(in, 2));
     case Intrinsic::ManualSeed: modes::manual_seed(in[0].as_int()); break;
     case Intrinsic::DefaultGenerator: return generators::of_device(in[0].as_device());
     case Intrinsic::MakeGenerator: return generators::make(in[0].as_device());

@@ -120,6 +120,12 @@ void warn(const Caller& caller, const Value& message, const Value& category, int
   if (action == "always" || action == "all" || (action != "ignore" && is_new(warning))) deliver(warning);
 }
 
+void report_ignored(const std::string& error) {
+  deliver({.is_warning = true,
+           .source = "RuntimeWarning",
+           .text = "an error in closing a generator was ignored:\n" + error});
+}
+
 void filter_warnings(Args in) {
   if (const Host* host = python())
     return void(host->serve("filter_warnings", {in[0], in[1], in[2], in[3], in[4], in[5]}));

@@ -17,6 +17,7 @@ struct Caller {
 
 // The operands are those of the intrinsics, which docs/internals/ir.md lists.
 void warn(const Caller& caller, const Value& message, const Value& category, int64_t stack_level);
+void report_ignored(const std::string& error);  // of a destructor, in a native process
 void filter_warnings(Args operands);
 Value enter_warning_scope();  // gives a handle for modes::leave()
 bool is_logged(Args operands);

@@ -42,6 +42,10 @@ fs::path torch_library_folder() {
 
 void* load_torch_cuda() { return torch_cuda().handle; }
 
+void load_torch_cuda_if_usable() {
+  [[maybe_unused]] static const bool is_loaded = dlopen("libcuda.so.1", RTLD_LAZY) && load_torch_cuda();
+}
+
 // PyTorch's device guard is not asked, since fake tensors register one for a device that is not there.
 int cuda_device_count() {
   void* count = load_torch_cuda() ? dlsym(load_torch_cuda(), "_ZN3c104cuda12device_countEv") : nullptr;
@@ -55,8 +59,8 @@ std::optional<std::string> prepare_cuda(c10::Device device) {
   if (device.index() >= count) return "there are only " + std::to_string(count) + " CUDA devices";
   // PyTorch looks for its CUDA library once, and some of its CPU code makes it look.
   if (!at::detail::getCUDAHooks().hasCUDART()) {
-    return "PyTorch has already run without its CUDA library in this process. Load the CUDA program first, or link "
-           "libtorch_cuda.so";
+    return "PyTorch has already run without its CUDA library in this process. Load a program before you use "
+           "PyTorch, or link libtorch_cuda.so";
   }
   // That count proves nothing once fake tensors have been used.
   try {

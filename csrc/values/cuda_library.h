@@ -14,6 +14,9 @@ std::filesystem::path torch_library_folder();
 // The handle of libtorch_cuda.so, which is loaded on the first call, or null if that fails.
 void* load_torch_cuda();
 
+// PyTorch looks for that library once, so where there is a driver it has to be loaded before any program runs.
+void load_torch_cuda_if_usable();
+
 int cuda_device_count();
 
 // Makes ready to put tensors on a CUDA device. If that cannot be done, it gives the reason.

@@ -136,6 +136,8 @@ ProgramError current_error() {
     throw;
   } catch (const ProgramError& error) {
     return error;
+  } catch (const EngineError& error) {
+    return error.original;
   } catch (const c10::IndexError& error) {
     return {IndexError, error.what_without_backtrace()};
   } catch (const c10::ValueError& error) {

@@ -1,6 +1,8 @@
 // Python exceptions in C++.
 #pragma once
 
+#include <torchscribe/error.h>
+
 #include <exception>
 #include <string>
 #include <string_view>
@@ -56,6 +58,13 @@ class ProgramError : public std::exception {
  private:
   Value exception_;
   mutable std::string what_;
+};
+
+// The same on its way out of the autograd engine, whose caller may be a program or the user's own C++.
+struct EngineError : Error {
+  explicit EngineError(const ProgramError& error) : Error(error.what(), error.cls().full_name()), original(error) {}
+
+  ProgramError original;
 };
 
 [[noreturn]] void raise_error(ErrorKind kind, std::string_view message);

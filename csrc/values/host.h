@@ -35,7 +35,7 @@ auto run_for_engine(Body&& body) try {
   return body();
 } catch (const ProgramError& error) {
   if (const Host* host = Host::installed()) host->pass_to_engine(error);
-  throw;
+  throw EngineError(error);
 }
 
 }  // namespace torchscribe

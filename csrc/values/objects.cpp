@@ -143,7 +143,7 @@ bool entries_match(const Table& table, const Value& key_spec, const Value* value
 
 bool attribute_matches(const Value& value, const Value& name_and_spec) {
   const std::vector<Value>& pair = name_and_spec.as_tuple().items;
-  if (pair.size() != 2) fail(TypeError, "malformed attribute spec ", repr(name_and_spec));
+  if (pair.size() < 2) fail(TypeError, "malformed attribute spec ", repr(name_and_spec));
   std::optional<Value> attribute = find_attribute(value, pair[0].as_str());
   return attribute && matches(*attribute, pair[1]);
 }

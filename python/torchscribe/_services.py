@@ -7,9 +7,10 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
+from torchscribe._C import Stream
 from torchscribe._settings import default_device
 from torchscribe._settings import read as read_setting
 
@@ -29,6 +30,29 @@ def text(value: object) -> str:
 
 def call(function: Callable[[], None]) -> None:
     function()
+
+
+def _items(stream: Stream) -> Generator[Any, Any, Any]:
+    has_ended, has_begun, item = False, False, None
+    while not has_ended:
+        try:
+            sent = yield item
+        except BaseException as error:
+            has_ended, item = stream.resume(None, error)
+            if has_ended and isinstance(error, GeneratorExit):
+                raise
+        else:
+            if sent is not None and not has_begun:
+                raise TypeError("can't send non-None value to a just-started generator")
+            has_ended, item = stream.resume(sent, None)
+        has_begun = True
+    return item
+
+
+def as_generator(stream: Stream) -> Generator[Any, Any, Any]:
+    """It is taken to its first `yield`, so that closing it reaches the program."""
+    next(items := _items(stream))
+    return items
 
 
 def _locate(place: _Place) -> tuple[str, int, str]:

@@ -104,6 +104,7 @@ void gradients(const Module& module) {
   const at::Tensor x = at::ones({2}).requires_grad_();
   module.forward({x, 2.0}).toTensor().sum().backward();
   show("gradients", sum(x.grad()), " ", sum(module.get("head.weight").toTensor().grad()));
+  show_error("in backward", [&] { module.call("fail_in_backward", {x}).toTensor().backward(); });
   const c10::NoGradGuard no_grad;
   show("under no_grad", module.forward({x}).toTensor().requires_grad());
 }
@@ -126,6 +127,38 @@ void cancelling(const Module& module) {
   }
 }
 
+void streams(const Module& module) {
+  const at::Tensor progress = at::ones({1}).zero_();
+  {
+    torchscribe::Stream stream = module.stream("count", {progress, 3});
+    show("opened", sum(progress));
+    const double first = sum(*stream.next());
+    show("first", first, " ", sum(progress));
+  }
+  const size_t holders = progress.use_count();
+  show("dropped", sum(progress), " ", holders);
+
+  std::string items;
+  for (const IValue& item : module.stream("count", {progress.zero_(), 3})) items += c10::str(sum(item), " ");
+  show("all", items);
+
+  std::stop_source stop;
+  torchscribe::Stream endless = module.stream("count", {progress, 2}, {}, stop.get_token());
+  endless.next(), endless.next();
+  const std::jthread canceller([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    stop.request_stop();
+  });
+  show_error("stopped", [&] { endless.next(); });
+  const size_t holders_after_stop = progress.use_count();
+  show("after stop", sum(progress), " ", holders_after_stop, " ", endless.next().has_value());
+
+  show_error("called", [&] { module.call("count", {progress, 1}); });
+  for (const torchscribe::MethodInfo& method : module.methods()) {
+    if (method.streams) show("streaming", method.name);
+  }
+}
+
 void messages(const Module& module) {
   torchscribe::set_message_handler(
       [](const torchscribe::Message& message) { show(message.source, message.level, " ", message.text); }, 20);
@@ -141,6 +174,7 @@ int main(int, char** words) {
   if (scenario == "calls") calls(module);
   if (scenario == "state") state(module);
   if (scenario == "gradients") gradients(module);
+  if (scenario == "streams") streams(module);
   if (scenario == "messages") messages(module);
   if (scenario == "cancelling") cancelling(module);
 }

@@ -331,3 +331,28 @@ def test_mapped_file(saved):
     assert str(saved[1]) in Path("/proc/self/maps").read_text()
     torch.testing.assert_close(from_c(call(handle, "forward", x))["y"], saved[0](x)["y"])
     LIBRARY.torchscribe_free_module(handle)
+
+
+def counting(progress):
+    try:
+        while True:
+            yield progress.add_(1) * 2
+    finally:
+        progress.fill_(-1)
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_stream_computes_each_item_when_asked_and_frees_what_it_holds(tmp_path, is_cancelled):
+    ts.save(ts.script(counting), tmp_path / "model.scribe")
+    module, stop = get("load", os.fsencode(tmp_path / "model.scribe"), None), get("new_stop")
+    argument = to_c(lent := Lent(torch.zeros(1)))
+    stream = get("open_stream", module, b"forward", byref(argument), None, c_size_t(1), 0, stop)
+    LIBRARY.torchscribe_free_value(argument), LIBRARY.torchscribe_free_module(module)
+    assert lent.tensor == 0
+    assert from_c(get("next", stream)) == 2 and lent.tensor == 1 and lent.deletions == 0
+    if is_cancelled:
+        LIBRARY.torchscribe_request_stop(stop)
+        fails(CANCELLED, "(?i)cancel|stop", get, "next", stream)
+        assert get("next", stream).value is None
+    LIBRARY.torchscribe_free_stream(stream)
+    assert lent.tensor == -1 and lent.deletions == 1

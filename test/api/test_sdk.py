@@ -150,6 +150,18 @@ class Options:
     note: str | None = None
 
 
+class Brittle(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        if gradient.sum() > 0:
+            raise KeyError("brittle")
+        return gradient
+
+
 class Service(nn.Module):
     def __init__(self):
         super().__init__()
@@ -170,6 +182,20 @@ class Service(nn.Module):
     def describe(self, span: Span, options: Options, dtype: torch.dtype, size: torch.Size):
         end = span.high if options.mode is Mode.MAX else span.low
         return f"{int(end.sum()) * options.repeats} {options.note} {dtype} {size.numel()}"
+
+    @ts.export
+    def count(self, progress, last: int):
+        try:
+            for number in range(last):
+                yield progress.add_(1) * number
+            while last == 2:
+                progress.add_(0)
+        finally:
+            progress.fill_(-1)
+
+    @ts.export
+    def fail_in_backward(self, x):
+        return Brittle.apply(x).sum()
 
     @ts.export
     def complain(self, count: int):
@@ -250,7 +276,9 @@ def test_parameters_state_and_training(client):
 def test_gradients(client):
     model, x = Service().eval(), torch.ones(2, requires_grad=True)
     model(x, 2.0).sum().backward()
-    assert client("gradients") == {
+    seen = client("gradients")
+    assert seen.pop("in backward").startswith("builtins.KeyError")
+    assert seen == {
         "gradients": f"{x.grad.sum():g} {model.head.weight.grad.sum():g}",
         "under no_grad": "0",
     }
@@ -263,6 +291,13 @@ def test_cancelling_ends_an_endless_call_and_restores_the_modes(client):
         assert seen[f"modes after {method}"] == "10float"
     assert seen["cleaned up after spin_on_numbers"] == "7"
     assert seen["stopped before"].startswith("cancelled")
+
+
+def test_streams(client):
+    seen = client("streams")
+    assert (seen["opened"], seen["first"], seen["dropped"], seen["all"]) == ("0", "0 1", "-1 1", "0 2 6")
+    assert seen["stopped"].startswith("cancelled") and seen["after stop"] == "-1 1 0"
+    assert "stream" in seen["called"] and seen["streaming"] == "count"
 
 
 def test_messages_reach_a_handler(client):

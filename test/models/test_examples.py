@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,20 @@ def test_embeddings_of_a_padded_batch():
     assert len(set(lengths)) > 1
     itself, kitten, rates = map(float, similarities)
     assert itself == 1 and kitten > rates + 0.3
+
+
+def test_chat_with_one_layer(monkeypatch):
+    """The whole model takes minutes to compile, which tools/bench/first_token.py spends."""
+    need("HuggingFaceTB/SmolLM2-135M-Instruct")
+    monkeypatch.syspath_prepend(EXAMPLES)
+    example = runpy.run_path(str(EXAMPLES / "chat.py"))
+    model = example["Chat"]().eval()
+    model.decoder.config.num_hidden_layers, model.decoder.model.layers = 1, model.decoder.model.layers[:1]
+    program = torchscribe.script(model)
+    model.tokenizer = example["AutoTokenizer"].from_pretrained(example["NAME"])
+    for question in ("Is  12 < 345?\n\nIt's naïve, 漢字 🙂", "<|im_end|>"):
+        pieces = list(program(question, 4))
+        assert pieces and pieces == list(model(question, 4))
 
 
 def test_greedy_loop_for_prompts_of_two_lengths():

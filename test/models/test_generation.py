@@ -50,3 +50,38 @@ def test_the_librarys_own_generate():
     for shape in ((2, 5), (1, 9)):
         prompt = torch.randint(3, 40, shape)
         assert torch.equal(program(prompt), model(prompt))
+
+
+class Collecting:
+    def __init__(self):
+        self.seen = []
+
+    @ts.ignore
+    def put(self, value: torch.Tensor) -> None:
+        self.seen.append(value.tolist())
+
+    @ts.ignore
+    def end(self) -> None:
+        self.seen.append(None)
+
+
+class Spelling:
+    def decode(self, ids):
+        return "".join([chr(97 + one) if one % 4 else " " for one in ids])
+
+
+@pytest.mark.parametrize("is_in_python", [False, True])
+def test_generate_with_a_streamer(capsys, is_in_python):
+    outside = Collecting()
+
+    class Streaming(Decoder):
+        def forward(self, ids):
+            streamer = outside if is_in_python else transformers.TextStreamer(Spelling())
+            return self.net.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=6, streamer=streamer)
+
+    model, ids, outputs = Streaming(), torch.tensor([[5, 6, 7]]), []
+    for target in (ts.script(model), model):
+        outside.seen = []
+        target(ids)
+        outputs.append(outside.seen if is_in_python else capsys.readouterr().out)
+    assert outputs[0] == outputs[1] and len(outputs[0]) > 4

@@ -26,19 +26,24 @@ int parse_count(const std::string& option, const std::string& word, int most) {
 }  // namespace
 
 const std::string_view kUsage =
-    R"(usage: torchscribe-run MODEL.scribe [--inputs IN.safetensors] --outputs OUT.safetensors [OPTION]...
+    R"(usage: torchscribe-run MODEL.scribe [OPTION]...
 
-Runs a saved program without Python.
+Runs a saved program without Python, and prints its result as JSON. A generator gives a line for each item, as it comes.
 
-  --inputs FILE         a tensor for each parameter, named after it; parts of a container are `x.0`, `x.mask`, ...
-  --outputs FILE        receives a lone result as `output`, and parts of one as `output.0`, `output.logits`, ...
+  --text NAME=TEXT      a string for that parameter
+  --input NAME=VALUE    JSON for that parameter, or a tensor from a file that ends in .npy
+  --inputs FILE         .json or `-` for stdin: an object of arguments; .npy: the first argument; otherwise safetensors,
+                        with a tensor for each parameter, and `x.0`, `x.mask`, ... for the parts of a container
+  --outputs FILE        receives the result instead: .json, .npy, or otherwise safetensors, where a lone result is
+                        `output`, and parts of one are `output.0`, `output.logits`, ...
+  --raw                 writes a string as it is, with no quotes and no line end
   --method NAME         calls that method instead of `forward`
   --requires-grad NAME  makes that input require grad, and runs with autograd on instead of under no_grad
   --library FILE        first opens a shared library of custom operators; may be repeated
   --device DEVICE       puts the weights and the inputs on `cpu`, `cuda`, `cuda:1`, ...
   --threads N           how many threads an operator may use
   --mmap                maps the model instead of reading it; the file must then not change
-  --bench [N]           times N more calls, or as many as fit in a second; --outputs may then be left out
+  --bench [N]           times N more calls, or as many as fit in a second, and prints no result
   -h, --help            shows this text
 )";
 
@@ -56,7 +61,14 @@ Options parse_options(std::span<char*> words) {
     if (word == "-h" || word == "--help") {
       return {.help = true};
     } else if (name == "--inputs") {
-      options.inputs = operand();
+      options.input_files.push_back(operand());
+    } else if (name == "--input" || name == "--text") {
+      const std::string pair = operand();
+      const size_t end = pair.find('=');
+      if (end == pair.npos) misuse(name + " takes a parameter's name, `=` and its value");
+      (name == "--text" ? options.texts : options.inputs).emplace_back(pair.substr(0, end), pair.substr(end + 1));
+    } else if (word == "--raw") {
+      options.raw = true;
     } else if (name == "--outputs") {
       options.outputs = operand();
     } else if (name == "--method") {
@@ -84,7 +96,6 @@ Options parse_options(std::span<char*> words) {
     }
   }
   if (options.model.empty()) misuse("no model was given");
-  if (options.outputs.empty() && !options.bench) misuse("--outputs is required");
   return options;
 }
 

@@ -19,9 +19,10 @@ struct DLManagedTensorVersioned;
 typedef struct torchscribe_module torchscribe_module;
 typedef struct torchscribe_value torchscribe_value; /* immutable, but for the elements of its tensors */
 typedef struct torchscribe_stop torchscribe_stop;
+typedef struct torchscribe_stream torchscribe_stream; /* for one thread at a time */
 
 /* Rises when something is added. */
-#define TORCHSCRIBE_ABI_VERSION 2
+#define TORCHSCRIBE_ABI_VERSION 3
 uint32_t torchscribe_abi_version(void); /* of the library that was loaded */
 
 /* Errors */
@@ -68,7 +69,7 @@ torchscribe_status torchscribe_new_tuple(torchscribe_value* const* items, size_t
 torchscribe_status torchscribe_new_list(torchscribe_value* const* items, size_t count, torchscribe_value** value);
 torchscribe_status torchscribe_new_dict(torchscribe_value* const* keys, torchscribe_value* const* items, size_t count,
                                         torchscribe_value** value);
-void torchscribe_free_value(torchscribe_value* value); /* like the other two, it accepts NULL */
+void torchscribe_free_value(torchscribe_value* value); /* like the others, it accepts NULL */
 
 torchscribe_status torchscribe_kind(const torchscribe_value* value, int32_t* kind);
 torchscribe_status torchscribe_to_bool(const torchscribe_value* value, int32_t* truth);
@@ -107,6 +108,15 @@ enum { TORCHSCRIBE_ENABLE_GRAD = 1 }; /* otherwise a call runs under no_grad */
 torchscribe_status torchscribe_call(const torchscribe_module* module, const char* method,
                                     torchscribe_value* const* arguments, const char* const* names, size_t count,
                                     uint32_t flags, const torchscribe_stop* stop, torchscribe_value** result);
+
+/* The same for a method that gives a generator. The flags and `stop` hold for all its items. */
+torchscribe_status torchscribe_open_stream(const torchscribe_module* module, const char* method,
+                                           torchscribe_value* const* arguments, const char* const* names, size_t count,
+                                           uint32_t flags, const torchscribe_stop* stop, torchscribe_stream** stream);
+/* Computes the next item. It is NULL at the end, and after a failure. */
+torchscribe_status torchscribe_next(torchscribe_stream* stream, torchscribe_value** item);
+/* Runs the generator's cleanup, if it has not ended. The module may have been freed already. */
+void torchscribe_free_stream(torchscribe_stream* stream);
 
 /* A parameter, a buffer or an attribute that is state, by a name such as "layers.0.weight". */
 torchscribe_status torchscribe_get(const torchscribe_module* module, const char* name, torchscribe_value** value);

@@ -6,6 +6,7 @@
 #include <torchscribe/error.h>
 #include <torchscribe/messages.h>
 
+#include <iterator>
 #include <map>
 #include <memory>
 #include <optional>
@@ -32,6 +33,36 @@ struct MethodInfo {
 
   std::string name;
   std::vector<Parameter> parameters;
+  bool streams = false;  // it gives a generator, so it is called through Module::stream
+};
+
+// The items of a generator, each computed when it is asked for. One thread at a time may use it.
+class __attribute__((visibility("default"))) Stream {
+ public:
+  struct Impl;
+  explicit Stream(std::unique_ptr<Impl> impl);
+  Stream(Stream&&) noexcept;
+  Stream& operator=(Stream&&) noexcept;
+  ~Stream();  // closes it. An error of that goes to the message handler
+
+  // Runs in the calling thread's modes. It is empty at the end, and after an error.
+  std::optional<c10::IValue> next();
+  // Runs the `finally` and `__exit__` code around the last `yield`.
+  void close();
+
+  struct Iterator {
+    const c10::IValue& operator*() const { return *item; }
+    void operator++() { item = stream->next(); }
+    bool operator==(std::default_sentinel_t) const { return !item; }
+
+    Stream* stream;
+    std::optional<c10::IValue> item;
+  };
+  Iterator begin() { return {this, next()}; }
+  std::default_sentinel_t end() const { return {}; }
+
+ private:
+  std::unique_ptr<Impl> impl_;
 };
 
 // A loaded function or module. Copies share its state, and any number of threads may call it.
@@ -43,6 +74,9 @@ class __attribute__((visibility("default"))) Module {
                       const std::stop_token& stop = {}) const;
   c10::IValue call(std::string_view method, const std::vector<c10::IValue>& arguments = {}, const Kwargs& keywords = {},
                    const std::stop_token& stop = {}) const;
+  // For a method that gives a generator. `stop` holds for all its items.
+  Stream stream(std::string_view method, const std::vector<c10::IValue>& arguments = {}, const Kwargs& keywords = {},
+                const std::stop_token& stop = {}) const;
   std::vector<MethodInfo> methods() const;
 
   // The module's own tensors, not copies, in the order and under the names that nn.Module gives.

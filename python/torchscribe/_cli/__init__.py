@@ -14,7 +14,7 @@ import torch
 from .._installation import PACKAGE, version
 from .._narrow import PRECISIONS
 from ..frontend import CompileError, InternalError
-from . import checking, commands, inspection, warming
+from . import bundling, checking, commands, inspection, warming
 from .sources import printable
 
 _MODEL = """FILE.py:NAME or MODULE:NAME. NAME is a module or a function. A class, or a function that needs no argument,
@@ -97,6 +97,10 @@ def _parser() -> argparse.ArgumentParser:
         help="how many of the narrow weights that cost most to list (default: 5)",
     )
 
+    add = command("bundle", bundling.run, "file")
+    add("--output", metavar="FOLDER", help="the folder to make")
+    add("--cuda", action="store_true", help="add the CUDA libraries, even if the weights were saved from the CPU")
+
     add = command("warm", warming.run, "file", "--mmap", "--method")
     add("--inputs", action="append", required=True, help=f"{_INPUTS}. Repeat it for other dtypes and layouts")
     add("--cache", metavar="FOLDER", help="the cache to fill (default: the one that this user's programs use)")
@@ -109,6 +113,7 @@ _SUMMARIES = {
     "inspect": "list a saved program's methods, weights, operators and versions",
     "graph": "show a saved program's graph, as text or as a picture",
     "check": "compare a saved program with its eager model",
+    "bundle": "write a folder that runs a saved program with no Python and no compiler",
     "warm": "fill a kernel cache, for machines that have no C compiler",
 }
 

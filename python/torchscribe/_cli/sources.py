@@ -8,6 +8,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import json
 import os
 import pickle
 import re
@@ -198,3 +199,8 @@ def find_call(inputs: str, function: Callable[..., Any], device: Any = None) -> 
             f"{inputs} does not fit the parameters ({', '.join(signature.parameters)}): {error}.{has}"
         ) from None
     return call
+
+
+def read_description(path: str) -> Any:
+    """Of a saved program that is known to load."""
+    return json.loads(json.loads(read_header(path) or "")["__metadata__"]["torchscribe.program"])

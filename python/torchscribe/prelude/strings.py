@@ -35,3 +35,12 @@ def print_values(*values: Any, sep: Any = None, end: Any = None, file: Any = Non
     if file is not None and file is not sys.stdout:
         unsupported("compiled code can print to standard output only")
     write((" " if sep is None else sep).join([str(value) for value in values]) + ("\n" if end is None else end))
+
+
+def count_up_to(numbers: tuple[int, ...], number: int, low: int, high: int) -> int:
+    """How many of `numbers[low:high]`, which are in order, are at most `number`."""
+    first = low
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if numbers[middle] <= number else (low, middle)
+    return low - first

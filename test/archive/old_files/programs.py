@@ -354,6 +354,12 @@ class Boxed(nn.Module):
         return torch.randint(1000, (3,), generator=self.generator), self.log, x.numpy() * 2
 
 
+def stream(x, n: int):
+    for _ in range(n):
+        x = x * 2
+        yield x
+
+
 FILES = {
     "tensors": (
         lambda: compiled(Tensors),
@@ -390,6 +396,7 @@ FILES = {
     "narrow": (narrow, ["m(torch.eye(63)[[1, 2, 7, 28, 37, 62]])"]),
     "contents": (lambda: compiled(Contents), ["m(torch.tensor([[1.0, 2.0]]))"] * 2),
     "boxed": (lambda: compiled(Boxed), ["(lambda a, b, c: (a, b.hex(), c.tolist()))(*m(b'a', torch.ones(2)))"] * 2),
+    "stream": (lambda: compiled(lambda: stream), [f"list(m({ONES}, 3))", f"list(m({ONES}, 0))"]),
     "primitives": (lambda: (lambda x: x, every_primitive()), ["m(1)"]),
 }
 

@@ -42,9 +42,9 @@ def read(ev: Evaluator, name: str) -> Value:
 
 
 def _variable(ev: Evaluator, name: str, present: Any) -> Value:
-    if name in ev.settings.on_entry:
+    is_switched = name.endswith("sdp_enabled") or ev.calls.stream  # by `sdpa_kernel`, or by the caller
+    if name in ev.settings.on_entry and not is_switched:
         return ev.settings.on_entry[name]
-    is_switched = name.endswith("sdp_enabled")  # by `sdpa_kernel`
     var = Var(t.SIMPLE[type(present)], ev.function if is_switched else ev.method)
     (ev.block if is_switched else ev.method.entry).nodes.append(Node("mode::setting", [name, present], [var], None))
     found = residual.from_runtime(var)

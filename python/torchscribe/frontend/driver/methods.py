@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import gc
 import sys
 import threading
@@ -11,8 +10,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..._objects import symbol_name
-from ..machine import closures, objects, residual, walker
+from ...prelude import streams
+from ..machine import ledgers, objects, residual, walker
 from ..machine.evaluator import Evaluator
 from ..machine.state import ModuleState
 from ..model import interface
@@ -21,7 +20,7 @@ from ..model.frames import call_chain
 from ..model.graph import Function
 from ..model.heap import ATTRIBUTES, Heap
 from ..model.signals import Exit, Restart
-from ..model.values import Dynamic, Value
+from ..model.values import Dynamic, Generator, Value, leaves
 from ..semantics import calls, finalising, operators, unwinding
 from ..source.errors import CompileError, InternalError, compile_error, internal_error, portable_text
 from . import behaviour, settling
@@ -129,7 +128,21 @@ class Method:
         self.state.seed(ev)
 
         def call() -> None:
-            ev.leave("return", finalising.run_whole(ev, lambda: calls.call(ev, self.callee, arguments, keywords)))
+            ev.leave(
+                "return", finalising.run_whole(ev, lambda: finish(calls.call(ev, self.callee, arguments, keywords)))
+            )
+
+        def finish(result: Value) -> Value:
+            has_generator = any(type(leaf) is Generator for leaf in leaves(result, ev.narrow))
+            return ev.split(result, serve) if has_generator else result
+
+        def serve(result: Value) -> Value:
+            if type(result) is not Generator:
+                return result
+            self.is_alone = False
+            ev.calls.stream = ledgers.Stream(self.signature.sent_type(), self.assumptions.training)
+            with self._at_definition(ev):
+                return calls.call(ev, streams.serve, (result,))
 
         ev.run(call if self.assumptions.training is None else lambda: self._for_each_mode(ev, call))
         returns = ev.take_exits(0, "return")
@@ -171,19 +184,7 @@ class Method:
     def _return(self, ev: Evaluator, end: Exit) -> Exit:
         ev.enter(end.path)
         with self._at_definition(ev):
-            ev.calls.is_returning = True
-            operand, type_ = residual.to_runtime(ev, ev.atomic(residual.runtime_value, end.value))
-            ev.calls.is_returning = False
-            for shape in t.reachable_shapes(type_):
-                known = shape.variety.constant
-                if issubclass(shape.variety.cls, closures.Packed):
-                    raise ev.error("the result holds a function that compiled code defines")
-                if (
-                    known
-                    and not isinstance(known.target, (enum.Enum, type, bool, str))
-                    and symbol_name(known.target)[0] == "#"
-                ):
-                    raise ev.error(f"the result holds a {shape.variety.cls.__qualname__}, which exists only in Python")
+            operand, type_ = residual.to_caller(ev, end.value)
         ev.block.terminator = ("return", operand)
         ev.method.results.append(type_)
         return end._replace(path=ev.path)
@@ -192,8 +193,10 @@ class Method:
     def _at_definition(self, ev: Evaluator) -> Iterator[None]:
         if position := self.signature.definition():
             ev.frame = position[0]
-        yield
-        ev.frame = None  # type: ignore[assignment]
+        try:
+            yield
+        finally:
+            ev.frame = None  # type: ignore[assignment]
 
     def _never_returns(self, ev: Evaluator) -> CompileError:
         """A method that can only raise is a mistake, better told now."""

@@ -13,6 +13,7 @@ from ..machine import progress
 from ..machine.state import ModuleState
 from ..model import interface
 from ..model.graph import Lowering, with_callees
+from ..model.stretches import cut_at_yields
 from ..source.errors import CompileError
 from ..source.markers import marker_of
 from . import obstacles, upkeep
@@ -79,7 +80,8 @@ def build(state: ModuleState, methods: list[Method]) -> _C.Program:
     with deep_stack(), progress.shown():
         entries = compile_all(methods)
         lowering = Lowering()
-        functions = [lowering.function(function) for entry in entries for function in with_callees(entry)]
+        drafts = [function for entry in entries for function in (*with_callees(entry), *cut_at_yields(entry))]
+        functions = [*map(lowering.function, drafts)]
     state.check_tensor_attributes()
     signatures = [(m.name, m.name, m.signature.describe(state.symbol), m.signature.key_orders) for m in methods]
     modules = state.module_table()

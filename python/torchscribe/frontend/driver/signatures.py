@@ -6,6 +6,8 @@ import contextlib
 import dataclasses
 import enum
 import inspect
+import typing
+from collections import abc
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +20,7 @@ from ..model import types as t
 from ..model.frames import Frame, Position, call_chain
 from ..model.graph import Var
 from ..model.heap import Record
-from ..model.values import ABSENT, ATOMS, Dynamic, Value, certainly
+from ..model.values import ABSENT, Dynamic, Value, certainly
 from ..source.code import code_of
 from ..source.errors import CompileError, compile_error
 from ..source.files import NoSource
@@ -81,6 +83,14 @@ class Signature:
             return Frame(code, {}, Record(None, 0), None), code.tree
         return None
 
+    def sent_type(self) -> t.Type:
+        """What may be sent to the generator that it gives: None, and the `S` of an annotation `Generator[Y, S, R]`."""
+        annotation = hints.of_function(self.function).get("return")
+        if typing.get_origin(annotation) is abc.Generator and len(parts := typing.get_args(annotation)) > 1:
+            with contextlib.suppress(hints.Unsupported):
+                return t.join(t.NONE, hints.type_of(parts[1]))
+        return t.NONE
+
     def _error(self, reason: str) -> CompileError:
         return compile_error(reason, call_chain(self.definition()), "pass `example_inputs`")
 
@@ -103,7 +113,7 @@ class Signature:
                 parameter.type = t.join(declared, _widened(default))
             elif not has_example and default is None and not problem:
                 parameter.type = t.TENSOR + t.NONE
-            elif default is not None and _is_literal(default):
+            elif default is not None and hints.is_literal(default):
                 parameter.type = _widened(default)
         elif problem:
             raise self._error(f"cannot compile for `{parameter.name}`: {problem}")
@@ -116,7 +126,7 @@ class Signature:
 
     def describe(self, symbol: Any) -> list[tuple[str, str, bool, Any]]:
         def default(value: Any) -> Any:
-            return None if value is ABSENT else value if _is_literal(value) else symbol(value)
+            return None if value is ABSENT else value if hints.is_literal(value) else symbol(value)
 
         return [(p.name, p.kind, p.default is not ABSENT, default(p.default)) for p in self.parameters]
 
@@ -134,7 +144,7 @@ class Signature:
                 why = "the value that it was compiled for" + (
                     f" because of\n{assumed_because}\n" if parameter.type else ""
                 )
-                spec = "is", value if _is_literal(value) else ev.state.symbol(value)
+                spec = "is", value if hints.is_literal(value) else ev.state.symbol(value)
                 ev.append("py::expect", [var, spec, f"{subject} {value!r:.80}, {why}"], [], frozenset([TypeError]))
                 if parameter.example is ABSENT and not parameter.is_positional:
                     continue
@@ -190,12 +200,6 @@ def _key_orders(pending: list[Any]) -> list[list[str]]:
         pending += dict.values(value) if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
         pending += objects.real_attributes(value).values() if objects.is_modelled(type(value)) else ()
     return [*map(list, orders)]
-
-
-def _is_literal(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(_is_literal, value))
-    return type(value) in ATOMS or isinstance(value, enum.Enum)
 
 
 def _widened(value: Any) -> t.Type:

@@ -13,7 +13,7 @@ from ..machine import devices, hints, objects, residual
 from ..machine.evaluator import Evaluator
 from ..model import types as t
 from ..model.registry import intrinsic, methods
-from ..model.values import ABSENT, Choice, Dynamic, Items, Range, Value, certainly, class_of, is_a
+from ..model.values import ABSENT, ATOMS, Choice, Dynamic, Items, Range, Value, certainly, class_of, is_a
 from ..semantics import calls, conversions, iteration, natives, operators, sequences
 
 _SEQUENCES = (list, tuple, torch.Size)
@@ -87,6 +87,13 @@ def _length(ev: Evaluator, sequence: Value) -> Value:
     return ev.query("py::len", sequence, gives=t.INT) if known is None else known
 
 
+def _type_in_table(ev: Evaluator, table: tuple[Value, ...]) -> t.Type:
+    """Of the items of a tuple of constants, which is gone through only once. It is empty for any other tuple."""
+    if id(table) not in ev.state.tables and all(type(item) in ATOMS for item in table):
+        ev.state.tables[id(table)] = table, t.item_type(residual.to_runtime(ev, table)[1][0])
+    return ev.state.tables.get(id(table), (table, t.NEVER))[1]
+
+
 @intrinsic(*methods("__getitem__", *_SEQUENCES, str))
 def _get_item(ev: Evaluator, sequence: Value, key: Value) -> Value:
     sequence, key = ev.need(sequence), _index(ev, key)
@@ -97,6 +104,10 @@ def _get_item(ev: Evaluator, sequence: Value, key: Value) -> Value:
     if known is not None and _is_static(key):
         found = natives.run(ev, operator.getitem, known, key)
         return _rebuilt(ev, cls, found) if is_slice and cls is not str else found
+    if type(sequence) is tuple and not is_slice and (items := _type_in_table(ev, sequence)):
+        operands = [sequence, residual.to_runtime(ev, key)[0]]
+        ev.append("py::getitem", operands, [picked := ev.variable(items)], frozenset([IndexError]))
+        return residual.from_runtime(picked)
     if known is not None and cls is not str:
         ev.state.keep_if_large(ev, sequence)
         if not residual.is_plain(ev, tuple(known)) and not is_slice:

@@ -19,7 +19,7 @@ from ..._boxes import box_for
 from ..._objects import slots_of
 from ..model import types as t
 from ..model.graph import Var
-from ..model.values import ABSENT, is_tensor
+from ..model.values import ABSENT, ATOMS, is_tensor
 from . import objects, residual
 
 if TYPE_CHECKING:
@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 
 REAL: t.Type = t.FLOAT + t.INT
 """What `float` admits. An int is passed on as it is, as in Python."""
+
+
+def is_literal(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(is_literal, value))
+    return type(value) in ATOMS or isinstance(value, enum.Enum)
 
 
 class Unsupported(Exception):
@@ -161,6 +167,20 @@ def type_of_value(
     return type_
 
 
+def _defaults_of(cls: type) -> dict[str, tuple[Any, ...]]:
+    """For native callers, who give a dataclass as a dict. See the specs in docs/internals/primitives.md."""
+
+    def describe(field: dataclasses.Field[Any]) -> tuple[Any, ...]:
+        factory: Any = field.default_factory
+        if factory in (list, set, tuple, dict) or dataclasses.is_dataclass(factory):
+            return "new", "list" if factory in (list, set, tuple) else "dict"
+        if is_literal(field.default):
+            return "is", field.default
+        return () if field.default is factory is dataclasses.MISSING else ("needed", None)
+
+    return {field.name: describe(field) for field in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else {}
+
+
 def _spec(ev: Evaluator, type_: t.Type, open_: tuple[t.Contents, ...] = ()) -> Any:
     def of_shape(shape: t.Shape) -> Any:
         shallow = residual.variety_spec(ev, shape.variety)
@@ -173,7 +193,8 @@ def _spec(ev: Evaluator, type_: t.Type, open_: tuple[t.Contents, ...] = ()) -> A
         parts = {name: _spec(ev, root.read(name), (*open_, root)) for name in {*root.parts, t.ITEM, t.KEY}}
         item, key = parts.pop(t.ITEM), parts.pop(t.KEY)
         inner = {"object": "object", "dict": ("dict", key, item), "tuple": ("tuple*", item)}.get(kind, (kind, item))
-        return "class", shallow[1], inner, *sorted(parts.items())
+        defaults = _defaults_of(shape.variety.cls)
+        return "class", shallow[1], inner, *((name, parts[name], *defaults.get(name, ())) for name in sorted(parts))
 
     specs = [of_shape(shape) for shape in type_]
     return specs[0] if len(specs) == 1 else ("union", *specs)

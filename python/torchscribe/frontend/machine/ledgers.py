@@ -8,6 +8,7 @@ from typing import Any
 from ..model.frames import Frame, Position
 from ..model.graph import Node, Var
 from ..model.heap import Record
+from ..model.types import Type
 from ..model.values import Dynamic, Value
 
 
@@ -49,6 +50,14 @@ class Settings:
 
 
 @dataclass(slots=True)
+class Stream:
+    """For `streams`: the generator that the method gives."""
+
+    sent: Type  # what the caller may send
+    training_assumed_because: str | None
+
+
+@dataclass(slots=True)
 class Calls:
     """For `calls`, `outlining` and `finalising`."""
 
@@ -60,6 +69,7 @@ class Calls:
     observed: list[Node | Var] | None = None  # what is emitted and tested while a cached function is tried
     suspended: list[tuple[Any, Position | None]] = field(default_factory=list)  # generators that yielded in a guard
     loop_scopes: dict[tuple[Record, Any], Any] = field(default_factory=dict)  # of the loops that generators resume in
+    stream: Stream | None = None
     is_returning: bool = False  # objects are then copied for the caller, not passed by name
 
 

@@ -96,6 +96,10 @@ class Link:
 
     def call(self, ev: Evaluator, method: CompiledMethod, arguments: Any, keywords: dict[str, Value]) -> Value:
         name, types = method.__name__, self._interface.methods[method.__name__]
+        if self.program.may_stream(name):
+            raise ev.error(
+                f"the compiled {name}() gives a generator", "call the original here, which compiles with the rest"
+            )
         try:
             bound = method.__signature__.bind(*arguments, **keywords)
         except TypeError as error:

@@ -13,7 +13,7 @@ import torch
 
 from ..._boxes import Box, box_for, hidden_attributes
 from ..._installation import is_library_file
-from ..._objects import slots_of
+from ..._objects import slots_of, symbol_name
 from ..model import types as t
 from ..model.graph import Var
 from ..model.heap import ATTRIBUTES, CONTENTS, RUNTIME
@@ -298,6 +298,22 @@ def runtime_value(ev: Evaluator, value: Value) -> Value:
         ev.copy(var := ev.variable(type_), operand)
         operand = var
     return from_runtime(operand, type_)
+
+
+def to_caller(ev: Evaluator, value: Value) -> tuple[Any, t.Type]:
+    """`to_runtime` for a result or an item, which has to mean something outside Python too."""
+    ev.calls.is_returning = True
+    try:
+        operand, type_ = to_runtime(ev, ev.atomic(runtime_value, value))
+    finally:
+        ev.calls.is_returning = False
+    for shape in t.reachable_shapes(type_):
+        known = shape.variety.constant
+        if issubclass(shape.variety.cls, closures.Packed):
+            raise ev.error("the result holds a function that compiled code defines")
+        if known and not isinstance(known.target, (enum.Enum, type, bool, str)) and symbol_name(known.target)[0] == "#":
+            raise ev.error(f"the result holds a {shape.variety.cls.__qualname__}, which exists only in Python")
+    return operand, type_
 
 
 def put(ev: Evaluator, target: Dynamic, part: str, value: Value) -> Value:

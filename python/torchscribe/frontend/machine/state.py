@@ -72,7 +72,7 @@ class ModuleState:
         self.writes: dict[Place, list[Write]] = {}  # to objects from outside, in the current evaluation
         self.copies: list[tuple[Any, t.Contents, Position | None]] = []  # of such objects, made at run time
         self.functions = 0
-        self.tables: dict[Any, tuple[Any, ...]] = {}  # what `dicts` has found out about each
+        self.tables: dict[Any, tuple[Any, ...]] = {}  # what `dicts` and `lists` have found out about each
         self.moves_closures = self.has_kept_closures = False
         self.closure_classes: dict[Any, type] = {}  # by code
         self.skipped: frozenset[Any] = frozenset()  # statements, once the program is certain to be refused
@@ -271,6 +271,7 @@ class ModuleState:
             if overrides_torch(type(tensor)):
                 raise ev.error(f"a `{type(tensor).__qualname__}` runs Python for each operator")
             ev.lookups.tensors[id(tensor)] = Dynamic(self._load(ev, self.tensor_slot(tensor), t.TENSOR), t.TENSOR[0])
+            ev.method.weights.add(ev.lookups.tensors[id(tensor)].var)
         return ev.lookups.tensors[id(tensor)]
 
     def seed(self, ev: Evaluator) -> None:
@@ -288,11 +289,14 @@ class ModuleState:
                 hints.expect(ev, var, var.type, f"attribute '{place.name}' must be")
             self.overlay(ev, place, residual.from_runtime(var))
 
-    def reload(self, ev: Evaluator) -> None:
-        """Reads the state again, for code that has just waited for another thread."""
+    def reload(self, ev: Evaluator, checks: bool = False) -> None:
+        """Reads the state again, for code that has just waited for another thread, or for its caller."""
         for place, slot in self.places.items():
             if place.name is not WHOLE and place.name != "training":
-                self.overlay(ev, place, ev.query("state::get", slot.number, gives=slot.types.read(_VALUE)))
+                ev.append("state::get", [slot.number], [var := ev.variable(slot.types.read(_VALUE))])
+                if checks:
+                    hints.expect(ev, var, var.type, f"attribute '{place.name}' must be")
+                self.overlay(ev, place, residual.from_runtime(var))
 
     def overlay(self, ev: Evaluator, place: Place, value: Value) -> None:
         """Says what a place holds, without that being a write by the program."""

@@ -54,6 +54,7 @@ class Function:
         self.results: list[Type] = []  # of a method: one for each way to return
         self.entry = Block()
         self.captures: list[Var] = []  # variables of other functions that it reads: further parameters
+        self.weights: set[Var] = set()  # those that the entry block loads from slots that no call rebinds
 
     def blocks(self, infallible: Container[str] = ()) -> list[Block]:
         """Those that can be reached, other than by an error of one of the `infallible` operators."""
@@ -81,7 +82,7 @@ class Captures:
         self.function = function
 
 
-def _operands(node: Node) -> list[Any]:
+def operands_of(node: Node) -> list[Any]:
     if node.operands and isinstance(node.operands[-1], Captures):
         return [*node.operands[:-1], *node.operands[-1].function.captures]
     return list(node.operands)
@@ -99,7 +100,7 @@ def with_callees(function: Function) -> list[Function]:
     while changed:
         changed = False
         for callee in functions[1:]:
-            used = [operand for node in callee.nodes() for operand in _operands(node)]
+            used = [operand for node in callee.nodes() for operand in operands_of(node)]
             used += [operand for block in callee.blocks() for operand in block.terminator]
             foreign = {var for var in used if isinstance(var, Var) and var.function is not callee}
             changed |= len(foreign) > len(callee.captures)
@@ -158,7 +159,7 @@ class Lowering:
         for block, pieces in zip(blocks, runs, strict=True):
             for index, (handler, nodes) in enumerate(pieces, 1):
                 rows = [
-                    (n.op, [*map(operand, _operands(n))], [*map(operand, n.outputs)], self._location(n.position))
+                    (n.op, [*map(operand, operands_of(n))], [*map(operand, n.outputs)], self._location(n.position))
                     for n in nodes
                 ]
                 kind, *parts = block.terminator if index == len(pieces) else ("jump",)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import types
 
@@ -75,7 +76,19 @@ def _compare(ev: Evaluator, name: str, left: Value, right: Value) -> Value:
     return operators.first_implemented(ev, attempts, by_default)
 
 
+def _within_reach(ev: Evaluator, value: Value, other: Value) -> Value:
+    """To a compiled int, one of over 64 bits compares as an infinity does."""
+    if (
+        type(value) is int
+        and value.bit_length() > 64
+        and {*(operators.number_kinds(ev, other) or [""])} <= {"int", "bool"}
+    ):
+        return math.inf if value > 0 else -math.inf
+    return value
+
+
 def _emit(ev: Evaluator, name: str, left: Value, right: Value) -> Value:
+    left, right = _within_reach(ev, left, right), _within_reach(ev, right, left)
     if name not in ("eq", "ne"):
         are_real = all("complex" not in (operators.number_kinds(ev, one) or ["complex"]) for one in (left, right))
         return ev.emit(f"py::{name}", left, right, gives=t.BOOL, errors=frozenset(() if are_real else [TypeError]))

@@ -26,7 +26,19 @@ IMMUTABLE = (
 )
 # Whole modules that are pure, or that describe the environment, which is frozen at compile time.
 _NATIVE_MODULES = (
-    *("math", "cmath", "re", "string", "textwrap", "keyword", "unicodedata", "fractions", "posixpath", "platform"),
+    *(
+        "math",
+        "cmath",
+        "re",
+        "regex",
+        "string",
+        "textwrap",
+        "keyword",
+        "unicodedata",
+        "fractions",
+        "posixpath",
+        "platform",
+    ),
     *("inspect", "typing", "typing_extensions", "abc", "_abc", "importlib", "packaging", "torch.torch_version"),
     "torch.version",
 )
@@ -79,13 +91,17 @@ def is_run_natively(function: Any) -> bool:
     return _is_native_module(module) or (module, name) in _NATIVE_NAMES
 
 
+def is_pattern(cls: type) -> bool:
+    return cls.__name__ == "Pattern" and cls.__module__ in ("re", "_regex")
+
+
 def _is_pure(callee: Any) -> bool:
     numpy = sys.modules.get("numpy")
     if type(callee) in DESCRIPTORS:
         owner = callee.__objclass__
         if numpy and issubclass(owner, (numpy.ndarray, numpy.generic, numpy.dtype)):
             return callee.__name__ in _ARRAY_READERS
-        if owner in BOUND_NATIVES and callee.__name__ in ("__eq__", "__ne__"):
+        if is_pattern(owner) or owner in BOUND_NATIVES and callee.__name__ in ("__eq__", "__ne__"):
             return True
         return issubclass(owner, IMMUTABLE) or owner is type and callee.__name__ not in ("__setattr__", "__delattr__")
     if isinstance(callee, type) and issubclass(callee, IMMUTABLE) or (numpy and type(callee) is numpy.ufunc):
@@ -142,7 +158,11 @@ def is_inert(ev: Evaluator, value: Value) -> bool:
     if compound := parts_of(value):
         return all(is_inert(ev, part) for part in compound[1])
     is_number = residual.plain_number(value) is not value
-    return is_number or issubclass(cls, (*IMMUTABLE, type, enum.Enum, types.FunctionType, *BOUND_NATIVES, *DESCRIPTORS))
+    return (
+        is_number
+        or is_pattern(cls)
+        or issubclass(cls, (*IMMUTABLE, type, enum.Enum, types.FunctionType, *BOUND_NATIVES, *DESCRIPTORS))
+    )
 
 
 def describe(callee: Value) -> str:

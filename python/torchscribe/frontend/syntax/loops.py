@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ast
 import functools
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
+from ...prelude import mappings
 from ..machine import growth, residual, walker
 from ..machine.evaluator import Evaluator, Mark
 from ..model import types as t
 from ..model.graph import Block
 from ..model.signals import Exit, Path, PathEnded
-from ..model.values import ABSENT, Value
-from ..semantics import finalising, iteration, unwinding
+from ..model.values import ABSENT, Dynamic, Value, class_of, leaves
+from ..semantics import calls, finalising, iteration, unwinding
 from ..source.errors import CompileError
 from . import expressions, variables
 from .carried import Carried, Moves
@@ -208,6 +210,15 @@ def _while(ev: Evaluator, node: ast.While) -> None:
     _run(ev, node, lambda: expressions.choose(ev, node.test, lambda: None, lambda: ev.leave("stop")))
 
 
+def _only_deletes_keys(ev: Evaluator, node: ast.For) -> bool:
+    """`for key in keys: del table[key]`, which ends the same in any order."""
+    match node.target, node.body:
+        case ast.Name(key), [ast.Delete([ast.Subscript(ast.Name() as table, ast.Name(index))])] if index == key:
+            tables = leaves(walker.evaluate(ev, table), ev.narrow)
+            return key in ev.frame.code.dead_at(node) and all(class_of(one) in (dict, OrderedDict) for one in tables)
+    return False
+
+
 def _for(ev: Evaluator, node: ast.For) -> None:
     def over(iterator: Value, scope: finalising.Scope | None) -> None:
         def head() -> None:
@@ -218,6 +229,8 @@ def _for(ev: Evaluator, node: ast.For) -> None:
 
     def start(iterable: Value) -> None:
         ev.frame.node = node.iter
+        if type(iterable) is Dynamic and class_of(iterable) is set and _only_deletes_keys(ev, node):
+            iterable = calls.call(ev, mappings.unordered, [iterable], {})
         iterator = iteration.iterate(ev, iterable)
         variables.keep_across_yields(ev, node, iterator)
         if ev.frame.code.is_generator:
