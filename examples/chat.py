@@ -9,7 +9,7 @@ import regex
 import torch
 from huggingface_hub import hf_hub_download
 from native import RUNNER
-from torch import nn
+from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, ClvpTokenizer
 
 import torchscribe
@@ -40,11 +40,14 @@ class Chat(nn.Module):
         self.decoder = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
         self.tokenizer = python_tokenizer()
 
-    @torch.no_grad()
     def forward(self, question: str, max_new_tokens: int = 256) -> Iterator[str]:
         chat = [{"role": "user", "content": question}]
         prompt = self.tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
-        step, cache, unsaid = torch.tensor([self.tokenizer.encode(prompt)]), None, []
+        return self.answer(torch.tensor([self.tokenizer.encode(prompt)]), max_new_tokens)
+
+    @torch.no_grad()
+    def answer(self, step: Tensor, max_new_tokens: int) -> Iterator[str]:
+        cache, unsaid = None, []
         for _ in range(max_new_tokens):
             out = self.decoder(input_ids=step, past_key_values=cache, use_cache=True, logits_to_keep=1)
             step, cache = out.logits.argmax(-1), out.past_key_values

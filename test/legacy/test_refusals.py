@@ -94,11 +94,6 @@ def test_archive_with_no_checksums():
     assert convert(archive)(torch.ones(4)).shape == (2,)
 
 
-def test_quantised_weights_are_refused_by_name():
-    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4)))
-    assert re.search("quantised.*quantized.LinearPackedParamsBase", refusal(scripted(model)))
-
-
 @pytest.mark.parametrize(
     "call, named",
     [

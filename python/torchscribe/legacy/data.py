@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from . import packed
 from .container import Container
 from .definitions import NATIVE_CLASSES
 from .errors import refused
@@ -40,6 +41,17 @@ def _dense(
     return tensor.requires_grad_(requires_grad)
 
 
+class _Codes(NamedTuple):
+    """The storage of a quantised tensor."""
+
+    data: torch.Tensor
+    dtype: torch.dtype
+
+
+def _quantised(storage: Any, offset: int, sizes: Any, strides: Any, scheme: Any, *_: Any) -> Any:
+    return packed.tensor(*_checked(storage, _Codes), offset, sizes, strides, _checked(scheme, tuple))
+
+
 def _sparse(layout: int, sizes: Any, requires_grad: bool, *parts: Any) -> Any:
     make = {torch.sparse_coo: torch.sparse_coo_tensor, torch.sparse_csr: torch.sparse_csr_tensor}[
         CODED["Layout"][layout]
@@ -50,6 +62,7 @@ def _sparse(layout: int, sizes: Any, requires_grad: bool, *parts: Any) -> Any:
 
 _FUNCTIONS: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v2": _dense,
+    "torch._utils._rebuild_qtensor": _quantised,
     "torch._utils._rebuild_sparse_tensor": _sparse,
     "collections.OrderedDict": lambda: None,  # a tensor's hooks, which are never saved
     "torch.device": lambda name: torch.device(_checked(name, str)),
@@ -64,20 +77,22 @@ class _Builder(Builder):
 
     def admit(self, name: str, attribute: str | None) -> None:
         holder = f"`{attribute}` holds" if attribute else "it holds"
+        if name.removeprefix(NATIVE_CLASSES) in packed.CLASSES or name in packed.SCHEMES:
+            return
         if name.startswith(NATIVE_CLASSES):
-            what = "quantised or packed weights" if "Packed" in name or "OpContext" in name else "an object"
+            what = "packed weights" if "Packed" in name or "OpContext" in name else "an object"
             raise refused(f"{holder} {what} of the C++ class `{name.removeprefix('__torch__.')}`")
-        if name == "torch._utils._rebuild_qtensor":
-            raise refused(f"{holder} a quantized tensor")
         if not (name.startswith("__torch__.") or name in _FUNCTIONS or _dtype_of(name)):
             raise refused(f"{self.folder}.pkl names `{name[:200]}`, which is not allowed there")
 
     def build(self, name: str, argument: Any) -> Any:
         if name in _FUNCTIONS:
             return _FUNCTIONS[name](*_checked(argument, tuple))
+        if name.startswith(NATIVE_CLASSES):
+            return packed.CLASSES[name.removeprefix(NATIVE_CLASSES)](*_checked(argument, tuple))
         return self.instances.make(name, argument)
 
-    def storage(self, description: Any) -> torch.Tensor:
+    def storage(self, description: Any) -> Any:
         kind, cls, key, saved_on, count = _checked(description, tuple)
         dtype = _dtype_of(_checked(cls, Global).name)
         if kind != "storage" or dtype is None or _checked(count, int) < 0:
@@ -87,7 +102,7 @@ class _Builder(Builder):
             self.storages[key] = self._placed(data, torch.device(_checked(saved_on, str)))
         if len(self.storages[key]) != count * dtype.itemsize:
             raise ValueError(f"{self.folder}/{key} has {len(self.storages[key])} bytes, for {count} of {dtype}")
-        return self.storages[key].view(dtype)
+        return _Codes(self.storages[key], dtype) if dtype in packed.CODES else self.storages[key].view(dtype)
 
     def _placed(self, data: torch.Tensor, saved_on: torch.device) -> torch.Tensor:
         device = self.device or saved_on

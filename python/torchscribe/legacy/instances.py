@@ -25,6 +25,7 @@ from ..frontend.source.errors import compile_error
 from .definitions import Class, Function, Library
 from .errors import damaged
 from .intrinsics import mismatch
+from .operators import RESTORING
 from .prelude import modes
 from .translation import translate
 
@@ -130,7 +131,7 @@ class Instances:
 
     def _restored(self, cls: Class, instance: Any, state: Any) -> dict[str, Any]:
         """The attributes that `__setstate__` sets. It is compiled, and must leave nothing to be run."""
-        ev = Evaluator(ModuleState(None, None), set(), Heap(), Graph("__setstate__"))
+        ev = Evaluator(ModuleState(None, None), set(), Heap(), Graph(RESTORING))
         ends = ev.run(lambda: calls.call(ev, self.call, (instance, "__setstate__", state)))
         left = [node.position for node in ev.method.nodes() if node.position] + [end.position for end in ev.raises]
         if left or ev.counts.emitted or not ends:

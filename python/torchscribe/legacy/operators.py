@@ -6,6 +6,8 @@ import functools
 import re
 from collections.abc import Sequence
 
+import torch
+
 from .. import _C
 from ..frontend.aten import dispatcher, schemas
 from ..frontend.machine import objects, residual
@@ -13,12 +15,13 @@ from ..frontend.machine.evaluator import Evaluator
 from ..frontend.model.graph import DEFAULT
 from ..frontend.model.registry import Intrinsic
 from ..frontend.model.values import Items, Value, class_of, leaves
-from ..frontend.semantics import calls
-from . import intrinsics
+from ..frontend.semantics import calls, natives
+from . import intrinsics, packed
 from .prelude import Overload, overloads_of
 
 Keywords = dict[str, Value]
 _CODED_TYPE = re.compile("|".join(intrinsics.CODED))
+RESTORING = "#restoring"  # the function that a `__setstate__` is evaluated into, which must stay empty
 _LONGEST_STATIC = 4096  # items in a list or a string that is computed at compile time
 
 
@@ -33,6 +36,10 @@ def _call(ev: Evaluator, name: str, builtins: Sequence[Overload], values: Sequen
     for builtin in builtins:
         if _fits(ev, builtin, values, keywords):
             return _bounded(ev, calls.call(ev, builtin.function, values, keywords), values)
+    if name in packed.PACKERS and ev.method.name == RESTORING:
+        return natives.run(
+            ev, getattr(torch.ops.quantized, name.partition("::")[2]), *residual.concrete(ev, tuple(values))
+        )
     known = schemas.overloads(name)
     if not builtins:
         _admit(ev, name)

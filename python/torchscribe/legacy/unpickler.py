@@ -21,7 +21,7 @@ _TUPLE_LENGTHS = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 # These only say what type a list or a dict has.
 _TAGS = {f"torch.jit._pickle.build_{kind}list" for kind in ("int", "double", "bool", "tensor")}
 _TAGS.add("torch.jit._pickle.restore_type_tag")
-_MALFORMED = (ValueError, TypeError, LookupError, OverflowError, RuntimeError)
+_MALFORMED = (ValueError, TypeError, LookupError, OverflowError, RuntimeError, AttributeError)
 
 
 class Global(NamedTuple):

@@ -29,7 +29,12 @@ def _weight(ev: Evaluator, weight: torch.Tensor) -> _Made:
     if weight.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
         parts: tuple[Any, ...] = weight.q_scale(), weight.q_zero_point()
         return _Made("aten::_make_per_tensor_quantized_tensor", (weight.int_repr(), *parts))
-    parts = weight.q_per_channel_scales(), weight.q_per_channel_zero_points(), weight.q_per_channel_axis()
+    # These may point into the packed object, without keeping it alive.
+    parts = (
+        weight.q_per_channel_scales().clone(),
+        weight.q_per_channel_zero_points().clone(),
+        weight.q_per_channel_axis(),
+    )
     return _Made("aten::_make_per_channel_quantized_tensor", (weight.int_repr(), *parts))
 
 
