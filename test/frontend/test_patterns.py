@@ -112,3 +112,14 @@ def test_only_a_loop_that_ends_the_same_in_any_order_may_go_through_a_set():
     for function in (from_a_list, with_the_last):
         with pytest.raises(ts.CompileError, match="the order of a set"):
             ts.script(function)
+
+
+def test_a_vocabulary_is_saved_once():
+    numbers = {f"word{number}": number for number in range(500)}
+
+    def look_up(first: str, second: str):
+        return numbers[first] if first in numbers else numbers.get(second, -1)
+
+    program = ts.script(look_up)
+    assert program.graph.count('"word499"') == 1
+    assert [program("word7", ""), program("", "word8"), program("", "")] == [7, 8, -1]

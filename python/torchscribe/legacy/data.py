@@ -49,7 +49,7 @@ class _Codes(NamedTuple):
 
 
 def _quantised(storage: Any, offset: int, sizes: Any, strides: Any, scheme: Any, *_: Any) -> Any:
-    return packed.tensor(*_checked(storage, _Codes), offset, sizes, strides, _checked(scheme, tuple))
+    return packed.tensor(_checked(storage, _Codes).data, storage.dtype, offset, sizes, strides, _checked(scheme, tuple))
 
 
 def _sparse(layout: int, sizes: Any, requires_grad: bool, *parts: Any) -> Any:

@@ -143,11 +143,23 @@ class Lowering:
 
     def function(self, function: Function) -> tuple[Any, ...]:
         numbers: dict[Var, int] = {}
+        tables: dict[int, Node] = {}
 
         def operand(value: Any) -> Any:
             if isinstance(value, Var):
                 return numbers.setdefault(value, len(numbers))
             return None if value is DEFAULT else (value,)
+
+        def row(node: Node) -> tuple[Any, ...]:
+            inputs, outputs = [*map(operand, operands_of(node))], [*map(operand, node.outputs)]
+            return node.op, inputs, outputs, self._location(node.position)
+
+        def share_table(node: Node) -> Node:
+            """A vocabulary is written once, at the start, however often it is used."""
+            if node.op != "ts::table":
+                return node
+            made = Node(node.op, node.operands, [Var(node.outputs[0].type, function)], node.position)
+            return Node("copy", tables.setdefault(id(node.operands), made).outputs, node.outputs, None)
 
         parameters = [operand(var) for var in function.parameters + function.captures]
         blocks = function.blocks()
@@ -158,10 +170,7 @@ class Lowering:
         lowered: list[Any] = []
         for block, pieces in zip(blocks, runs, strict=True):
             for index, (handler, nodes) in enumerate(pieces, 1):
-                rows = [
-                    (n.op, [*map(operand, operands_of(n))], [*map(operand, n.outputs)], self._location(n.position))
-                    for n in nodes
-                ]
+                rows = [*map(row, map(share_table, nodes))]
                 kind, *parts = block.terminator if index == len(pieces) else ("jump",)
                 if index < len(pieces):
                     parts = [len(lowered) + 1]
@@ -170,6 +179,7 @@ class Lowering:
                 else:
                     parts = [starts[part] if isinstance(part, Block) else operand(part) for part in parts]
                 lowered.append((rows, (kind, *parts), starts[handler] if handler else -1))
+        lowered[0][0][:0] = map(row, tables.values())
         return function.name, parameters, [_kinds(v.type) for v in numbers], [v.hint for v in numbers], lowered
 
 
