@@ -137,10 +137,14 @@ Gradients differentiate(std::span<const Seed> seeds, const StepIds& inputs, cons
       continue;
     }
     // Eager goes by the arguments' names, which decides the order of the sums in a second pass. It also puts the sum
-    // for a bias right after the gradient that it sums, where the two fuse.
+    // for a bias right after the gradient that it sums, where the two fuse. But a layer's weight goes before its input,
+    // whose gradient can then take the memory of the saved input.
     std::vector<size_t> turns(operands.size());
     std::iota(turns.begin(), turns.end(), 0);
-    std::ranges::stable_sort(turns, {}, [&](size_t i) { return step.op->arguments[operands[i].argument].name; });
+    std::ranges::stable_sort(turns, {}, [&](size_t i) {
+      const std::string& name = step.op->arguments[operands[i].argument].name;
+      return std::pair(step.nature == Nature::Opaque && name == "input", name);
+    });
     std::vector<Traced> shares(operands.size());
     for (size_t i : turns) {
       const auto [x, argument, item] = operands[i];

@@ -11,6 +11,7 @@
 #include "autodiff/columns.h"
 #include "autodiff/strides.h"
 #include "ir/pointwise.h"
+#include "values/parts.h"
 
 namespace torchscribe::autodiff {
 namespace {
@@ -30,17 +31,12 @@ const Rule* find_rule(std::string_view name) {
   return found == rules->end() ? nullptr : found->second;
 }
 
-bool describe_parts(const Value& value, Integers& key, Integers& leaves, int depth) {
-  key.push_back(static_cast<int64_t>(value.kind()));
-  if (value.is_int()) leaves.push_back(value.bits());
-  if (value.is_bool() || value.is(Kind::Dtype)) key.push_back(value.bits());
-  if (value.kind() <= Kind::Dtype) return depth == 0 || !value.is_float();
-  const auto add = [&](const Value& part) { return depth < 2 && describe_parts(part, key, leaves, depth + 1); };
-  if (value.is(Kind::Slice))
-    return add(value.as_slice().start) && add(value.as_slice().stop) && add(value.as_slice().step);
-  if (!value.is_sequence()) return false;
-  key.push_back(std::ssize(value.as_sequence().items));
-  return std::ranges::all_of(value.as_sequence().items, add);
+bool describe_parts(const Value& value, Integers& key, Integers& leaves) {
+  return visit_parts(value, key, [&](const Value& leaf, int depth) {
+    if (leaf.is_int()) leaves.push_back(leaf.bits());
+    if (leaf.is_bool() || leaf.is(Kind::Dtype)) key.push_back(leaf.bits());
+    return leaf.kind() <= Kind::Dtype && (depth == 0 || !leaf.is_float());
+  });
 }
 
 Layout layout_of(const at::Tensor& tensor) { return tensor.is_contiguous() ? Layout::Contiguous : Layout::Unknown; }
@@ -272,7 +268,7 @@ Part part_of(const Function& function, const Node& node) {
 bool describe(std::span<const Value> inputs, Integers& key, Integers& leaves) {
   for (const Value& input : inputs) {
     if (!input.is_tensor()) {
-      if (!describe_parts(input, key, leaves, 0)) return false;
+      if (!describe_parts(input, key, leaves)) return false;
       continue;
     }
     const at::Tensor& tensor = input.as_tensor();

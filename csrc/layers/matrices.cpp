@@ -64,8 +64,9 @@ void multiply_layer(const Matrices& m) {
   }
   const int64_t panels = std::clamp<int64_t>(kBlockFloats / (m.depth * width), 1, divide_up(m.columns, width));
   alignas(64) float on_stack[kStackFloats];
-  const at::Tensor on_heap =
-      panels * width * m.depth > kStackFloats ? new_floats({panels, width, m.depth}) : at::Tensor();
+  // Of one size, so that all products share a block of the pool.
+  const int64_t needed = panels * width * m.depth;
+  const at::Tensor on_heap = needed > kStackFloats ? new_floats({std::max(needed, kBlockFloats)}) : at::Tensor();
   float* packed = on_heap.defined() ? static_cast<float*>(on_heap.mutable_data_ptr()) : on_stack;
   for (int64_t column = 0; column < m.columns; column += panels * width) {
     dense::Product block = product;

@@ -14,6 +14,7 @@
 #include "kernels/render.h"
 #include "passes/fuse.h"
 #include "system/forking.h"
+#include "values/parts.h"
 #include "values/stand_in.h"
 
 namespace torchscribe {
@@ -98,16 +99,11 @@ struct KeyHash {
 };
 
 // Adds what a shape or an index is made of. Returns false if it holds anything else.
-bool add_parts(const Value& value, bool with_numbers, Key& key, int depth = 0) {
-  key.push_back(static_cast<int64_t>(value.kind()));
-  if (value.is_real() && with_numbers) key.push_back(value.bits());
-  if (value.kind() < Kind::Tensor) return true;
-  const auto add = [&](const Value& part) { return depth < 2 && add_parts(part, with_numbers, key, depth + 1); };
-  if (value.is(Kind::Slice))
-    return add(value.as_slice().start) && add(value.as_slice().stop) && add(value.as_slice().step);
-  if (!value.is_sequence()) return false;
-  key.push_back(std::ssize(value.as_sequence().items));
-  return std::ranges::all_of(value.as_sequence().items, add);
+bool add_parts(const Value& value, bool with_numbers, Key& key) {
+  return visit_parts(value, key, [&](const Value& leaf, int) {
+    if (leaf.is_real() && with_numbers) key.push_back(leaf.bits());
+    return leaf.kind() < Kind::Tensor;
+  });
 }
 
 }  // namespace

@@ -19,6 +19,7 @@ namespace {
 constexpr size_t kMaxIdleBytes = size_t{64} << 20;
 constexpr size_t kMaxRecycledBytes = size_t{32} << 20;
 constexpr size_t kSmallestBytes = 64;
+constexpr int kLockAttempts = 4096;
 
 // It lies before the data, whose alignment it keeps.
 struct alignas(64) Header {
@@ -31,12 +32,12 @@ constexpr int shift_of(size_t bytes) { return static_cast<int>(std::bit_width(by
 constexpr size_t round_up(size_t bytes) { return (((bytes - 1) >> shift_of(bytes)) + 1) << shift_of(bytes); }
 constexpr size_t list_of(size_t capacity) { return 8 * shift_of(capacity) + (capacity >> shift_of(capacity)); }
 
-// Freed blocks by size, the latest first, since it is likeliest to be in a cache. A thread that finds the pool busy
-// goes to the system instead of waiting, which also keeps a forked child from hanging.
+// Freed blocks by size, the latest first, since it is likeliest to be in a cache. A thread that finds the pool busy for
+// long goes to the system instead of waiting, which also keeps a forked child from hanging.
 class Pool {
  public:
   Header* take(size_t capacity) {
-    if (busy_.test_and_set(std::memory_order_acquire)) return nullptr;
+    if (!lock()) return nullptr;
     Header*& first = lists_[list_of(capacity)];
     Header* block = first;
     if (block) {
@@ -48,8 +49,7 @@ class Pool {
   }
 
   void give(Header* block) {
-    if (block->capacity > kMaxRecycledBytes || busy_.test_and_set(std::memory_order_acquire))
-      return c10::free_cpu(block);
+    if (block->capacity > kMaxRecycledBytes || !lock()) return c10::free_cpu(block);
     // Going round the sizes makes room for those that are now in use.
     while (idle_bytes_ + block->capacity > kMaxIdleBytes) {
       victim_ = (victim_ + 1) % lists_.size();
@@ -65,6 +65,14 @@ class Pool {
   }
 
  private:
+  // The threads of one operator come at the same moment, and each that gave up at once would add a block to the pool.
+  bool lock() {
+    for (int attempt = 0; attempt < kLockAttempts; ++attempt) {
+      if (!busy_.test(std::memory_order_relaxed) && !busy_.test_and_set(std::memory_order_acquire)) return true;
+    }
+    return false;
+  }
+
   std::atomic_flag busy_;
   std::array<Header*, list_of(kMaxRecycledBytes) + 1> lists_{};
   size_t idle_bytes_ = 0;

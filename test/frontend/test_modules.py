@@ -378,3 +378,20 @@ def test_a_slice_is_data_in_state():
     program.part = slice(1, 3)
     assert [part.tolist() for part in program(torch.arange(4))] == [[1, 2], [0, 1]]
     assert program.earlier == [slice(0, 2), slice(1, 3)]
+
+
+def test_an_error_inside_a_graph_module_keeps_its_class():
+    program = ts.script(torch.fx.symbolic_trace(nn.Sequential(nn.Linear(2, 2))))
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        program(torch.ones(1, 3))
+
+
+def test_reading_a_traceback_is_refused():
+    def line_of_failure(x):
+        try:
+            return x.view(7).numel()
+        except RuntimeError as error:
+            return error.__traceback__.tb_lineno
+
+    with pytest.raises(ts.CompileError, match="tb_lineno"):
+        ts.script(line_of_failure)

@@ -109,7 +109,8 @@ def find(ev: Evaluator, subject: Value, name: str) -> Value:
 
 
 def missing(ev: Evaluator, subject: Value, name: str) -> Value:
-    if class_of(subject).__module__.startswith(PRELUDE):  # what it stands in for may well have the attribute
+    # What it stands in for may well have the attribute.
+    if class_of(subject).__module__.startswith(PRELUDE) or subject is unwinding.TRACEBACK:
         raise ev.error(f"the attribute `{name}` of this object is not supported")
     ev.throw(AttributeError, f"'{class_of(subject).__name__}' object has no attribute '{name}'")
 
