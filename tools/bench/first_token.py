@@ -48,7 +48,8 @@ class FirstToken(torch.nn.Module):
         self.decoder = decoder
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        return self.decoder(input_ids=ids, use_cache=False, logits_to_keep=1).logits.argmax(-1)
+        mask = torch.full((1, 1, ids.size(1), ids.size(1)), -torch.inf).triu(1)  # the library's own does not export
+        return self.decoder(input_ids=ids, attention_mask=mask, use_cache=False, logits_to_keep=1).logits.argmax(-1)
 
 
 def megabytes(*paths: Path) -> float:
