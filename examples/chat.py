@@ -1,4 +1,7 @@
-"""From a question to a streamed answer with no Python. One file holds the chat template, the tokenizer and the loop."""
+"""From a question to a streamed answer with no Python. One file holds the chat template, the tokenizer and the loop.
+
+Compiling it takes a few minutes.
+"""
 
 import subprocess
 import tempfile

@@ -386,12 +386,26 @@ def test_an_error_inside_a_graph_module_keeps_its_class():
         program(torch.ones(1, 3))
 
 
-def test_reading_a_traceback_is_refused():
+def test_reading_a_traceback_raises():
     def line_of_failure(x):
         try:
             return x.view(7).numel()
         except RuntimeError as error:
             return error.__traceback__.tb_lineno
 
-    with pytest.raises(ts.CompileError, match="tb_lineno"):
-        ts.script(line_of_failure)
+    program = ts.script(line_of_failure)
+    assert program(torch.ones(7)) == 7
+    with pytest.raises(RuntimeError, match="cannot read `tb_lineno`"):
+        program(torch.ones(2))
+
+
+def test_an_error_inside_a_chat_template_keeps_its_class():
+    template = pytest.importorskip("transformers.utils.chat_template_utils").render_jinja_template
+
+    def render(count: int):
+        return template([[{"count": count}]], chat_template="{{ 6 // messages[0]['count'] }}")[0]
+
+    program = ts.script(render)
+    assert program(2) == render(2) == ["3"]
+    with pytest.raises(ZeroDivisionError):
+        program(0)

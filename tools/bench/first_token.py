@@ -99,7 +99,7 @@ def onnx_runtime(ids: list[int]) -> tuple[float, float, float, float]:
 
     wide, path = SCRATCH / "wide.onnx", SCRATCH / "int4.onnx"
     model = FirstToken(specialists.chat_model()[0])
-    torch.onnx.export(model, (torch.tensor([ids]),), wide, dynamo=False, opset_version=17, input_names=["ids"])
+    torch.onnx.export(model, (torch.tensor([ids]),), wide, dynamo=False, opset_version=20, input_names=["ids"])
     kinds = ("MatMul", "Gather")
     quantizer = MatMulNBitsQuantizer(onnx.load(wide), block_size=32, accuracy_level=4, op_types_to_quantize=kinds)
     quantizer.process()

@@ -36,7 +36,7 @@ def _call(ev: Evaluator, name: str, builtins: Sequence[Overload], values: Sequen
     for builtin in builtins:
         if _fits(ev, builtin, values, keywords):
             return _bounded(ev, calls.call(ev, builtin.function, values, keywords), values)
-    if name in packed.PACKERS and ev.method.name == RESTORING:
+    if name in packed.PACKERS and ev.method.name == RESTORING and not ev.counts.emitted:
         return natives.run(
             ev, getattr(torch.ops.quantized, name.partition("::")[2]), *residual.concrete(ev, tuple(values))
         )

@@ -109,8 +109,9 @@ def find(ev: Evaluator, subject: Value, name: str) -> Value:
 
 
 def missing(ev: Evaluator, subject: Value, name: str) -> Value:
-    # What it stands in for may well have the attribute.
-    if class_of(subject).__module__.startswith(PRELUDE) or subject is unwinding.TRACEBACK:
+    if subject is unwinding.TRACEBACK:  # only a call that fails comes here, so the others need not be refused
+        ev.throw_past_handlers(f"compiled code cannot read `{name}` of a traceback")
+    if class_of(subject).__module__.startswith(PRELUDE):  # what it stands in for may well have the attribute
         raise ev.error(f"the attribute `{name}` of this object is not supported")
     ev.throw(AttributeError, f"'{class_of(subject).__name__}' object has no attribute '{name}'")
 
