@@ -178,9 +178,9 @@ Stream::~Stream() = default;
 std::optional<c10::IValue> Stream::next() try {
   if (!impl_ || impl_->state.is_none()) return std::nullopt;
   return impl_->module->until(impl_->stop, [&]() -> std::optional<c10::IValue> {
-    const Value result = impl_->module->executable->resume(*as_suspension(std::exchange(impl_->state, {})));
-    if (!as_suspension(result)) return std::nullopt;
-    return to_ivalue(std::exchange(as_suspension(impl_->state = result)->item, {}));
+    const std::optional<Value> item = next_item(*impl_->module->executable, impl_->state);
+    if (!item) return std::nullopt;
+    return to_ivalue(*item);
   });
 } catch (const Error&) {
   impl_.reset();

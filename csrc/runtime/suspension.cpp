@@ -15,6 +15,12 @@ bool may_stream(const Program& program, const Method& method) {
   return false;
 }
 
+std::optional<Value> next_item(Executable& executable, Value& state) {
+  const Value next = executable.resume(*as_suspension(std::exchange(state, {})));
+  if (!as_suspension(next)) return std::nullopt;
+  return std::exchange(as_suspension(state = next)->item, {});
+}
+
 void close(Executable& executable, Suspension& suspension) {
   static const ClassRef cls = std::make_shared<Class>(
       Class{"builtins", "GeneratorExit", {"builtins.GeneratorExit", "builtins.BaseException", "builtins.object"}});

@@ -2,6 +2,7 @@
 // names the next. So every stretch is an ordinary call, optimised for the modes and the values that it meets.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,9 @@ Suspension* as_suspension(const Value& value);
 
 // Whether some call of the method gives a generator.
 bool may_stream(const Program& program, const Method& method);
+
+// Takes the next item. `state` is a Suspension, and becomes None at the end or on an error.
+std::optional<Value> next_item(Executable& executable, Value& state);
 
 // As a generator's `close`.
 void close(Executable& executable, Suspension& suspension);

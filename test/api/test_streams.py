@@ -3,21 +3,16 @@
 import contextlib
 import gc
 import inspect
-import io
 import itertools
 from collections.abc import Generator
 
 import pytest
 import torch
+from assembly import reloaded
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import torchscribe as ts
-
-
-def reloaded(program):
-    ts.save(program, file := io.BytesIO())
-    return ts.load(io.BytesIO(file.getvalue()))
 
 
 class Counter(nn.Module):

@@ -48,11 +48,7 @@ void wait_for(c10::Device device) {
 template <typename Use>
 void with_items(Executable& executable, Value state, Use&& use) {
   try {
-    use([&]() -> std::optional<Value> {
-      const Value next = executable.resume(*as_suspension(std::exchange(state, {})));
-      if (!as_suspension(next)) return std::nullopt;
-      return std::exchange(as_suspension(state = next)->item, {});
-    });
+    use([&] { return next_item(executable, state); });
   } catch (const std::exception&) {
     if (!state.is_none()) close(executable, *as_suspension(state));
     throw;
@@ -83,11 +79,11 @@ void run(const Options& options) {
   const Method& method = *explain("--method", [&] { return &get_method(executable->program(), options.method); });
   const c10::Device device = load.device.value_or(device_of(*executable));
   const Inputs inputs(executable->program(), method, options);
-  warn_of_unknown_orders(executable->program(), method, inputs.prepare(device));
 
   const c10::AutoGradMode grad_mode(!options.requires_grad.empty());
   const auto time_one_call = [&](bool writes) -> Milliseconds {
     Call call = inputs.prepare(device);
+    if (writes) warn_of_unknown_orders(executable->program(), method, call);
     wait_for(device);
     const Clock::time_point start = Clock::now();
     const Value result = executable->call(method.name, std::move(call.arguments), std::move(call.keywords));

@@ -16,7 +16,7 @@ import torch
 import torchscribe
 
 from .._installation import PACKAGE
-from .sources import Mistake, read_description
+from .sources import Mistake, read_metadata
 
 _TORCH = Path(torch.__file__).parent
 _SYSTEM = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
@@ -75,9 +75,8 @@ def run(options: Namespace) -> None:
     if not output.parent.is_dir():
         raise Mistake(f"{output.parent} is not a folder")
     torchscribe.load(options.file, "cpu", mmap=True)  # a damaged file, or a missing operator, is found here
-    uses_cuda = options.cuda or any(
-        storage["device"].startswith("cuda") for storage in read_description(options.file)["storages"]
-    )
+    _, storages = read_metadata(options.file)
+    uses_cuda = options.cuda or any(storage["device"].startswith("cuda") for storage in storages)
     if uses_cuda and not torch.version.cuda:
         raise Mistake("a bundle for CUDA needs a CUDA build of PyTorch")
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".bundle-") as scratch:

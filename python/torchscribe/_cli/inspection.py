@@ -21,7 +21,7 @@ from .._narrow import narrow_weights
 from ..frontend.model import types as t
 from ..frontend.model.interface import Interface, MethodTypes
 from . import listing
-from .sources import Mistake, printable, read_description, read_header
+from .sources import Mistake, printable, read_metadata
 
 _ROLES = {"parameter": "parameter", "buffer": "buffer", "transient_buffer": "non-persistent buffer"}
 
@@ -54,8 +54,7 @@ def _report(path: str, mmap: bool) -> dict[str, Any]:
         raise Mistake(f"{path} is not a regular file")
     extra_files: dict[str, bytes] = {}
     program = torchscribe.load(path, "cpu", extra_files, mmap=mmap)
-    metadata = json.loads(read_header(path) or "")["__metadata__"]
-    storages = read_description(path)["storages"]
+    metadata, storages = read_metadata(path)
     is_module, types = isinstance(program, CompiledModule), Interface(program._program).methods
     lines = (line for function in listing.parse(program.graph) for block in function for line in block.lines)
 

@@ -201,6 +201,7 @@ def find_call(inputs: str, function: Callable[..., Any], device: Any = None) -> 
     return call
 
 
-def read_description(path: str) -> Any:
-    """Of a saved program that is known to load."""
-    return json.loads(json.loads(read_header(path) or "")["__metadata__"]["torchscribe.program"])
+def read_metadata(path: str) -> tuple[dict[str, str], list[dict[str, Any]]]:
+    """Of a saved program that is known to load: its metadata, and the storages that those describe."""
+    metadata = json.loads(read_header(path) or "")["__metadata__"]
+    return metadata, json.loads(metadata["torchscribe.program"])["storages"]
