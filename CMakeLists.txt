@@ -17,6 +17,11 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # Here every CPU has a fused multiply-add, and Python's arithmetic rounds twice.
+  string(APPEND CMAKE_CXX_FLAGS " -ffp-contract=off -Wno-psabi")
+endif()
+
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 include(cmake/Torch.cmake)
@@ -51,7 +56,7 @@ function(add_folder name)
   target_link_libraries(${name} PRIVATE settings)
 endfunction()
 
-set(core_folders system values ir dense layers conv kernels autodiff ops passes runtime archive api)
+set(core_folders system values ir dense layers conv kernels cuda_layers autodiff ops passes replay runtime archive api)
 foreach(folder IN LISTS core_folders)
   add_folder(${folder})
   target_precompile_headers(${folder} REUSE_FROM precompiled)
@@ -84,6 +89,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx512 16 ${avx512})
   add_simd(simd avx2::with_vnni 8 dense/simd/narrow_product -ffp-contract=fast -mavx2 -mfma -mavxvnni)
   add_simd(simd avx512::with_vnni 16 dense/simd/narrow_product -ffp-contract=fast ${avx512} -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  add_simd(simd baseline::with_dot 4 dense/simd/narrow_product -ffp-contract=fast -march=armv8.2-a+dotprod)
 endif()
 
 set(unicode_tables "${PROJECT_BINARY_DIR}/generated/unicode_tables.inc")
@@ -93,8 +100,11 @@ target_sources(values PRIVATE "${unicode_tables}")
 set_source_files_properties(csrc/values/arithmetic.cpp PROPERTIES
     COMPILE_DEFINITIONS BUILT_BY_PYTHON_3=${Python_VERSION_MINOR})
 target_include_directories(values PRIVATE "${PROJECT_BINARY_DIR}/generated")
-set_source_files_properties(csrc/values/transformed_tensors.cpp csrc/runtime/transforms.cpp PROPERTIES
-    INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/cmake/stubs")
+# Or GCC merges the interpreter's jumps into one again.
+set_source_files_properties(csrc/runtime/interpreter.cpp PROPERTIES
+    COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-gcse;-fno-crossjumping>")
+set_source_files_properties(csrc/values/transformed_tensors.cpp csrc/runtime/transforms.cpp
+    csrc/kernels/cuda_graph.cpp PROPERTIES INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/cmake/stubs")
 
 # Generated kernels begin with the text of these headers.
 set(embedded "")

@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/dlpack.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/strides.h>
 
 #include <algorithm>
@@ -31,6 +32,14 @@ c10::Device device_of(DLDevice device) {
   return cuda;
 }
 
+// The owner may free or reuse its memory at once, while kernels that read it are still queued.
+void finish_reading(c10::Stream at_import) try {
+  const c10::impl::VirtualGuardImpl backend(c10::kCUDA);
+  for (const c10::Stream stream : {at_import, backend.getStream(at_import.device())}) backend.synchronizeStream(stream);
+} catch (const c10::Error&) {
+  // A device that has failed runs nothing more, and its next use raises.
+}
+
 }  // namespace
 
 // PyTorch's own conversion ends the process on some bad sizes, and ignores the read-only flag.
@@ -57,8 +66,12 @@ at::Tensor from_dlpack(DLManagedTensorVersioned* managed) {
   require(address % c10::elementSize(c10::toRealValueType(dtype)) == 0, "is not aligned for its dtype");
 
   const c10::Device device = device_of(source.device);
-  const at::Tensor tensor = at::from_blob(
-      reinterpret_cast<void*>(address), sizes, strides, [owner](void*) {}, at::dtype(dtype).device(device), device);
+  const c10::impl::VirtualGuardImpl backend(device.type());
+  const auto release = [owner, stream = backend.getStream(device)](void*) {
+    if (owner->deleter && stream.device().is_cuda()) finish_reading(stream);
+  };
+  const at::Tensor tensor =
+      at::from_blob(reinterpret_cast<void*>(address), sizes, strides, release, at::dtype(dtype).device(device), device);
   return managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY ? tensor.clone() : tensor;
 }
 

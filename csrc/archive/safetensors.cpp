@@ -43,7 +43,20 @@ constexpr DtypeName kDtypes[] = {
     {c10::kComplexFloat, "C64"},
     {c10::kFloat8_e5m2, "F8_E5M2"},
     {c10::kFloat8_e4m3fn, "F8_E4M3"},
+    {c10::kFloat8_e5m2fnuz, "F8_E5M2FNUZ"},
+    {c10::kFloat8_e4m3fnuz, "F8_E4M3FNUZ"},
+    {c10::kFloat8_e8m0fnu, "F8_E8M0"},
+    {c10::kFloat4_e2m1fn_x2, "F4"},
 };
+
+// PyTorch counts the pairs of such numbers along the last dimension, and the file counts the numbers.
+std::vector<int64_t> shape_in_file(const Entry& entry) {
+  std::vector<int64_t> shape = entry.shape;
+  if (entry.dtype != c10::kFloat4_e2m1fn_x2) return shape;
+  if (shape.empty()) throw ArchiveError("safetensors has no 0-d float4_e2m1fn_x2 for '" + entry.name + "'");
+  shape.back() *= 2;
+  return shape;
+}
 
 const DtypeName* find_dtype(c10::ScalarType dtype) { return std::ranges::find(kDtypes, dtype, &DtypeName::dtype); }
 
@@ -52,6 +65,12 @@ Entry parse_entry(const std::string& name, const Json& record, std::string_view 
   const DtypeName* known = std::ranges::find(kDtypes, dtype, &DtypeName::name);
   if (known == std::end(kDtypes)) throw ArchiveError("the tensor '" + name + "' has the unknown dtype " + dtype);
   Entry entry{name, known->dtype, record["shape"].integers()};
+  if (entry.dtype == c10::kFloat4_e2m1fn_x2) {
+    if (entry.shape.empty() || entry.shape.back() % 2) {
+      throw ArchiveError("the tensor '" + name + "' has an odd number of F4 in a row, and PyTorch holds them in pairs");
+    }
+    entry.shape.back() /= 2;
+  }
 
   auto size = static_cast<int64_t>(c10::elementSize(entry.dtype));
   bool valid = true;
@@ -145,7 +164,7 @@ std::string make_header(const Json::Object& metadata, const std::vector<Entry>& 
   size_t offset = 0;
   for (const Entry& entry : entries) {
     members.emplace_back(entry.name, Json::Object{{"dtype", find_dtype(entry.dtype)->name},
-                                                  {"shape", Json::array_of(entry.shape)},
+                                                  {"shape", Json::array_of(shape_in_file(entry))},
                                                   {"data_offsets", Json::Array{offset, offset + entry.bytes.size()}}});
     offset += entry.bytes.size();
   }

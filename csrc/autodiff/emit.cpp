@@ -55,7 +55,7 @@ class Emitter {
     std::unordered_multimap<size_t, StepId> known;
     for (StepId id = 0; id < trace_.size(); ++id) {
       const Step& step = trace_.steps[id];
-      equal_.push_back(id);
+      equal_.push_back(id), first_of_call_.push_back(id);
       Arguments& arguments = arguments_.emplace_back(step.arguments);
       size_t hash = std::hash<const void*>()(step.op);
       for (Argument& argument : arguments) {
@@ -69,9 +69,9 @@ class Emitter {
       if (id < emission_.first || equal_[id] != id) continue;
       for (auto [other, end] = known.equal_range(hash); other != end; ++other) {
         const Step& twin = trace_.steps[other->second];
-        if (twin.op == step.op && twin.result == step.result && arguments_[other->second] == arguments) {
-          equal_[id] = other->second;
-        }
+        if (twin.op != step.op || arguments_[other->second] != arguments) continue;
+        first_of_call_[id] = first_of_call_[other->second];
+        if (twin.result == step.result) equal_[id] = other->second;
       }
       if (equal_[id] == id) known.emplace(hash, id);
     }
@@ -102,10 +102,11 @@ class Emitter {
     }
   }
 
-  VarId variable_for(StepId id) {
-    const Step& step = trace_.steps[id];
+  VarId variable_for(StepId id) { return result_.function.add_variable(variable_like(trace_.steps[id])); }
+
+  Variable variable_like(const Step& step) const {
     const TensorFacts facts{step.dtype, trace_.device, std::vector(step.shape.size(), TensorFacts::kUnknownSize)};
-    return result_.function.add_variable({.type = Type::of(Kind::Tensor), .facts = facts});
+    return {.type = Type::of(Kind::Tensor), .facts = facts};
   }
 
   // Each user makes a view for itself, so that the view can join its group.
@@ -119,13 +120,19 @@ class Emitter {
       block_.nodes.insert(block_.nodes.begin(), make_constant(result_.function, made_[id] = variable_for(id), zero));
       return Operand::of(made_[id]);
     }
+    if (const auto call = outputs_.find(first_of_call_[id]); call != outputs_.end()) {
+      const VarId var = made_[id] = call->second[step.result];
+      result_.function.variables[var] = variable_like(step);
+      return Operand::of(var);
+    }
     for (StepId operand : step.operands()) make(base_to_make(operand));
-    Node node{.op = step.op, .location = emission_.first == 0 ? step.location : kNoLocation};
+    Node node{.op = step.op, .location = emission_.first == 0 || id < emission_.first ? step.location : kNoLocation};
     for (const Argument& argument : step.arguments) node.inputs.push_back(operand_for(argument));
     for (int i = 0; i < step.op->outputs; ++i) {
       node.outputs.push_back(i == step.result ? variable_for(id) : result_.function.add_variable({}));
     }
     const VarId var = node.outputs[step.result];
+    if (node.outputs.size() > 1) outputs_[first_of_call_[id]] = {node.outputs.begin(), node.outputs.end()};
     block_.nodes.push_back(std::move(node));
     if (!step.is_view()) made_[id] = var;
     if (follows_from_saved_[id]) passing_.push_back(id);
@@ -180,10 +187,12 @@ class Emitter {
   std::vector<bool> is_given_, is_live_;
   std::vector<bool> follows_from_saved_;  // alone, so that it is computed again after a product, and not kept
   StepIds equal_;
+  StepIds first_of_call_;             // of an operator with several results
   std::vector<Arguments> arguments_;  // with each tensor's equal in its place
   std::vector<VarId> made_;
 
-  StepIds passing_;  // those of them that have been made since the last product
+  std::map<StepId, std::vector<VarId>> outputs_;  // of such calls
+  StepIds passing_;  // those that follow from saved ones, and have been made since the last product
   Block block_;
   Emitted result_;
 };

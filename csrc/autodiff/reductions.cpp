@@ -151,19 +151,32 @@ Argument epsilon_of(const Operator& op, const Arguments& in) {
   return !given.is_none() ? given : in[0].tensor()->dtype == c10::kFloat ? 0x1p-23 : 0x1p-52;
 }
 
+// One call gives the gradients of a norm's input and of its weight, which is the argument at `weight_place`.
+Traced by_eagers_operator(const Slope& d, std::string_view name, Arguments arguments, size_t weight_place) {
+  const Arguments& in = d.step().arguments;
+  const auto is_tracked = [&](size_t i) { return in[i].is_tensor() && in[i].tensor()->tracked; };
+  arguments.push_back(Arguments{is_tracked(0), is_tracked(weight_place), false});
+  return always_recorded(append({.op = &get_operator(name),
+                                 .arguments = std::move(arguments),
+                                 .dtype = d.g()->dtype,
+                                 .shape = in[d.wanted].tensor()->shape,
+                                 .result = d.wanted == weight_place}));
+}
+
+// It has been saved only if the input's gradient needs it.
+Argument weight_or_ones(const Slope& d, size_t place) {
+  const Arguments& in = d.step().arguments;
+  return in[0].tensor()->tracked ? d[place] : full(in[place].tensor()->shape, 1, d.g()->dtype);
+}
+
 // Eager's second derivative takes the statistics for constants, which shows in its third. Only its own node does alike.
-Traced by_eagers_operator(const Slope& d) {
+Traced of_recorded_layer_norm(const Slope& d) {
   const Traced x = d.x();
-  const Argument weight = d.wanted == 2 ? full(d[1].sizes(), 1, x->dtype) : d[2];
   Step statistic{&get_operator("aten::native_layer_norm"), {detach(x), d[1], {}, {}, d[4]}, x->dtype, x->shape};
   std::fill(statistic.shape.end() - std::ssize(d[1].sizes()), statistic.shape.end(), 1);
   const auto result = [&](int32_t which) { return statistic.result = which, append(statistic); };
-  const Arguments wanted = {d.wanted == 0, d.wanted == 2, false};
-  return append({.op = &get_operator("aten::native_layer_norm_backward"),
-                 .arguments = {d.g(), x, d[1], result(1), result(2), weight, {}, wanted},
-                 .dtype = x->dtype,
-                 .shape = d.wanted == 0 ? x->shape : d[1].sizes(),
-                 .result = d.wanted == 2});
+  return by_eagers_operator(d, "aten::native_layer_norm_backward",
+                            {d.g(), x, d[1], result(1), result(2), weight_or_ones(d, 2), {}}, 2);
 }
 
 // The statistics are computed again, which costs less than to save them: the row is in the cache.
@@ -172,7 +185,7 @@ Traced of_row_norm(const Slope& narrow) {
   for (const Argument& operand : d.step().arguments) d.watch(operand);
   if (d.wanted == 3) return always_recorded(sum_to(d.g(), d[1].sizes()));
   const bool centers = d.step().op->name == "aten::layer_norm";
-  if (centers && d.is_recorded()) return always_recorded(by_eagers_operator(d));
+  if (centers && d.is_recorded()) return of_recorded_layer_norm(d);
   const Dims dims = last_dims(d.g(), std::ssize(d[1].sizes()));
   const Argument epsilon = epsilon_of(*d.step().op, d.step().arguments);
   const Traced x = centers ? d.x() - mean(d.x(), dims) : d.x();
@@ -209,6 +222,12 @@ Traced of_batch_norm(const Slope& narrow) {
   const auto total = [&](Traced all) { return reshape(sum_to(all, shape), {shape[0]}); };
   if (d.wanted == 2) return always_recorded(total(d.g()));
   const Traced scale = apply("rsqrt", {d[4] + d[7]});
+  const Argument& weight = d.step().arguments[1];
+  // Its own node gives a second derivative eager's strides.
+  if (Trace::current().recording == Trace::Recording::ByEngine && weight.is_tensor() && weight.tensor()->tracked) {
+    const Arguments arguments = {d.g(), d.x(), weight_or_ones(d, 1), d[3], d[4], d[3], scale, false, d[7]};
+    return by_eagers_operator(d, "aten::native_batch_norm_backward", arguments, 1);
+  }
   if (d.wanted == 1) return always_recorded(total(d.g() * (d.x() - by_channel(d.x(3)))) * scale);
   return in_format_of(d.step().arguments[0].tensor(),
                       d.g() * by_channel(always_recorded(d[1].is_none() ? scale : scale * d[1])));

@@ -19,6 +19,8 @@ void wait_for(const Counter& counter, int64_t value) {
     if (spins == kSpinsBeforeYielding) std::this_thread::yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
 #endif
   }
 }

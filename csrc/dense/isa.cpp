@@ -3,6 +3,8 @@
 #include <ATen/Version.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace torchscribe::dense {
@@ -23,13 +25,15 @@ bool host_multiplies_bfloat16() {
 #endif
 }
 
-bool host_has_vnni() {
+bool host_sums_byte_products() {
 #if defined(__x86_64__)
   constexpr unsigned kAvxVnni = 1 << 4;
   unsigned features, unused;
   if (host_isa() == Isa::Avx512) return __builtin_cpu_supports("avx512vnni");
   return host_isa() == Isa::Avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) &&
          features & kAvxVnni;
+#elif defined(__aarch64__)
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #else
   return false;
 #endif

@@ -5,12 +5,12 @@
 
 namespace torchscribe::dense {
 
-enum class Isa { Baseline, Avx2, Avx512 };
+enum class Isa { Baseline, Avx2, Avx512 };  // on ARM, the baseline is NEON
 
 // The one that PyTorch's own kernels use, so ATEN_CPU_CAPABILITY lowers it.
 Isa host_isa();
 // Whether the CPU sums products of bytes in one instruction, on vectors of that width.
-bool host_has_vnni();
+bool host_sums_byte_products();
 // Whether it has products of bfloat16, with which PyTorch's oneDNN outruns any in float32.
 bool host_multiplies_bfloat16();
 

@@ -19,8 +19,10 @@ constexpr int64_t kMaxRowsForBfloat16 = 6 * kTileRows;
 
 NarrowMultiply* host_multiply() {
 #if defined(__x86_64__)
-  if (host_has_vnni())
+  if (host_sums_byte_products())
     return host_isa() == Isa::Avx512 ? avx512::with_vnni::multiply_narrow : avx2::with_vnni::multiply_narrow;
+#elif defined(__aarch64__)
+  if (host_sums_byte_products()) return baseline::with_dot::multiply_narrow;
 #endif
   return TORCHSCRIBE_HOST_ISA(multiply_narrow);
 }

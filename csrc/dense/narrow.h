@@ -20,6 +20,9 @@ using NarrowMultiply = bool(const Product& product, void* scratch, bool is_round
 inline constexpr int64_t kScratchForBlock = 132;  // bytes, for each row
 
 TORCHSCRIBE_PER_ISA(NarrowMultiply multiply_narrow;)
+namespace baseline::with_dot {
+NarrowMultiply multiply_narrow;
+}
 namespace avx2::with_vnni {
 NarrowMultiply multiply_narrow;
 }

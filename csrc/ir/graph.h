@@ -78,6 +78,7 @@ struct Layer {
     Lookup,
     Convolution,
     ConvolutionGradient,
+    CudaLinear,
   };
 
   Kind kind;
@@ -146,7 +147,7 @@ struct Variable {
   std::string hint;  // a name for printing; need not be unique
   TensorFacts facts;
   Value constant;  // a tensor that the variable always holds and that nothing writes; else None
-  std::shared_ptr<const NarrowWeight> narrow;  // if it is such a tensor on the CPU, widened
+  std::shared_ptr<const NarrowWeight> narrow;  // if it is such a tensor, widened
 };
 
 struct Function {

@@ -238,7 +238,8 @@ std::string_view Layer::name() const {
                                          "convolutions",
                                          "lookup",
                                          "convolution",
-                                         "convolution_gradient"};
+                                         "convolution_gradient",
+                                         "cuda_linear"};
   return kNames[static_cast<size_t>(kind)];
 }
 

@@ -6,8 +6,10 @@
 #include <cmath>
 #include <limits>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/pointwise.h"
+#include "kernels/joins.h"
 #include "kernels/operator_call.h"
 
 namespace torchscribe::kernels {
@@ -115,7 +117,8 @@ const WideRule* find_wide_rule(std::string_view name) {
 
 class BodyLowerer {
  public:
-  BodyLowerer(const Function& body, Target target) : body_(body), target_(target), variables_(body.variables.size()) {}
+  BodyLowerer(const Function& body, Target target)
+      : body_(body), target_(target), variables_(body.variables.size()), uses_(count_uses(body)) {}
 
   Lowered lower(std::span<const Value> inputs) && {
     const auto is_cuda = [](const Value& input) { return input.is_tensor() && input.as_tensor().is_cuda(); };
@@ -161,9 +164,25 @@ class BodyLowerer {
       }
       const Rule rule = role == Role::Pointwise ? node.op->row->formula : find_wide_rule(node.op->name)->rule;
       variables_[node.outputs.front()].term = rule(call);
+      if (role == Role::Join) made_joins_.insert(node.outputs.front());
       if (node.outputs.size() > 1) variables_[node.outputs[1]].term = call.second_result();
       if (is_in_place(node)) overwrite(call.alias(0), variables_[node.outputs.front()].term);
+      if (role == Role::Pointwise && !is_in_place(node)) carry_join(node);
     }
+  }
+
+  void carry_join(const Node& node) {
+    const auto joined = std::ranges::find_if(node.inputs, [&](const Operand& input) {
+      return input.is_var() && uses_[input.var()] == 1 && made_joins_.contains(input.var());
+    });
+    if (joined == node.inputs.end()) return;
+    int32_t& result = variables_[node.outputs.front()].term;
+    const int32_t whole = result;
+    if (whole != variables_[joined->var()].term) {
+      result = apply_to_pieces(lowered_, node.op->row->formula, resolve(node.inputs), joined - node.inputs.begin(),
+                               whole, target_);
+    }
+    if (result != whole) made_joins_.insert(node.outputs.front());
   }
 
   void overwrite(int32_t target, int32_t result) {
@@ -191,6 +210,8 @@ class BodyLowerer {
   Lowered lowered_;
   std::vector<Argument> variables_;
   std::unordered_map<VarId, const Node*> splits_;
+  const std::vector<int32_t> uses_;
+  std::unordered_set<VarId> made_joins_;  // not their other names, such as a cast that changes nothing
 };
 
 }  // namespace

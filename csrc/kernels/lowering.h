@@ -79,10 +79,11 @@ struct Term {
   // A view of a computed term may have a stand-in, which computes the view's elements and has its geometry.
   int32_t stand_in = -1;
   int32_t shaped_like = -1;
-  int32_t overwritten = -1;  // the target of an in-place operator. A kernel writes a new tensor instead
-  bool wraps = false;        // a scatter takes negative positions
-  bool is_read = false;      // a result follows from its value
-  bool on_host = false;      // a 0-d input on the CPU among CUDA tensors, which kernels take as a number
+  int32_t overwritten = -1;   // the target of an in-place operator. A kernel writes a new tensor instead
+  bool wraps = false;         // a scatter takes negative positions
+  bool is_dissolved = false;  // a Join whose only user takes its pieces instead
+  bool is_read = false;       // a result follows from its value
+  bool on_host = false;       // a 0-d input on the CPU among CUDA tensors, which kernels take as a number
 };
 
 // A Python number or a tensor on the host, which kernels take as a parameter.

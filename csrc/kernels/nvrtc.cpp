@@ -1,5 +1,6 @@
 #include "kernels/nvrtc.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "kernels/disk_cache.h"
@@ -55,6 +56,20 @@ struct Nvrtc {
     find_function(library, "nvrtcGetProgramLog", log);
     find_function(library, "nvrtcGetCUBINSize", cubin_size);
     find_function(library, "nvrtcGetCUBIN", cubin);
+    find_function(library, "nvrtcGetPTXSize", ptx_size);
+    find_function(library, "nvrtcGetPTX", ptx);
+    find_function(library, "nvrtcGetNumSupportedArchs", count_architectures);
+    find_function(library, "nvrtcGetSupportedArchs", list_architectures);
+  }
+
+  // Code for it runs on later ones of its major version as a cubin, and on all later ones as PTX.
+  int latest_up_to(int architecture) const {
+    int count = 0;
+    check(count_architectures(&count));
+    std::vector<int> known(count);
+    check(list_architectures(known.data()));
+    std::erase_if(known, [&](int one) { return one > architecture; });
+    return known.empty() ? architecture : std::ranges::max(known);
   }
 
   void check(int result, const std::string& detail = "") const {
@@ -71,13 +86,19 @@ struct Nvrtc {
   int (*log)(void* program, char* text);
   int (*cubin_size)(void* program, size_t* size);
   int (*cubin)(void* program, char* bytes);
+  int (*ptx_size)(void* program, size_t* size);
+  int (*ptx)(void* program, char* text);
+  int (*count_architectures)(int* count);
+  int (*list_architectures)(int* architectures);
 };
 
 }  // namespace
 
 std::string build_cubin(const std::string& source, int architecture) {
   static const Nvrtc nvrtc;
-  const std::string target = "--gpu-architecture=sm_" + std::to_string(architecture);
+  const int nearest = nvrtc.latest_up_to(architecture);
+  const bool is_binary = nearest / 10 == architecture / 10;
+  const std::string target = c10::str("--gpu-architecture=", is_binary ? "sm_" : "compute_", nearest);
   // Eager's operators are separate kernels, so a product and a sum are rounded separately.
   const std::array options = {target.c_str(), "--fmad=false", "--std=c++17"};
   int major = 0, minor = 0;
@@ -100,7 +121,7 @@ std::string build_cubin(const std::string& source, int architecture) {
   if (const int result = nvrtc.compile(program, options.size(), options.data())) {
     nvrtc.check(result, fetch(nvrtc.log_size, nvrtc.log).c_str());
   }
-  std::string cubin = fetch(nvrtc.cubin_size, nvrtc.cubin);
+  std::string cubin = is_binary ? fetch(nvrtc.cubin_size, nvrtc.cubin) : fetch(nvrtc.ptx_size, nvrtc.ptx);
   write_cache(key, ".cubin", cubin);
   return cubin;
 }

@@ -9,7 +9,8 @@
 
 namespace torchscribe::kernels {
 
-// A cubin for an architecture such as 80 or 90, built or taken from the disk cache. Throws BuildError.
+// A cubin that runs on an architecture such as 80 or 90, built or taken from the disk cache. For a major version that
+// NVRTC does not know it is PTX, which the driver compiles. Throws BuildError.
 std::string build_cubin(const std::string& source, int architecture);
 
 // Looks up a function of a library that dlopen() has opened. Throws BuildError.

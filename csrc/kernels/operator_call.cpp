@@ -157,10 +157,10 @@ int32_t OperatorCall::copy_of(size_t i, StrideRule rule) {
   return result(Expr(lowered_.code, lowered_.terms[alias(i)].value), dtype(i), rule);
 }
 
-int32_t OperatorCall::view(size_t i, int64_t rank, Locate locate) {
+int32_t OperatorCall::view(size_t i, int64_t rank, Locate locate, bool is_piece) {
   const int32_t id = view_in_memory(i, rank, std::move(locate));
   // On the CPU, a stage of its own costs no launch and keeps the vectors contiguous.
-  if (target_ == Target::Cuda) add_stand_in(lowered_, id);
+  if (target_ == Target::Cuda || is_piece) add_stand_in(lowered_, id);
   first_ = lowered_.code.size();
   return id;
 }

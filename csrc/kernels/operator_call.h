@@ -140,9 +140,9 @@ class OperatorCall {
   // These each make a term, from the operands read since the last one, and return it. A rule returns its last.
   int32_t result(Expr value, c10::ScalarType dtype, StrideRule rule = StrideRule::Iterator);
   int32_t reduced(Expr value, c10::ScalarType dtype, Axes axes);
-  int32_t view(size_t i, int64_t rank, Locate locate);
-  int32_t view_in_memory(size_t i, int64_t rank, Locate locate);  // one that depends on the strides
-  int32_t copy_unless(ShapeTest is_idle);                         // a row-major copy of the first argument
+  int32_t view(size_t i, int64_t rank, Locate locate, bool is_piece = false);  // of a Join
+  int32_t view_in_memory(size_t i, int64_t rank, Locate locate);               // one that depends on the strides
+  int32_t copy_unless(ShapeTest is_idle);                                      // a row-major copy of the first argument
   int32_t gather(Term::Kind kind, size_t positions, int64_t rank, Locate locate);  // from the first argument
   int32_t join(const std::vector<int32_t>& pieces, int64_t dim);
   // `locate` narrows the first argument to what position 0 picks.

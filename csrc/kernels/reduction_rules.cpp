@@ -132,7 +132,13 @@ int32_t variance(Call& call) {
   call.check([over, term = call.alias(0)](const Shapes& shapes) { return over.extent(shapes.terms[term].sizes) > 1; });
   // On the CPU, eager works in doubles, where the square of no float overflows.
   const ScalarType wide = call.target() == Target::Cpu ? at::kDouble : computed_in(dtype);
-  const Expr deviation = call.operand(deviations(call, 0, means(call, 0, wide, over.dims), wide), wide);
+  // On CUDA it keeps a running mean, which equal values never overflow. Nor do their distances from the largest.
+  size_t values = 0;
+  if (call.target() == Target::Cuda) {
+    const size_t peak = call.keep(call.reduced(call.operand(0, wide).reduce(Op::Maximum), wide, {over.dims, true}));
+    values = deviations(call, 0, peak, wide);
+  }
+  const Expr deviation = call.operand(deviations(call, values, means(call, values, wide, over.dims), wide), wide);
   const Expr result = sum_of_squares(deviation) / (deviation.extent() - deviation.literal(correction));
   return call.reduced((kRoot ? result.apply(Op::Sqrt) : result).cast(dtype), dtype, over);
 }

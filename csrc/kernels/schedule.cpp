@@ -203,6 +203,11 @@ class Scheduler {
     const Term& term = lowered_.terms[i];
     std::optional<Geometry> joined = joined_geometry(term, geometry_);
     fuse_only_if(joined.has_value());
+    if (term.shaped_like >= 0) {
+      fuse_only_if(joined->sizes == geometry_[term.shaped_like].sizes);
+      joined = geometry_[term.shaped_like];
+    }
+    if (term.is_dissolved) return geometry_.push_back(std::move(*joined));
     int64_t start = 0;
     for (const Term::Use& use : term.uses) {
       Fact& piece = facts_[use.term];

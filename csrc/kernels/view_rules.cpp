@@ -55,8 +55,8 @@ int32_t narrow(Call& call) {
   });
 }
 
-int32_t unsqueeze_argument(Call& call, size_t i, int64_t dim) {
-  return call.view(i, call.rank(i) + 1, [dim](Window& w, const Shapes&) { w.unsqueeze(dim); });
+int32_t unsqueeze_argument(Call& call, size_t i, int64_t dim, bool is_piece = false) {
+  return call.view(i, call.rank(i) + 1, [dim](Window& w, const Shapes&) { w.unsqueeze(dim); }, is_piece);
 }
 
 int32_t unsqueeze(Call& call) { return unsqueeze_argument(call, 0, integer(call, 1)); }
@@ -298,7 +298,7 @@ int32_t concatenate(Call& call) {
   for (const Argument& item : items) {
     size_t i = call.keep(item.term);
     fuse_only_if(call.dtype(i) == call.dtype(first) && call.rank(i) == call.rank(first));
-    if (kStacks) i = call.keep(unsqueeze_argument(call, i, dim));
+    if (kStacks) i = call.keep(unsqueeze_argument(call, i, dim, /*is_piece=*/true));
     if (kStacks) call.check([term = call.alias(i)](const Shapes& s) { return !has_channels_last(s.terms[term]); });
     pieces.push_back(call.result(call.operand(i, call.dtype(i)), call.dtype(i), StrideRule::Same));
   }

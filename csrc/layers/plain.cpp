@@ -13,7 +13,7 @@ const at::Tensor* plain_tensor(const Value& value, c10::ScalarType dtype) {
 
 const at::Tensor* any_floats(const Value& value) {
   const c10::ScalarType dtype = value.is_tensor() ? value.as_tensor().scalar_type() : c10::kFloat;
-  return plain_tensor(value, dtype == c10::kBFloat16 || dtype == c10::kHalf ? dtype : c10::kFloat);
+  return plain_tensor(value, is_layer_float(dtype) ? dtype : c10::kFloat);
 }
 
 bool may_be_any_floats(const Function& function, const Operand& operand) {

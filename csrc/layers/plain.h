@@ -15,7 +15,11 @@ using stand_in::modes_are_plain;
 // The value's tensor, if it is plain, on the CPU and of that dtype.
 const at::Tensor* plain_tensor(const Value& value, c10::ScalarType dtype = c10::kFloat);
 
-// The same for float32, bfloat16 or float16, all of which some layers compute in float32.
+// Some layers compute all of these in float32.
+inline bool is_layer_float(c10::ScalarType dtype) {
+  return dtype == c10::kFloat || dtype == c10::kBFloat16 || dtype == c10::kHalf;
+}
+// As plain_tensor, for any of them.
 const at::Tensor* any_floats(const Value& value);
 
 // Whether specialisation has left it open that the operand is a tensor of that dtype on the CPU.

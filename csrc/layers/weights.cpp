@@ -9,8 +9,8 @@ std::optional<Weights::Source> Weights::Source::of(const Variable& variable, boo
     return narrow->sizes.size() == 2 && narrow->transposed != by_rows ? std::optional(Source{.narrow = narrow})
                                                                       : std::nullopt;
   }
-  const at::Tensor* matrix = any_floats(variable.constant);
-  if (!matrix || matrix->dim() != 2) return std::nullopt;
+  const at::Tensor* matrix = stand_in::plain_tensor(variable.constant);
+  if (!matrix || !is_layer_float(matrix->scalar_type()) || matrix->dim() != 2) return std::nullopt;
   return Source{by_rows ? *matrix : matrix->t()};
 }
 

@@ -20,9 +20,11 @@ class Weights {
     std::shared_ptr<const NarrowWeight> narrow;
     at::Tensor bias;  // undefined, or [columns]
 
-    // Nullopt unless the variable is a constant matrix of floats. linear's is `by_rows`, and matmul's is not.
+    // Nullopt unless the variable is a constant matrix of floats, on either device. linear's is `by_rows`, and matmul's
+    // is not.
     static std::optional<Source> of(const Variable& variable, bool by_rows);
 
+    const at::Tensor& memory() const { return narrow ? narrow->bytes : matrix; }
     int64_t columns() const { return narrow ? narrow->columns() : matrix.size(0); }
     int64_t depth() const { return narrow ? narrow->depth() : matrix.size(1); }
     c10::ScalarType dtype() const { return narrow ? narrow->dtype : matrix.scalar_type(); }

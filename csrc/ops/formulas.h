@@ -48,9 +48,6 @@ inline Expr inverse(Expr x) { return x.literal(1) / x; }
 inline Expr is_negative(Expr x) { return x < x.literal(0); }
 inline Expr is_positive(Expr x) { return x.literal(0) < x; }
 inline Expr is_nonzero(Expr x) { return x != x.literal(0); }
-inline Expr at_least(Expr x, Expr bound) { return bound.apply(Op::Max, x); }
-inline Expr at_most(Expr x, Expr bound) { return bound.apply(Op::Min, x); }
-inline Expr zero_to_six(Expr x) { return at_most(at_least(x, x.literal(0)), x.literal(6)); }
 
 inline Expr larger(Expr a, Expr b) {
   if (a.element() == Element::Bool) return a | b;
@@ -61,5 +58,14 @@ inline Expr smaller(Expr a, Expr b) {
   if (a.element() == Element::Bool) return a & b;
   return a.apply(is_float(a.element()) ? Op::Minimum : Op::Min, b);
 }
+
+#ifdef __aarch64__  // where eager's instruction takes -0.0 for less than 0.0
+inline Expr at_least(Expr x, Expr bound) { return larger(bound, x); }
+inline Expr at_most(Expr x, Expr bound) { return smaller(bound, x); }
+#else
+inline Expr at_least(Expr x, Expr bound) { return bound.apply(Op::Max, x); }
+inline Expr at_most(Expr x, Expr bound) { return bound.apply(Op::Min, x); }
+#endif
+inline Expr zero_to_six(Expr x) { return at_most(at_least(x, x.literal(0)), x.literal(6)); }
 
 }  // namespace torchscribe::ops

@@ -41,8 +41,8 @@ struct FrozenArguments {
                                                  int64_t depth) {
     const bool has_bias = bias.is_var() || !bias.constant().is_none();
     auto source = matrix.is_var() ? layers::Weights::Source::of(function.variables[matrix.var()], true) : std::nullopt;
-    fits &= source && source->dtype() == c10::kFloat && (columns < 0 || source->columns() == columns) &&
-            (depth < 0 || source->depth() == depth);
+    fits &= source && source->memory().is_cpu() && source->dtype() == c10::kFloat &&
+            (columns < 0 || source->columns() == columns) && (depth < 0 || source->depth() == depth);
     if (fits && has_bias) source->bias = tensor(bias, {columns});
     if (!fits) return nullptr;
     return derived.get<layers::Weights>(source->key(), [&] { return std::make_shared<layers::Weights>(*source); });

@@ -133,13 +133,16 @@ class BlockFuser {
   }
 
   // Whether the node can only be a member together with all its users. Eager copies as fast as a kernel, so that goes
-  // for a concatenation too, unless its pieces can be computed in their places.
+  // for a concatenation too, unless its pieces can be computed in their places, with views beside them.
   bool is_interior(size_t i) const {
     if (roles_[i] == Role::Gather && copies_rows(i)) return false;
     if (roles_[i] != Role::Join) return roles_[i] > Role::Join;
-    return !std::ranges::all_of(nodes_[*maker(nodes_[i].inputs[0])].inputs, [&](const Operand& piece) {
-      return maker(piece) && roles_[*maker(piece)] < Role::Join;
-    });
+    const auto is_computed = [&](const Operand& piece) { return maker(piece) && roles_[*maker(piece)] < Role::Join; };
+    const auto is_at_hand = [&](const Operand& piece) {
+      return is_computed(piece) || is_made_by(piece, Role::View) || is_made_by(piece, Role::Piece);
+    };
+    const std::vector<Operand>& pieces = nodes_[*maker(nodes_[i].inputs[0])].inputs;
+    return std::ranges::none_of(pieces, is_computed) || !std::ranges::all_of(pieces, is_at_hand);
   }
 
   bool is_worthwhile(const Positions& members) const {

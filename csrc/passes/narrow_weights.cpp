@@ -1,9 +1,10 @@
 // Lets the packing passes take a tensor::widen for a weight, and afterwards keeps it from running where they did.
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <unordered_map>
 
+#include "cuda_layers/layers.h"
 #include "ir/dominance.h"
 #include "ir/effects.h"
 #include "layers/lookup.h"
@@ -21,9 +22,10 @@ std::shared_ptr<const NarrowWeight> read_widening(const Function& function, cons
   for (const Operand& input : node.inputs) {
     operands.push_back(input.is_var() ? &function.variables[input.var()].constant : &input.constant());
   }
-  const at::Tensor* bytes = layers::plain_tensor(*operands[0], c10::kByte);
+  const at::Tensor* bytes = stand_in::plain_tensor(*operands[0]);
   if (!bytes || !bytes->is_contiguous()) return nullptr;
-  return std::make_shared<NarrowWeight>(NarrowWeight::from(Args(operands.data(), operands.size())));
+  auto weight = std::make_shared<NarrowWeight>(NarrowWeight::from(Args(operands.data(), operands.size())));
+  return bytes->is_cpu() || (weight->sizes.size() == 2 && layers::is_layer_float(weight->dtype)) ? weight : nullptr;
 } catch (const std::exception&) {
   return nullptr;  // it raises when the program runs
 }
@@ -65,6 +67,8 @@ class Marker {
       if (use == WeightUse::Table && is_matrix && !weight.transposed) return look_up(node, weight);
       if (use == WeightUse::Describes) {
         input = constant(shell_of(weight));
+      } else if (weight.bytes.is_cuda()) {
+        continue;  // this may be inside the caller's capture, where nothing can be computed yet
       } else if (!is_matrix || use != (weight.transposed ? WeightUse::Columns : WeightUse::Rows)) {
         input = constant(widened_once(weight));
       }
@@ -81,13 +85,14 @@ class Marker {
 
   void look_up(Node& node, const NarrowWeight& table) {
     Node group = make_fusion_group(function_, {node}, node.outputs);
-    group.native = layers::make_lookup_kernel(table, layers::locate(node.inputs[1], group));
+    const auto make = table.bytes.is_cuda() ? cuda_layers::make_lookup_kernel : layers::make_lookup_kernel;
+    group.native = make(table, layers::locate(node.inputs[1], group));
     node = std::move(group);
   }
 
   static at::Tensor shell_of(NarrowWeight weight) {
     if (weight.transposed) std::ranges::reverse(weight.sizes);
-    return at::zeros({}, weight.dtype).expand(weight.sizes);
+    return at::empty({}, weight.bytes.options().dtype(weight.dtype)).expand(weight.sizes);
   }
 
   at::Tensor widened_once(const NarrowWeight& weight) {

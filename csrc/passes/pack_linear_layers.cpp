@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "cuda_layers/layers.h"
 #include "ir/effects.h"
 #include "ir/pointwise.h"
 #include "layers/linear.h"
@@ -38,14 +39,17 @@ std::optional<Product> match_product(const Function& function, const Node& node)
   if (!linear && !addmm && !mm && name != "aten::matmul") return std::nullopt;
   if (addmm && !(is_number(node.inputs[3], 1) && is_number(node.inputs[4], 1))) return std::nullopt;
   const Operand &input = node.inputs[addmm], &matrix = node.inputs[addmm + 1];
-  if (matrix.is_constant() || !layers::may_be_any_floats(function, input)) return std::nullopt;
+  if (matrix.is_constant() || input.is_constant()) return std::nullopt;
   std::optional<Weights::Source> source = Weights::Source::of(function.variables[matrix.var()], linear);
-  if (!source) return std::nullopt;
+  if (!source || (source->memory().is_cpu() && !layers::may_be_any_floats(function, input))) return std::nullopt;
   if (addmm || (linear && (node.inputs[2].is_var() || !node.inputs[2].constant().is_none()))) {
     const Operand& operand = node.inputs[addmm ? 0 : 2];
     const at::Tensor* bias =
-        operand.is_var() ? layers::plain_tensor(function.variables[operand.var()].constant, source->dtype()) : nullptr;
-    if (!bias || bias->dim() != 1 || bias->numel() != source->columns()) return std::nullopt;
+        operand.is_var() ? stand_in::plain_tensor(function.variables[operand.var()].constant) : nullptr;
+    if (!bias || bias->dim() != 1 || bias->numel() != source->columns() || bias->scalar_type() != source->dtype() ||
+        bias->device() != source->memory().device()) {
+      return std::nullopt;
+    }
     source->bias = *bias;
   }
   return Product{input.var(), std::move(*source), addmm || mm};
@@ -81,6 +85,7 @@ class Group {
   }
 
   Node finish(DerivedObjects& derived) && {
+    if (is_on_cuda()) return std::move(*this).finish_on_cuda();
     std::vector<VarId> results;
     std::vector<int> outputs;
     for (size_t index = 0; index < members_.size(); ++index) {
@@ -112,6 +117,47 @@ class Group {
     VarId result = 0;
   };
 
+  bool is_on_cuda() const { return !members_.empty() && members_[0].source.memory().is_cuda(); }
+
+  Node finish_on_cuda() && {
+    if (nodes_.size() == 1 && !members_[0].source.narrow) return std::move(nodes_[0]);  // cuBLAS does as well
+    std::vector<VarId> results;
+    std::vector<Weights::Source> sources;
+    bool needs_matrix = false;
+    for (const auto& [step, source, result] : members_) {
+      results.push_back(result), sources.push_back(source);
+      needs_matrix |= step.needs_matrix;
+    }
+    Node group = make_fusion_group(function_, std::move(nodes_), std::move(results));
+    const LinearStep& first = members_[0].step;
+    const int input = layers::locate(Operand::of(first.input), group).var();
+    group.native = cuda_layers::make_linear_kernel(std::move(sources), input, needs_matrix, first.epilogue.activation);
+    return group;
+  }
+
+  // On CUDA, one kernel takes products of one input that are alike.
+  bool can_stand_beside(const Product& product) const {
+    const auto& [step, source, _] = members_[0];
+    if (product.source.memory().device() != source.memory().device()) return false;
+    return !is_on_cuda() ||
+           (product.input == step.input && !step.has_epilogue() && product.source.depth() == source.depth() &&
+            product.source.dtype() == source.dtype() && !product.source.narrow == !source.narrow &&
+            product.source.precision() == source.precision());
+  }
+
+  bool take_cuda_epilogue(const Node& node, bool in_place) {
+    Member& member = members_[0];
+    const std::optional<EpilogueForm> form = epilogue_form(node);
+    if (!form || nodes_.size() > 1 || autocasts_ || node.inputs[0].var() != member.result) return false;
+    const dense::Epilogue epilogue{.activation = form->activation, .low = form->low, .high = form->high};
+    const bool keeps_name = in_place && uses_[node.outputs[0]] == 0;
+    if (!cuda_layers::suits_epilogue(member.source, epilogue) || (!keeps_name && uses_[member.result] != 1))
+      return false;
+    member.step.epilogue = epilogue;
+    if (!keeps_name) member.result = node.outputs[0];
+    return true;
+  }
+
   int maker_of(VarId var) const {
     const auto found = std::ranges::find(members_, var, &Member::result);
     return found == members_.end() ? -1 : found - members_.begin();
@@ -131,6 +177,7 @@ class Group {
   bool take_product(const Node& node) {
     std::optional<Product> product = match_product(function_, node);
     if (!product || members_.size() == layers::kMaxLinearSteps) return false;
+    if (!members_.empty() && !can_stand_beside(*product)) return false;
     if (maker_of(product->input) >= 0 && rounds(members_[maker_of(product->input)])) return false;
     if (!passed_.empty() && maker_of(product->input) < 0 && !inner_uses_.contains(product->input)) return false;
     members_.push_back({{.input = product->input, .needs_matrix = product->needs_matrix},
@@ -144,6 +191,7 @@ class Group {
     std::string name = node.op->name;
     const size_t end = std::min(name.find('.'), name.size());
     const bool in_place = name[end - 1] == '_';
+    if (is_on_cuda()) return take_cuda_epilogue(node, in_place);
     if (in_place) name.erase(end - 1, 1);
     const bool adds = name == "aten::add.Tensor" && is_number(node.inputs[2], 1),
                multiplies = name == "aten::mul.Tensor";

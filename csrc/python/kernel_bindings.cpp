@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "kernels/cuda_graph.h"
 #include "kernels/nvrtc.h"
 #include "python/program.h"
 #include "runtime/fused_group.h"
@@ -86,6 +87,7 @@ void bind_kernels(py::module_& module) {
              "Returns the result of run(), how many groups it ran as kernels, and how many unfused. For tests.");
   module.def("cuda_sources", &cuda_sources, py::arg("run"),
              "The source of each CUDA kernel that run() would launch, in backward passes too. For tests.");
+  module.def("count_graph_launches", &kernels::CudaGraph::count_launches, "In this process. For tests.");
   module.def("build_cubin", &build_cubin, py::arg("source"), py::arg("architecture"),
              "Builds CUDA source with NVRTC for an architecture such as 80. For tests.");
 }

@@ -43,6 +43,19 @@ Tensors starting_gradients(const Tensors& outputs, const Value& given) {
   return gradients;
 }
 
+// The engine would run a GPU's nodes on a thread of its own. Their hooks may need what this call holds, such as the
+// turn at its program's state.
+class OnThisThread {
+ public:
+  OnThisThread() { state_.set_multithreading_enabled(false); }
+  OnThisThread(const OnThisThread&) = delete;
+  ~OnThisThread() { state_.set_multithreading_enabled(before_); }
+
+ private:
+  c10::AutogradState& state_ = c10::AutogradState::get_tls_state();
+  const bool before_ = state_.get_multithreading_enabled();
+};
+
 // Where the tensors are among the inputs or the outputs of a custom function. Autograd sees only those.
 class TensorPositions {
  public:
@@ -129,12 +142,14 @@ struct CustomFunction : torch::autograd::Function<CustomFunction> {
 Value grad(Args in) {
   Tensors outputs = tensors_of(in[0]), inputs = tensors_of(in[1]);
   TORCH_CHECK(!inputs.empty(), "the inputs of torch.autograd.grad cannot be empty");
+  const OnThisThread here;
   return tuple_of(torch::autograd::grad(outputs, inputs, starting_gradients(outputs, in[2]), optional_bool(in[3]),
                                         in[4].as_bool(), optional_bool(in[5]).value_or(false)));
 }
 
 void backward(Args in) {
   Tensors outputs = tensors_of(in[0]);
+  const OnThisThread here;
   torch::autograd::backward(outputs, starting_gradients(outputs, in[1]), optional_bool(in[2]), in[3].as_bool(),
                             tensors_of(in[4]));
 }

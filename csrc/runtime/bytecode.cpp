@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "kernels/c_compiler.h"
+#include "passes/circumstances.h"
 #include "passes/fuse.h"
 #include "runtime/dispatcher_call.h"
 #include "runtime/fused_group.h"
@@ -15,6 +16,7 @@
 #include "runtime/native_loop.h"
 #include "runtime/profiler.h"
 #include "runtime/recorded_region.h"
+#include "runtime/replayed_work.h"
 #include "runtime/scalar_loops.h"
 
 namespace torchscribe::bytecode {
@@ -66,14 +68,16 @@ bool consumes_inputs(Opcode opcode) {
 
 class Assembler {
  public:
-  Assembler(const Function& function, std::span<const Slot> slots)
+  Assembler(const Function& function, std::span<const Slot> slots, bool replays)
       : function_(function),
         slots_(slots),
         loop_members_(find_scalar_loops(function)),
         places_(function.variables.size(), kUnplaced),
         tracked_(function.variables.size()),
         uses_left_(function.variables.size()),
-        block_addresses_(function.blocks.size()) {}
+        block_addresses_(function.blocks.size()) {
+    code_.replays = replays;
+  }
 
   Code run() {
     place_variables();
@@ -225,8 +229,9 @@ class Assembler {
     for (VarId parameter : block.parameters) {
       if (uses_left_[parameter] == 0) release(parameter);
     }
+    const bool recovers = code_.replays && may_recover(function_, block);
     for (const Node& node : block.nodes) {
-      if (!is_constant_node(node) && !is_poll(node)) emit_node(node);
+      if (!is_constant_node(node) && !is_poll(node)) emit_node(node, recovers);
     }
     emit_terminator(id, held);
     for (VarId var : held) {
@@ -239,7 +244,7 @@ class Assembler {
     }
   }
 
-  void emit_node(const Node& node) {
+  void emit_node(const Node& node, bool recovers) {
     Opcode opcode = opcode_of(*node.op);
     if ((opcode == Opcode::Min || opcode == Opcode::Max) && node.inputs.size() != 2) opcode = Opcode::Primitive;
     Site site{.op = node.op, .fast_path = find_fast_path(*node.op)};
@@ -259,8 +264,9 @@ class Assembler {
       site.native = node.native;
       if (node.region) site.region = std::make_shared<const RecordedRegion>(node.region);
       if (!node.native && !node.region) site.group = std::make_shared<const FusedGroup>(node.body);
-      site.unfused = std::make_shared<const Fallback>(node);
+      site.unfused = std::make_shared<const Fallback>(node, code_.replays);
     }
+    if (code_.replays) site.work = work_of(function_, node, site, recovers);
 
     Instruction instruction{opcode};
     if (!site.outputs.empty()) instruction.a = site.outputs[0];
@@ -396,11 +402,13 @@ class Assembler {
 const Code& Fallback::code() const {
   std::call_once(once_, [&] {
     const modes::PlainModes plain;  // numbers become tensors here
-    code_ = std::make_shared<const Code>(assemble(is_lowered_ ? *body_ : fallback_of(*body_), {}));
+    code_ = std::make_shared<const Code>(assemble(is_lowered_ ? *body_ : fallback_of(*body_), {}, replays_));
   });
   return *code_;
 }
 
-Code assemble(const Function& function, std::span<const Slot> slots) { return Assembler(function, slots).run(); }
+Code assemble(const Function& function, std::span<const Slot> slots, bool replays) {
+  return Assembler(function, slots, replays).run();
+}
 
 }  // namespace torchscribe::bytecode

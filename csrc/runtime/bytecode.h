@@ -16,6 +16,9 @@ class DispatcherCall;
 class FusedGroup;
 class NativeLoop;
 class RecordedRegion;
+namespace replay {
+struct Work;
+}
 
 namespace bytecode {
 
@@ -24,51 +27,35 @@ using Place = int32_t;
 using Address = int32_t;  // index into Code::instructions
 inline constexpr Address kNoHandler = -1;
 
-enum class Opcode : uint8_t {
-  // a = b op c, inline for the common kinds. Any other case runs the site's primitive.
-  Add,
-  Subtract,
-  Multiply,
-  Divide,
-  FloorDivide,
-  Modulo,
-  Less,
-  LessEqual,
-  Greater,
-  GreaterEqual,
-  Equal,
-  NotEqual,
-  GetItem,
-  Min,
-  Max,
-  And,
-  Or,
-  Xor,
-  Not,      // a = not b
-  Length,   // a = len(b)
-  Choose,   // a = middle if b else c
-  SetItem,  // b[middle] = c
+// clang-format off
+#define TORCHSCRIBE_OPCODES(X) \
+  /* a = b op c, inline for the common kinds. Any other case runs the site's primitive. */ \
+  X(Add) X(Subtract) X(Multiply) X(Divide) X(FloorDivide) X(Modulo) X(Less) X(LessEqual) X(Greater) X(GreaterEqual) \
+  X(Equal) X(NotEqual) X(GetItem) X(Min) X(Max) X(And) X(Or) X(Xor) \
+  X(Not)      /* a = not b */ \
+  X(Length)   /* a = len(b) */ \
+  X(Choose)   /* a = middle if b else c */ \
+  X(SetItem)  /* b[middle] = c */ \
+  \
+  X(Primitive) X(Dispatch) X(Intrinsic) X(Call) X(Fused) /* run the site */ \
+  X(Caught)   /* a = the exception that this call last unwound with */ \
+  \
+  X(Copy)     /* a = b */ \
+  X(Move)     /* a = b, which is left None */ \
+  X(Release)  /* a = None */ \
+  X(Sweep)    /* release every register of Code::counted that is not in Code::survivors[a] */ \
+  \
+  X(Turn)     /* a turn of a loop begins, so look for a reason to stop */ \
+  X(Loop)     /* the same for Code::loops[a]; its machine code may take over if b is set; c if it is counted */ \
+  X(Jump)     /* go to b */ \
+  X(Branch)   /* go to b if a is True, to c if it is False */ \
+  X(Return)   /* return the site's inputs */ \
+  X(Raise)    /* raise a */ \
+  X(Unreachable)
+// clang-format on
 
-  Primitive,  // run the site
-  Dispatch,
-  Intrinsic,
-  Call,
-  Fused,
-  Caught,  // a = the exception that this call last unwound with
-
-  Copy,     // a = b
-  Move,     // a = b, which is left None
-  Release,  // a = None
-  Sweep,    // release every register of Code::counted that is not in Code::survivors[a]
-
-  Turn,    // a turn of a loop begins, so look for a reason to stop
-  Loop,    // the same for Code::loops[a]; its machine code may take over if b is set; c if it is counted
-  Jump,    // go to b
-  Branch,  // go to b if a is True, to c if it is False
-  Return,  // return the site's inputs
-  Raise,   // raise a
-  Unreachable,
-};
+#define TORCHSCRIBE_ENUMERATOR(name) name,
+enum class Opcode : uint8_t { TORCHSCRIBE_OPCODES(TORCHSCRIBE_ENUMERATOR) };
 
 struct Instruction {
   Opcode opcode;
@@ -87,13 +74,14 @@ struct Code;
 // The code of a group's body. Most never run, so each is assembled when it first does.
 class Fallback {
  public:
-  explicit Fallback(const Node& group) : body_(group.body), is_lowered_(group.region != nullptr) {}
+  Fallback(const Node& group, bool replays)
+      : body_(group.body), is_lowered_(group.region != nullptr), replays_(replays) {}
 
   const Code& code() const;
 
  private:
   std::shared_ptr<const Function> body_;
-  bool is_lowered_;
+  bool is_lowered_, replays_;
   mutable std::once_flag once_;
   mutable std::shared_ptr<const Code> code_;
 };
@@ -110,6 +98,7 @@ struct Site {
   std::shared_ptr<const RecordedRegion> region;  // likewise
   std::shared_ptr<const Fallback> unfused;       // for when no kernel applies
   std::string label;                             // of a group, in profiles
+  std::shared_ptr<const replay::Work> work;      // in code that replays, unless it has no use for a device
 };
 
 // What an error at an instruction needs.
@@ -128,10 +117,11 @@ struct Code {
   std::vector<Place> counted;                 // sorted: the registers that may hold a reference
   std::vector<std::vector<Place>> survivors;  // sorted: for each handler, the registers that it needs
   std::vector<std::shared_ptr<NativeLoop>> loops;
+  bool replays = false;  // its CUDA work may go to a replay::Backlog
 };
 
 // Constant slots are read here, once.
-Code assemble(const Function& function, std::span<const Slot> slots);
+Code assemble(const Function& function, std::span<const Slot> slots, bool replays = false);
 
 }  // namespace bytecode
 }  // namespace torchscribe

@@ -11,6 +11,7 @@
 #include "passes/constant_tensors.h"
 #include "passes/pipeline.h"
 #include "passes/signature.h"
+#include "replay/backlog.h"
 #include "runtime/bytecode.h"
 #include "runtime/modes.h"
 #include "runtime/settings.h"
@@ -52,6 +53,14 @@ bool still_holds(const Setting& setting) {
   return same_constant(settings::read(setting.name, setting.value), setting.value);
 }
 
+bool uses_cuda(const Function& function) {
+  return std::ranges::any_of(function.variables, [](const Variable& variable) {
+    const bool is_known = !variable.facts.device.is_none();
+    return is_known ? variable.facts.device.as_device().is_cuda()
+                    : variable.constant.is_tensor() && variable.constant.as_tensor().is_cuda();
+  });
+}
+
 std::vector<size_t> slots_read(const Function& function, const std::vector<bool>& except) {
   std::set<size_t> slots;
   for (const Node& node : function.nodes()) {
@@ -86,7 +95,8 @@ CodeCache::CodeCache(std::shared_ptr<const Program> program, std::shared_ptr<Mod
       constant_slots_(state_->snapshot()),
       constant_tensors_(constant_slots_.size()),
       derived_(std::make_shared<DerivedObjects>()),
-      entries_(program_->functions.size()) {
+      entries_(program_->functions.size()),
+      habits_(std::make_unique<replay::Habits>()) {
   const std::vector<bool> stored = find_stored_slots(*program_);
   for (const Function& function : program_->functions) {
     Entry& entry = entries_[indices_.size()];
@@ -185,7 +195,7 @@ const bytecode::Code& CodeCache::code(size_t function, std::span<const Value> ar
   Function graph = optimized_for(function, *call);
   // Numbers become tensors here, and a later call may have to save those for backward.
   c10::InferenceMode normal_tensors(false);
-  call->code = bytecode::assemble(graph, constant_slots_);
+  call->code = bytecode::assemble(graph, constant_slots_, is_frozen_ && uses_cuda(graph));
   call->older = entry.newest.load();
   owned_.push_back(std::move(call));
   entry.newest.store(owned_.back().get(), std::memory_order_release);

@@ -14,6 +14,9 @@
 namespace torchscribe {
 
 class DerivedObjects;
+namespace replay {
+struct Habits;
+}
 namespace bytecode {
 struct Code;
 }
@@ -30,6 +33,7 @@ class CodeCache : public std::enable_shared_from_this<CodeCache> {
 
   const Program& program() const { return *program_; }
   ModuleState& state() const { return *state_; }
+  replay::Habits& habits() const { return *habits_; }
   size_t index_of(std::string_view function) const { return indices_.at(function); }
   // False once someone has written to a tensor that the passes take for a constant.
   bool is_current() const { return !weights_ || weights_->is_current(); }
@@ -58,6 +62,7 @@ class CodeCache : public std::enable_shared_from_this<CodeCache> {
   std::vector<Entry> entries_;
   Mutex mutex_;
   std::vector<std::unique_ptr<const Specialization>> owned_;
+  std::unique_ptr<replay::Habits> habits_;  // they point into that code
 };
 
 }  // namespace torchscribe

@@ -7,6 +7,7 @@
 #include "ir/missing_operator.h"
 #include "runtime/interruption.h"
 #include "system/forking.h"
+#include "values/cuda_library.h"
 #include "values/error.h"
 
 namespace torchscribe {
@@ -24,6 +25,14 @@ c10::OperatorHandle look_up(const Operator& op) {
     raise_error(ErrorKind::RuntimeError, "operator " + op.name + " was removed or redefined after compiling");
   }
   return *handle;
+}
+
+// PyTorch's bindings pass the number of these as a tensor. Autograd saves that, so a second backward pass raises.
+const Operator& as_bound(const Operator& op) {
+  for (const char* name : {"aten::mul", "aten::div", "aten::div_"}) {
+    if (op.name == std::string(name) + ".Scalar") return get_operator(std::string(name) + ".Tensor");
+  }
+  return op;
 }
 
 // Nullopt if the constant has to be converted on every call.
@@ -52,13 +61,14 @@ const std::vector<ArgumentConverter>& converters_of(const Operator& op) {
 
 }  // namespace
 
-DispatcherCall::DispatcherCall(const Node& node) : op_(*node.op) {
+DispatcherCall::DispatcherCall(const Node& node) : op_(as_bound(*node.op)) {
   // Another library can withdraw its operator, which leaves a handle dangling, and its kernel may keep an argument.
   if (op_.name_space() == "aten") handle_ = std::make_unique<const c10::OperatorHandle>(look_up(op_));
   const std::vector<ArgumentConverter>& converters = converters_of(op_);
   arguments_.reserve(node.inputs.size());
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     Argument& argument = arguments_.emplace_back(Argument{converters.at(index)});
+    if (op_.arguments[index].name == "device") device_argument_ = index;
     if (is_missing(op_)) argument.converted = c10::IValue();  // so that no conversion fails first
     if (handle_ && node.inputs[index].is_constant()) {
       argument.converted = convert_once(op_, index, argument.convert, node.inputs[index].constant());
@@ -70,6 +80,7 @@ DispatcherCall::DispatcherCall(const Node& node) : op_(*node.op) {
 DispatcherCall::~DispatcherCall() = default;
 
 void DispatcherCall::operator()(std::vector<c10::IValue>& stack) const {
+  if (device_argument_ && stack[*device_argument_].isDevice()) start_cuda(stack[*device_argument_].toDevice());
   if (handle_) {
     handle_->callBoxed(stack);
   } else {

@@ -42,6 +42,7 @@ class DispatcherCall {
   std::unique_ptr<const c10::OperatorHandle> handle_;  // null outside aten
   std::vector<Argument> arguments_;
   std::vector<ResultConverter> results_;
+  std::optional<size_t> device_argument_;
 };
 
 }  // namespace torchscribe

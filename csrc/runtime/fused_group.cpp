@@ -234,6 +234,7 @@ bool FusedGroup::run(Inputs inputs, std::span<Value> outputs) const {
 
 FusionObserver::FusionObserver(Mode mode) : mode(mode), outer_(std::exchange(current_observer, this)) {}
 FusionObserver::~FusionObserver() { current_observer = outer_; }
+bool FusionObserver::is_listing() { return current_observer && current_observer->mode != Mode::Count; }
 bool FusionObserver::bars_regions() { return current_observer && !current_observer->enters_regions; }
 
 }  // namespace torchscribe

@@ -41,6 +41,7 @@ class FusionObserver {
   ~FusionObserver();
 
   static bool bars_regions();
+  static bool is_listing();
 
   const Mode mode;
   bool enters_regions = mode == Mode::Count;  // or else a region runs its body

@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 
+#include "values/cuda_library.h"
 #include "values/ivalue_conversion.h"
 
 namespace torchscribe::generators {
@@ -17,7 +18,10 @@ at::Generator unwrapped(const Value& value) {
 
 }  // namespace
 
-Value of_device(c10::Device device) { return wrap_generator(at::globalContext().defaultGenerator(device)); }
+Value of_device(c10::Device device) {
+  start_cuda(device);
+  return wrap_generator(at::globalContext().defaultGenerator(device));
+}
 
 Value make(c10::Device device) {
   if (device.is_cpu()) return wrap_generator(at::detail::createCPUGenerator());

@@ -26,6 +26,13 @@ bool store(Value& result, T value) {
   return true;
 }
 
+// Most copies are of numbers, which need no temporary.
+inline bool copy(Value& result, const Value& value) {
+  if (C10_UNLIKELY(value.kind() >= Kind::Tensor || result.kind() >= Kind::Tensor)) return store(result, value);
+  if (&result != &value) std::construct_at(&result, value);
+  return true;
+}
+
 struct Add {
   bool operator()(const Value& a, const Value& b, Value& result) const {
     int64_t sum;
@@ -78,7 +85,7 @@ struct GetItem {
   bool operator()(const Value& container, const Value& key, Value& result) const {
     if (C10_UNLIKELY(!container.is_sequence() || !key.is_int())) return false;
     const std::vector<Value>& items = container.as_sequence().items;
-    return static_cast<uint64_t>(key.as_int()) < items.size() && store(result, items[key.as_int()]);
+    return static_cast<uint64_t>(key.as_int()) < items.size() && copy(result, items[key.as_int()]);
   }
 };
 
@@ -87,7 +94,7 @@ inline bool set_item(const Value& container, const Value& key, const Value& item
   Sequence& list = container.as_list();
   if (static_cast<uint64_t>(key.as_int()) >= list.items.size()) return false;
   ++list.version;
-  return store(list.items[key.as_int()], item);
+  return copy(list.items[key.as_int()], item);
 }
 
 template <typename Wins>
@@ -116,7 +123,8 @@ struct Choose {
   const Value& if_true;
 
   bool operator()(const Value& test, const Value& if_false, Value& result) const {
-    return test.is_bool() && store(result, test.as_bool() ? if_true : if_false);
+    const Value* const choices[] = {&if_false, &if_true};  // a branch here would often be mispredicted
+    return test.is_bool() && copy(result, *choices[test.as_bool()]);
   }
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "replay/backlog.h"
 #include "runtime/bytecode.h"
 #include "runtime/dispatcher_call.h"
 #include "runtime/fused_group.h"
@@ -33,6 +34,7 @@ using bytecode::Instruction;
 using bytecode::Opcode;
 using bytecode::Place;
 using bytecode::Site;
+using replay::Backlog;
 
 // Python's own default. A level takes about 1 KB of the C stack.
 constexpr int kMaxCallDepth = 1000;
@@ -65,8 +67,8 @@ Value run_function(CodeCache& cache, Watch& watch, size_t function, std::span<Va
 // One call of one function.
 class Frame {
  public:
-  Frame(CodeCache& cache, Watch& watch, const Code& code, std::span<Value> arguments)
-      : cache_(cache), watch_(watch), code_(code), registers_(code.registers) {
+  Frame(CodeCache& cache, Watch& watch, const Code& code, std::span<Value> arguments, Backlog* backlog = nullptr)
+      : cache_(cache), watch_(watch), code_(code), backlog_(backlog), registers_(code.registers) {
     std::ranges::move(arguments, registers_.begin());
   }
   Frame(const Frame&) = delete;
@@ -75,102 +77,110 @@ class Frame {
   }
 
   void run(std::span<Value> results) {
-    for (Address address = 0;;) {
+    const Instruction* const first = code_.instructions.data();
+    for (const Instruction* current = first;;) {
       try {
-        return profiler_ ? execute<true>(address, results) : execute<false>(address, results);
+        return profiler_ ? execute<true>(current, results) : execute<false>(current, results);
       } catch (const Abort& abort) {
-        add_to_traceback(abort, address);
+        add_to_traceback(abort, current - first);
         throw;
       } catch (const std::exception&) {
-        address = unwind(address);
+        current = first + unwind(current - first);
       }
     }
   }
 
  private:
-  // Leaves `address` at the instruction that threw.
+  // Leaves `current` at the instruction that threw.
   template <bool kProfiles>
-  [[gnu::flatten, gnu::noinline]] void execute(Address& address, std::span<Value> results) {
+  [[gnu::flatten, gnu::noinline]] void execute(const Instruction*& current, std::span<Value> results) {
     Value* const registers = registers_.data();
     const Value* const constants = code_.constants.data();
     const Instruction* const instructions = code_.instructions.data();
-    auto at = [&](Place place) -> const Value& { return place >= 0 ? registers[place] : constants[~place]; };
+    const auto at = [=](Place place) -> const Value& { return place >= 0 ? registers[place] : constants[~place]; };
 
-    for (Address next = address;;) {
-      address = next;
-      const Instruction& in = instructions[next++];
-      if (kProfiles) profiler_->begin(cache_.program(), code_, address);
-      auto try_inline = [&](auto operation) {
-        if (C10_UNLIKELY(!operation(at(in.b), at(in.c), registers[in.a]))) call_primitive(code_.sites[in.site]);
-      };
-      switch (in.opcode) {
-        case Opcode::Add:
-          if (C10_UNLIKELY(!inlined::Add()(at(in.b), at(in.c), registers[in.a]))) add(code_.sites[in.site]);
-          break;
-        case Opcode::Subtract: try_inline(inlined::Subtract()); break;
-        case Opcode::Multiply: try_inline(inlined::Multiply()); break;
-        case Opcode::Divide: try_inline(inlined::Divide()); break;
-        case Opcode::FloorDivide: try_inline(inlined::DivideIntegers<std::divides<>>()); break;
-        case Opcode::Modulo: try_inline(inlined::DivideIntegers<std::modulus<>>()); break;
-        case Opcode::Less: try_inline(inlined::Compare<std::less<>>()); break;
-        case Opcode::LessEqual: try_inline(inlined::Compare<std::less_equal<>>()); break;
-        case Opcode::Greater: try_inline(inlined::Compare<std::greater<>>()); break;
-        case Opcode::GreaterEqual: try_inline(inlined::Compare<std::greater_equal<>>()); break;
-        case Opcode::Equal: try_inline(inlined::Compare<std::equal_to<>>()); break;
-        case Opcode::NotEqual: try_inline(inlined::Compare<std::not_equal_to<>>()); break;
-        case Opcode::GetItem: try_inline(inlined::GetItem()); break;
-        case Opcode::Min: try_inline(inlined::Extreme<std::less<>>()); break;
-        case Opcode::Max: try_inline(inlined::Extreme<std::greater<>>()); break;
-        case Opcode::And: try_inline(inlined::Bitwise<std::bit_and<>>()); break;
-        case Opcode::Or: try_inline(inlined::Bitwise<std::bit_or<>>()); break;
-        case Opcode::Xor: try_inline(inlined::Bitwise<std::bit_xor<>>()); break;
-        case Opcode::Not: try_inline(inlined::Not()); break;
-        case Opcode::Length: try_inline(inlined::Length()); break;
-        case Opcode::Choose: try_inline(inlined::Choose{at(in.middle)}); break;
-        case Opcode::SetItem:
-          if (C10_UNLIKELY(!inlined::set_item(at(in.b), at(in.middle), at(in.c)))) call_primitive(code_.sites[in.site]);
-          break;
+    // Each opcode has its own jump to the next, which saves a jump and lets the CPU predict it better.
+#define LABEL(name) &&name,
+    static const void* const kLabels[] = {TORCHSCRIBE_OPCODES(LABEL)};
+#define GO_TO(target)                                                      \
+  do {                                                                     \
+    in = (target), current = in;                                           \
+    if (kProfiles) profiler_->begin(cache_.program(), code_, address(in)); \
+    goto* kLabels[static_cast<size_t>(in->opcode)];                        \
+  } while (false)
+#define NEXT GO_TO(in + 1)
 
-        case Opcode::Primitive: call_primitive(code_.sites[in.site]), pass_on_warnings(address); break;
-        case Opcode::Dispatch: call_dispatcher(code_.sites[in.site]), pass_on_warnings(address); break;
-        case Opcode::Intrinsic: call_intrinsic(code_.sites[in.site], address); break;
-        case Opcode::Call: call_function(code_.sites[in.site]); break;
-        case Opcode::Fused: call_group(code_.sites[in.site]), pass_on_warnings(address); break;
-        case Opcode::Caught: registers[in.a] = caught_; break;
+    const auto address = [=](const Instruction* in) { return static_cast<Address>(in - instructions); };
+    const auto site = [this](const Instruction* in) -> const Site& { return code_.sites[in->site]; };
+    const auto try_inline = [=, this](const Instruction* in, auto operation) {
+      if (C10_UNLIKELY(!operation(at(in->b), at(in->c), registers[in->a]))) call_primitive(site(in));
+    };
+    const Instruction* in;
+    GO_TO(current);
 
-        case Opcode::Copy: inlined::store(registers[in.a], at(in.b)); break;
-        case Opcode::Move: registers[in.a] = std::move(registers[in.b]); break;
-        case Opcode::Release: registers[in.a] = Value(); break;
-        case Opcode::Sweep: sweep(code_.survivors[in.a]); break;
+  Add:
+    if (C10_UNLIKELY(!inlined::Add()(at(in->b), at(in->c), registers[in->a]))) add(site(in));
+    NEXT;
+    // clang-format off
+  Subtract: try_inline(in, inlined::Subtract()); NEXT;
+  Multiply: try_inline(in, inlined::Multiply()); NEXT;
+  Divide: try_inline(in, inlined::Divide()); NEXT;
+  FloorDivide: try_inline(in, inlined::DivideIntegers<std::divides<>>()); NEXT;
+  Modulo: try_inline(in, inlined::DivideIntegers<std::modulus<>>()); NEXT;
+  Less: try_inline(in, inlined::Compare<std::less<>>()); NEXT;
+  LessEqual: try_inline(in, inlined::Compare<std::less_equal<>>()); NEXT;
+  Greater: try_inline(in, inlined::Compare<std::greater<>>()); NEXT;
+  GreaterEqual: try_inline(in, inlined::Compare<std::greater_equal<>>()); NEXT;
+  Equal: try_inline(in, inlined::Compare<std::equal_to<>>()); NEXT;
+  NotEqual: try_inline(in, inlined::Compare<std::not_equal_to<>>()); NEXT;
+  GetItem: try_inline(in, inlined::GetItem()); NEXT;
+  Min: try_inline(in, inlined::Extreme<std::less<>>()); NEXT;
+  Max: try_inline(in, inlined::Extreme<std::greater<>>()); NEXT;
+  And: try_inline(in, inlined::Bitwise<std::bit_and<>>()); NEXT;
+  Or: try_inline(in, inlined::Bitwise<std::bit_or<>>()); NEXT;
+  Xor: try_inline(in, inlined::Bitwise<std::bit_xor<>>()); NEXT;
+  Not: try_inline(in, inlined::Not()); NEXT;
+  Length: try_inline(in, inlined::Length()); NEXT;
+  Choose: try_inline(in, inlined::Choose{at(in->middle)}); NEXT;
+  SetItem: if (C10_UNLIKELY(!inlined::set_item(at(in->b), at(in->middle), at(in->c)))) call_primitive(site(in)); NEXT;
 
-        case Opcode::Turn: watch_.turn(); break;
-        case Opcode::Loop: {
-          const NativeLoop& loop = *code_.loops[in.a];
-          watch_.turn();
-          loop.warm();
-          if (in.b && loop.is_hot()) next = run_natively(loop, address);
-          break;
-        }
-        case Opcode::Jump: next = in.b; break;
-        case Opcode::Branch: next = at(in.a).as_bool() ? in.b : in.c; break;
-        case Opcode::Return:
-          for (size_t index = 0; index < results.size(); ++index) {
-            results[index] = at(code_.sites[in.site].inputs[index].place);
-          }
-          return;
-        case Opcode::Raise: throw ProgramError(at(in.a));
-        case Opcode::Unreachable: raise_error(ErrorKind::RuntimeError, "reached code that was compiled as unreachable");
-        default: __builtin_unreachable();
-      }
-    }
+  Primitive: call_primitive(site(in)), pass_on_warnings(address(in)); NEXT;
+  Dispatch: call_dispatcher(site(in)), pass_on_warnings(address(in)); NEXT;
+  Intrinsic: call_intrinsic(site(in), address(in)); NEXT;
+  Call: call_function(site(in)); NEXT;
+  Fused: call_group(site(in)), pass_on_warnings(address(in)); NEXT;
+  Caught: registers[in->a] = caught_; NEXT;
+
+  Copy: inlined::copy(registers[in->a], at(in->b)); NEXT;
+  Move: registers[in->a] = std::move(registers[in->b]); NEXT;
+  Release: registers[in->a] = Value(); NEXT;
+  Sweep: sweep(code_.survivors[in->a]); NEXT;
+
+  Turn: watch_.turn(); if (C10_UNLIKELY(backlog_)) backlog_->begin_turn(); NEXT;
+  Jump: GO_TO(instructions + in->b);
+  Branch: if (at(in->a).as_bool()) GO_TO(instructions + in->b); GO_TO(instructions + in->c);
+    // clang-format on
+  Loop:
+    watch_.turn();
+    code_.loops[in->a]->warm();
+    if (in->b && code_.loops[in->a]->is_hot()) GO_TO(run_natively(*code_.loops[in->a], current));
+    NEXT;
+  Return:
+    for (size_t index = 0; index < results.size(); ++index) results[index] = at(site(in).inputs[index].place);
+    return;
+  Raise:
+    throw ProgramError(at(in->a));
+  Unreachable:
+    raise_error(ErrorKind::RuntimeError, "reached code that was compiled as unreachable");
   }
 
-  [[gnu::noinline]] Address run_natively(const NativeLoop& loop, Address& address) {
+  [[gnu::noinline]] const Instruction* run_natively(const NativeLoop& loop, const Instruction*& current) {
+    if (backlog_) backlog_->launch();
     std::exception_ptr interruption;
-    address = loop.run(code_, registers_.data(), interruption);
+    current = &code_.instructions[loop.run(code_, registers_.data(), interruption)];
     if (interruption) std::rethrow_exception(interruption);
     watch_.before_primitive();
-    return address;
+    return current;
   }
 
   messages::Caller caller_at(Address address) const { return {cache_.program(), code_.origins[address].location}; }
@@ -242,9 +252,23 @@ class Frame {
                           site.outputs.empty() ? none : registers_[site.outputs[0]]);
   }
 
+  bool try_backlog(const Site& site) { return C10_UNLIKELY(backlog_ && site.work) && give_to_backlog(site); }
+
+  [[gnu::noinline]] bool give_to_backlog(const Site& site) {
+    c10::SmallVector<Value, 8> operands, results(site.outputs.size());
+    for (Input input : site.inputs) operands.push_back(read(input.place));
+    if (backlog_->take(*site.work, {operands.data(), operands.size()}, {results.data(), results.size()}) !=
+        Backlog::Verdict::Done) {
+      return false;
+    }
+    for (Input input : site.inputs) take(input);
+    for (size_t index = 0; index < results.size(); ++index) registers_[site.outputs[index]] = std::move(results[index]);
+    return true;
+  }
+
   [[gnu::noinline]] void call_primitive(const Site& site) {
     watch_.before_primitive();
-    if (try_fast_path(site)) return;
+    if (try_backlog(site) || try_fast_path(site)) return;
     call_with_borrowed(site, [primitive = site.op->primitive](Args arguments) {
       if (primitive->effects & effect::kCapturesInput) CycleCollector::note_store(arguments);
       return primitive->call(arguments);
@@ -261,6 +285,7 @@ class Frame {
 
   [[gnu::noinline]] void call_intrinsic(const Site& site, Address address) {
     watch_.before_primitive();
+    try_backlog(site);
     call_with_borrowed(site, [&](Args arguments) {
       return run_intrinsic(site.op->intrinsic, arguments, cache_, code_.origins[address].location);
     });
@@ -268,6 +293,7 @@ class Frame {
 
   [[gnu::noinline]] void call_dispatcher(const Site& site) {
     watch_.before_operator();
+    if (try_backlog(site)) return;
     if (try_fast_path(site)) {
       for (Input input : site.inputs) {
         if (input.last_use) registers_[input.place] = Value();
@@ -289,6 +315,7 @@ class Frame {
 
   [[gnu::noinline]] void call_function(const Site& site) {
     watch_.turn();
+    try_backlog(site);
     size_t callee = cache_.index_of(read(site.inputs[0].place).as_str());
     std::vector<Value> arguments = take_all(std::span(site.inputs).subspan(1));
     registers_[site.outputs[0]] = run_function(cache_, watch_, callee, arguments);
@@ -304,16 +331,23 @@ class Frame {
     std::span inputs(taken.data(), taken.size());
     c10::SmallVector<Value, 4> outputs(site.outputs.size());
     std::span results(outputs.data(), outputs.size());
-    const bool ran = site.native   ? site.native->run(inputs, results)
-                     : site.region ? site.region->run(cache_, inputs, results)
-                                   : site.group->run(inputs, results);
-    if (!ran) Frame(cache_, watch_, site.unfused->code(), inputs).run(results);
+    const auto run_kernels = [&] {
+      return site.native   ? site.native->run(inputs, results)
+             : site.region ? site.region->run(cache_, inputs, results)
+                           : site.group->run(inputs, results);
+    };
+    using enum Backlog::Verdict;
+    const Backlog::Verdict verdict = backlog_ ? backlog_->take(*site.work, inputs, results) : Run;
+    if (verdict == RunBody || (verdict == Run && !run_kernels())) {
+      Frame(cache_, watch_, site.unfused->code(), inputs, verdict == RunBody ? backlog_ : nullptr).run(results);
+    }
     for (size_t index = 0; index < outputs.size(); ++index) registers_[site.outputs[index]] = std::move(outputs[index]);
   }
 
   CodeCache& cache_;
   Watch& watch_;
   const Code& code_;
+  Backlog* const backlog_;
   std::vector<Value> registers_;
   std::vector<c10::IValue> stack_;
   Value caught_;
@@ -332,7 +366,15 @@ Value run_function(CodeCache& cache, Watch& watch, size_t function, std::span<Va
     record.before("torchscribe::" + graph.name);
   Value result;
   const Code& code = cache.code(function, arguments);
-  Frame(cache, watch, code, arguments).run({&result, 1});
+  const bool replays = code.replays && !Profiler::active() && !FusionObserver::is_listing();
+  const std::unique_ptr<Backlog> backlog = replays ? Backlog::open(cache.habits()) : nullptr;
+  try {
+    Frame(cache, watch, code, arguments, backlog.get()).run({&result, 1});
+  } catch (...) {
+    if (backlog) backlog->launch();  // what came before the error has happened
+    throw;
+  }
+  if (backlog) backlog->launch();
   return result;
 }
 

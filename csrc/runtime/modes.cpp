@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "values/cuda_library.h"
+
 namespace torchscribe::modes {
 namespace {
 
@@ -173,6 +175,7 @@ void synchronize(c10::Device device) {
 void manual_seed(int64_t seed) {
   seed_generator(c10::kCPU, seed);
   if (!at::hasCUDA()) return;
+  start_cuda(c10::kCUDA);  // or a seed that Python has put off would come after this one
   for (c10::DeviceIndex index = 0; index < at::detail::getCUDAHooks().deviceCount(); ++index) {
     seed_generator({c10::kCUDA, index}, seed);
   }

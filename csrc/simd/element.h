@@ -33,6 +33,11 @@ INLINE VEC OF(trunc)(VEC x) { return UNARY(trunc, X86_ROUND, "$11, ", x); }
 INLINE INTS OF(sign_bit)(VEC x) { return (INTS)x & (INTS)OF(splat)(-0.0); }
 INLINE VEC OF(fabs)(VEC x) { return (VEC)((INTS)x & ~(INTS)OF(splat)(-0.0)); }
 INLINE VEC OF(copysign)(VEC x, VEC sign) { return (VEC)((INTS)OF(fabs)(x) | OF(sign_bit)(sign)); }
+#ifdef __aarch64__
+INLINE VEC OF(maximum)(VEC a, VEC b) { return NEON_BINARY("fmax", a, b); }
+INLINE VEC OF(minimum)(VEC a, VEC b) { return NEON_BINARY("fmin", a, b); }
+#else
 INLINE VEC OF(maximum)(VEC a, VEC b) { return (VEC)((INTS)OF(max)(a, b) | (INTS)(a != a)); }
 INLINE VEC OF(minimum)(VEC a, VEC b) { return (VEC)((INTS)OF(min)(a, b) | (INTS)(a != a)); }
+#endif
 #endif

@@ -84,6 +84,15 @@
     __asm__(name X86_TYPE " %2, %1, %0" : "=v"(r) : "v"(a), "vm"(b)); \
     r;                                                                \
   })
+#define NEON_TYPE JOIN(NEON_TYPE_, BITS)
+#define NEON_TYPE_32 ".4s"
+#define NEON_TYPE_64 ".2d"
+#define NEON_BINARY(name, a, b)                                                                 \
+  ({                                                                                            \
+    VEC r;                                                                                      \
+    __asm__(name " %0" NEON_TYPE ", %1" NEON_TYPE ", %2" NEON_TYPE : "=w"(r) : "w"(a), "w"(b)); \
+    r;                                                                                          \
+  })
 #if VECTOR_BYTES == 64
 #define X86_ROUND "vrndscale"
 #else

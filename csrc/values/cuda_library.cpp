@@ -5,6 +5,9 @@
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <dlfcn.h>
+#include <unistd.h>
+
+#include "values/host.h"
 
 namespace torchscribe {
 namespace {
@@ -13,11 +16,12 @@ namespace fs = std::filesystem;
 
 struct Library {
   Library() {
-    const fs::path path = torch_library_folder() / "libtorch_cuda.so";
+    std::error_code error;
+    fs::path path = torch_library_folder() / "libtorch_hip.so";  // ROCm's devices are called CUDA too
+    if (!fs::exists(path, error)) path.replace_filename("libtorch_cuda.so");
     handle = dlopen(path.c_str(), RTLD_LAZY);
     if (handle) return;
     const std::string cause = dlerror();
-    std::error_code error;
     failure = fs::exists(path, error) ? "cannot load PyTorch's CUDA library: " + cause
                                       : "this PyTorch was built without CUDA";
   }
@@ -43,25 +47,31 @@ fs::path torch_library_folder() {
 void* load_torch_cuda() { return torch_cuda().handle; }
 
 void load_torch_cuda_if_usable() {
-  [[maybe_unused]] static const bool is_loaded = dlopen("libcuda.so.1", RTLD_LAZY) && load_torch_cuda();
+  [[maybe_unused]] static const bool is_loaded =
+      (dlopen("libcuda.so.1", RTLD_LAZY) || access("/dev/kfd", F_OK) == 0) && load_torch_cuda();
 }
 
 // PyTorch's device guard is not asked, since fake tensors register one for a device that is not there.
-int cuda_device_count() {
-  void* count = load_torch_cuda() ? dlsym(load_torch_cuda(), "_ZN3c104cuda12device_countEv") : nullptr;
-  return count ? reinterpret_cast<c10::DeviceIndex (*)()>(count)() : 0;
+int cuda_device_count() { return load_torch_cuda() ? at::detail::getCUDAHooks().deviceCount() : 0; }
+
+void start_cuda(c10::Device device) {
+  static std::atomic<bool> has_started = false;
+  if (!device.is_cuda() || has_started || !Host::installed() || cuda_device_count() == 0) return;
+  Host::installed()->serve("start_cuda", {});
+  has_started = true;
 }
 
 std::optional<std::string> prepare_cuda(c10::Device device) {
   if (!load_torch_cuda()) return "CUDA is not available: " + torch_cuda().failure;
   const int count = c10::impl::getDeviceGuardImpl(c10::kCUDA)->deviceCount();
-  if (count == 0) return "CUDA is not available: there is no NVIDIA GPU, or no working driver";
+  if (count == 0) return "CUDA is not available: there is no GPU, or no working driver";
   if (device.index() >= count) return "there are only " + std::to_string(count) + " CUDA devices";
   // PyTorch looks for its CUDA library once, and some of its CPU code makes it look.
-  if (!at::detail::getCUDAHooks().hasCUDART()) {
+  if (!at::detail::getCUDAHooks().isBuilt()) {
     return "PyTorch has already run without its CUDA library in this process. Load a program before you use "
            "PyTorch, or link libtorch_cuda.so";
   }
+  start_cuda(device);
   // That count proves nothing once fake tensors have been used.
   try {
     at::empty({1}, device);

@@ -13,8 +13,12 @@ bool autocasts(c10::DeviceType device);
 
 inline bool modes_are_plain() { return !is_intercepted() && !autocasts(c10::kCPU); }
 
-// The value's tensor if its elements are all that matters of it: it is dense and not empty, in the memory of the CPU or
-// of CUDA, and neither kind of autograd would take notice of its use. Otherwise null.
+// Whether it is dense, in the memory of the CPU or of CUDA, and neither kind of autograd would take notice of its use.
+bool is_ordinary(const at::Tensor& tensor);
+// Whether it is not empty, and its storage holds all its elements. One can be cut short under its tensors.
+bool has_its_elements(const c10::TensorImpl& tensor);
+
+// The value's tensor if its elements are all that matters of it, as both of those say. Otherwise null.
 const at::Tensor* plain_tensor(const Value& value);
 
 }  // namespace torchscribe::stand_in

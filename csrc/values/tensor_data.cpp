@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "values/cuda_library.h"
 #include "values/host.h"
 #include "values/internal.h"
 
@@ -90,7 +91,9 @@ Value from_data(Args args) {
   bool copy = args[3].as_bool() && data.is_tensor();
   at::Tensor source = data.is_tensor() ? data.as_tensor() : tensor_from_items(data, dtype);
   if (copy) source = source.detach();
-  return source.to(args[2].is_none() ? source.device() : to_device(args[2]), dtype, /*non_blocking=*/false, copy);
+  const c10::Device device = args[2].is_none() ? source.device() : to_device(args[2]);
+  start_cuda(device);
+  return source.to(device, dtype, /*non_blocking=*/false, copy);
 }
 
 Value element_value(bool element) { return element; }

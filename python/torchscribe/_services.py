@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
+import torch
+
 from torchscribe._C import Stream
 from torchscribe._settings import default_device
 from torchscribe._settings import read as read_setting
@@ -22,6 +24,10 @@ _Place = tuple[str, int, str] | int
 
 def write(text: str) -> None:
     print(text, end="")
+
+
+def start_cuda() -> None:
+    torch.cuda.init()
 
 
 def text(value: object) -> str:

@@ -111,6 +111,14 @@ def test_parts_of_containers_are_named_as_those_of_a_result_are(save, run):
     assert "'span' is given both as a tensor and in parts" in run(**inputs | {"span": a + 1})
 
 
+@pytest.mark.parametrize("name", ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2"])
+def test_narrow_dtypes_go_in_and_out(save, run, name):
+    save(lambda x: (x[1:], x.view(torch.uint8)))
+    x = torch.randint(256, (3, 5), dtype=torch.uint8).view(getattr(torch, name))
+    rest, as_bytes = (run(x=x)[f"output.{i}"] for i in (0, 1))
+    assert rest.dtype == x.dtype and rest.view(torch.uint8).equal(as_bytes[1:]) and as_bytes.equal(x.view(torch.uint8))
+
+
 def test_method_threads_and_device(save, run):
     save(Total())
     outputs = run("--method", "scaled", "--threads=1", "--device", "cpu", by=torch.tensor(1.5))
@@ -186,7 +194,7 @@ def test_mistakes_are_named(save, run):
 @pytest.mark.skipif(torch.cuda.is_available() or not torch.version.cuda, reason="needs PyTorch for CUDA, and no GPU")
 def test_cuda_library_is_loaded_on_demand_and_finds_no_gpu(save, run):
     save(lambda x: x.cuda())
-    assert "CUDA is not available: there is no NVIDIA GPU" in run("--device=cuda", x=torch.ones(2))
+    assert "CUDA is not available: there is no GPU" in run("--device=cuda", x=torch.ones(2))
     assert re.search("driver|CUDA GPUs|CUDA-capable", run(x=torch.ones(2)))
 
 

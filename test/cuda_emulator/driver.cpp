@@ -1,29 +1,17 @@
 // A double of libcuda.so.1. It is built against NVIDIA's own header, which holds its names and signatures to the real
 // ones, and it rejects what that header's documentation forbids. It has no function that synchronises.
-#include <cuda.h>
 #include <string.h>
 
 #include <list>
+#include <mutex>
 #include <string>
-#include <vector>
+
+#include "device.h"
 
 using Entry = void (*)(const void*);
 extern "C" void machine_run(Entry entry, const void* arguments, unsigned blocks, unsigned width, unsigned height);
 
-constexpr int kDevices = 2;
-
-// The tests read and write this through ctypes.
-struct Controls {
-  int architectures[kDevices] = {90, 80};
-  CUstream streams[kDevices] = {};  // PyTorch's current ones
-  const char* failing = "";         // the name of a function that fails
-  int capturing = 0;
-  // Of the last launch:
-  int device = 0;
-  CUstream stream = nullptr;
-  unsigned blocks = 0, threads = 0;
-  int launches = 0, loads = 0;
-} controls;
+Controls controls;
 
 struct CUctx_st {
   int device;
@@ -32,6 +20,7 @@ struct CUctx_st {
 struct Image {
   std::string cubin;
   int architecture;
+  bool is_ptx;
   Entry entry;  // the same source, built for the host
   size_t argument_bytes;
   unsigned max_threads;
@@ -44,24 +33,20 @@ struct CUmod_st {
 
 namespace {
 
-struct Launch {
-  Entry entry;
-  std::string arguments;
-  unsigned blocks, width, height;
-
-  void run() const { machine_run(entry, arguments.data(), blocks, width, height); }
-};
-
 bool initialized = false;
 CUctx_st primary_contexts[kDevices] = {{0}, {1}};
 std::list<Image> images;
-std::vector<Launch> captured;
+std::mutex images_mutex;
 thread_local std::vector<CUcontext> contexts;
-thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 // The header says how long an image is, so a different one differs there first.
-bool is_image(const Image& known, const void* image) {
-  return memcmp(known.cubin.data(), image, 64) == 0 && memcmp(known.cubin.data(), image, known.cubin.size()) == 0;
+const Image* find_image(const void* image) {
+  const std::lock_guard lock(images_mutex);
+  for (const Image& known : images) {
+    const std::string& cubin = known.cubin;
+    if (memcmp(cubin.data(), image, 64) == 0 && memcmp(cubin.data(), image, cubin.size()) == 0) return &known;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -135,30 +120,31 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  ENTER();
-  std::swap(*mode, capture_mode);
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* is_active) {
+  *flags = 0, *is_active = true;
   return CUDA_SUCCESS;
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   ENTER();
   REQUIRE(!contexts.empty(), INVALID_CONTEXT);
-  REQUIRE(!controls.capturing || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED, STREAM_CAPTURE_UNSUPPORTED);
-  for (const Image& known : images) {
-    if (!is_image(known, image)) continue;
-    REQUIRE(known.architecture == controls.architectures[contexts.back()->device], NO_BINARY_FOR_GPU);
-    *module = new CUmod_st{&known, contexts.back()};
-    ++controls.loads;
-    return CUDA_SUCCESS;
-  }
-  return CUDA_ERROR_INVALID_IMAGE;
+  REQUIRE(may_call_unsafely(), STREAM_CAPTURE_UNSUPPORTED);
+  if (!find_image(image)) controls.add_unknown_image(image);
+  const Image* known = find_image(image);
+  REQUIRE(known, INVALID_IMAGE);
+  const int own = controls.architectures[contexts.back()->device];
+  REQUIRE(known->architecture <= own && (known->is_ptx || known->architecture / 10 == own / 10), NO_BINARY_FOR_GPU);
+  *module = new CUmod_st{known, contexts.back()};
+  ++controls.loads;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   ENTER();
   REQUIRE(!contexts.empty() && contexts.back() == module->context, INVALID_CONTEXT);
-  REQUIRE(module->image->cubin.find(std::string(".text.") + name + '\0') != std::string::npos, NOT_FOUND);
+  const std::string entry =
+      module->image->is_ptx ? std::string(".entry ") + name + '(' : std::string(".text.") + name + '\0';
+  REQUIRE(module->image->cubin.find(entry) != std::string::npos, NOT_FOUND);
   *function = reinterpret_cast<CUfunction>(module);
   return CUDA_SUCCESS;
 }
@@ -179,35 +165,36 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   controls.stream = stream;
   controls.blocks = grid_x;
   controls.threads = block_x * block_y;
-  ++controls.launches;
-  const Launch launch{
-      image->entry, {static_cast<char*>(parameters[0]), image->argument_bytes}, grid_x, block_x, block_y};
-  controls.capturing ? captured.push_back(launch) : launch.run();
+  const auto run = [=, entry = image->entry,
+                    arguments = std::string(static_cast<char*>(parameters[0]), image->argument_bytes)] {
+    machine_run(entry, arguments.data(), grid_x, block_x, block_y);
+  };
+  REQUIRE(enqueue(stream, run), STREAM_CAPTURE_INVALIDATED);
   return CUDA_SUCCESS;
 }
 
+// PyTorch looks these up as it starts, and does not call them here.
+#define ABSENT(name)                              \
+  extern "C" CUresult absent_##name() asm(#name); \
+  CUresult absent_##name() { return CUDA_ERROR_NOT_SUPPORTED; }
+// clang-format off
+ABSENT(cuCtxSetCurrent) ABSENT(cuFuncGetAttribute) ABSENT(cuFuncSetAttribute) ABSENT(cuFuncSetCacheConfig)
+ABSENT(cuLaunchCooperativeKernel) ABSENT(cuLinkAddData_v2) ABSENT(cuLinkComplete) ABSENT(cuLinkCreate_v2)
+ABSENT(cuModuleLoad) ABSENT(cuModuleLoadDataEx) ABSENT(cuModuleUnload) ABSENT(cuPointerGetAttribute)
+ABSENT(cuOccupancyMaxActiveBlocksPerMultiprocessor) ABSENT(cuTensorMapEncodeTiled)
+
 extern "C" {
+  // clang-format on
 
-// Comes before PyTorch's function of this name, which would ask the CUDA runtime.
-int32_t aoti_torch_get_current_cuda_stream(int32_t device, void** stream) {
-  if (strcmp(__func__, controls.failing) == 0) return 1;
-  *stream = controls.streams[device];
-  return 0;
-}
-
-// A known cubin gets the new entry, in the modules that have been loaded from it too.
-void driver_add_image(const char* cubin, size_t size, int architecture, Entry entry, size_t argument_bytes,
-                      unsigned max_threads) {
-  const Image image{{cubin, size}, architecture, entry, argument_bytes, max_threads};
-  for (Image& known : images) {
-    if (known.cubin == image.cubin) return void(known = image);
+  // A known cubin gets the new entry, in the modules that have been loaded from it too.
+  void driver_add_image(const char* cubin, size_t size, int architecture, int is_ptx, Entry entry,
+                        size_t argument_bytes, unsigned max_threads) {
+    const Image image{{cubin, size}, architecture, is_ptx != 0, entry, argument_bytes, max_threads};
+    const std::lock_guard lock(images_mutex);
+    for (Image& known : images) {
+      if (known.cubin == image.cubin) return void(known = image);
+    }
+    images.push_back(image);
   }
-  images.push_back(image);
-}
-
-void driver_replay() {
-  for (const Launch& launch : captured) launch.run();
-  captured.clear();
-}
 
 }  // extern "C"

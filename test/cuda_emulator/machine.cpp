@@ -9,10 +9,12 @@
 #include <ucontext.h>
 
 #include <map>
+#include <mutex>
 
 #include "shim.h"
 
 Dim threadIdx, blockIdx, blockDim;
+extern "C" int machine_has_memory(uintptr_t start, uintptr_t size);
 
 namespace {
 
@@ -35,7 +37,10 @@ jmp_buf scheduler;
 void (*kernel)(const void*);
 const void* kernel_arguments;
 const char* fault;
-std::map<uintptr_t, uintptr_t> allocations;  // from the end of each to its start
+using Memory = std::map<uintptr_t, uintptr_t>;  // from the end of each allocation to its start
+Memory everyday_memory;
+thread_local Memory graph_memory, *memory = &everyday_memory;
+std::recursive_mutex in_use;
 
 void pause_as(State state) {
   running->state = state;
@@ -108,8 +113,7 @@ bool is_static(uintptr_t address) {
 
 void check_access(uintptr_t address, uintptr_t size) {
   if (address - reinterpret_cast<uintptr_t>(running->stack) < kStackBytes) return;
-  const auto allocation = allocations.upper_bound(address);
-  if (allocation != allocations.end() && address >= allocation->second && address + size <= allocation->first) {
+  if (machine_has_memory(address, size)) {
     if (address % size != 0) machine_fault("misaligned address");
   } else if (!is_static(address)) {
     machine_fault("illegal memory access");
@@ -136,6 +140,7 @@ void machine_fault(const char* cause) {
 }
 
 void machine_run(void (*entry)(const void*), const void* arguments, unsigned blocks, unsigned width, unsigned height) {
+  const std::lock_guard lock(in_use);
   kernel = entry;
   kernel_arguments = arguments;
   blockDim = {width, height};
@@ -154,8 +159,24 @@ const char* machine_take_fault() {
   return cause;
 }
 
-void machine_add_memory(uintptr_t start, uintptr_t size) { allocations[start + size] = start; }
-void machine_forget_memory() { allocations.clear(); }
+void machine_report(const char* cause) { fault = cause; }
+
+// It takes the place of what had that memory before.
+void machine_add_memory(uintptr_t start, uintptr_t size) {
+  const std::lock_guard lock(in_use);
+  auto next = memory->upper_bound(start);
+  while (next != memory->end() && next->second < start + size) next = memory->erase(next);
+  if (size > 0) (*memory)[start + size] = start;
+}
+
+int machine_has_memory(uintptr_t start, uintptr_t size) {
+  const auto allocation = memory->upper_bound(start);
+  return allocation != memory->end() && start >= allocation->second && start + size <= allocation->first;
+}
+
+// A graph has its own idea of which memory may be used.
+void machine_enter_graph() { graph_memory.clear(), memory = &graph_memory; }
+void machine_leave_graph() { memory = &everyday_memory; }
 
 // Kernels are built with -fsanitize=kernel-address, which calls these before each load and store.
 #define CHECKS_OF_SIZE(size)                                                           \

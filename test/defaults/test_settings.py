@@ -72,6 +72,18 @@ def test_default_device(function, form):
             assert devices(program(X)) == devices(function(X))
 
 
+@every_form
+def test_a_default_device_turns_fast_paths_off(form):
+    """The encoder's fast path gives zeros where the input is padded, and its other path does not."""
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+    x, padding = torch.randn(2, 3, 8), {"src_key_padding_mask": torch.tensor([[False] * 3, [False, False, True]])}
+    program = form(ts.script(model, x, example_kwargs=padding))
+    for scope, is_zero in (contextlib.nullcontext(), True), (torch.device("cpu"), False):
+        with scope, torch.no_grad():
+            assert_close(result := program(x, **padding), model(x, **padding))
+            assert result[1, 2].eq(0).all() == is_zero
+
+
 def on_the_best_device(x):
     return x.to("cuda" if torch.cuda.is_available() else "cpu") * 2
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from cuda_emulator import cuda_header_folder
+from cuda_emulator.building import cuda_header_folder, environment
 
 import torchscribe as ts
 from torchscribe import _C
@@ -22,11 +22,16 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a mach
 
 @pytest.mark.usefixtures("nvrtc")
 @pytest.mark.skipif(not shutil.which("g++") or not cuda_header_folder(), reason="the emulator needs g++ and cuda.h")
-@pytest.mark.parametrize("names", [["agreement", "devices", "launches"], ["failures"], ["gradients"]], ids="+".join)
-def test_on_the_emulator(names):
+@pytest.mark.parametrize(
+    "names",
+    [["agreement", "devices", "launches"], ["failures"], ["gradients", "layers", "replay"], ["starting"]],
+    ids="+".join,
+)
+def test_on_the_emulator(names, tmp_path_factory):
     files = [ON_CUDA / f"check_{name}.py" for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
-    done = subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True)
+    variables = os.environ | environment(tmp_path_factory.getbasetemp() / "emulator")
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

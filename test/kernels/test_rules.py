@@ -1,5 +1,6 @@
 """Every fusible operator against eager, over the dtypes, on ordinary and special values."""
 
+import platform
 import re
 
 import pytest
@@ -14,6 +15,8 @@ def compare(chain, cases, inputs):
         program = chain(function_of(batch))
         for case, got, want in zip(batch, program.run(*inputs), program.eager(*inputs)):
             tolerances = {"rtol": 0, "atol": 0}
+            if case == ("erf", "a") and want.dtype == torch.float32 and platform.machine() == "aarch64":
+                want = inputs[0].double().erf().float()  # eager's own is 5% off near zero there
             if case in ROUNDED and want.is_floating_point():
                 epsilon = torch.finfo(want.dtype).eps
                 cancels = case[0] in ("gelu", "addcmul", "logaddexp")

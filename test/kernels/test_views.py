@@ -139,3 +139,37 @@ def test_plans_follow_sizes_and_numbers(agrees):
     program = ts.script(function)
     for rows in range(1, 200):
         agrees(program, function, torch.randn(rows * 24), rows * (1 + rows % 2), rows / 200)
+
+
+def rotated_halves(x, cos, sin):
+    half = x.size(-1) // 2
+    return x * cos + torch.cat((-x[..., half:], x[..., :half]), -1) * sin
+
+
+def rotated_and_cast(x, cos, sin):
+    (a, b), cos, sin = x.chunk(2, -1), cos[..., :32], sin[..., :32]
+    return torch.cat((a * cos - b * sin, a * sin + b * cos), -1).to(torch.bfloat16)
+
+
+def interleaved(x, cos, sin):
+    a, b, cos, sin = x[..., ::2], x[..., 1::2], cos[..., :32], sin[..., :32]
+    return torch.stack((a * cos - b * sin, a * sin + b * cos), -1) * 2
+
+
+@pytest.mark.parametrize("function", [rotated_halves, rotated_and_cast, interleaved])
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_a_rotary_embedding_is_one_kernel(agrees, function, target):
+    inputs, program = (torch.randn(2, 7, 4, 64).transpose(1, 2), *torch.randn(2, 7, 64)), ts.script(function)
+    agrees(program, function, *inputs, runs=(1, 0))
+    assert len(ts.kernels(program, inputs, target=target)) == 1
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (5,), (3, 1), (2, 3, 5), (2, 1, 1)])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_what_meets_a_concatenation_may_broadcast(agrees, shape, dim):
+    def function(x, other):
+        joined = torch.cat((x.narrow(dim, 2, x.size(dim) - 2) + 1, x.narrow(dim, 0, 2)), dim)
+        return torch.where(other > 0, other.sin(), joined.float()) - other * x.exp()
+
+    for x in torch.randn(3, 5), torch.randn(5, 3).t():
+        agrees(ts.script(function), function, x, torch.randn(shape))

@@ -24,6 +24,17 @@ def test_every_shape_of_tile(depth, columns):
         assert not check(program, module, randn(rows, depth), randn(rows, columns)) & PRODUCTS
 
 
+@pytest.mark.parametrize("rows", [1, 7])
+def test_a_deep_product_is_as_exact_as_a_shallow_one(rows):
+    def error(depth):
+        torch.manual_seed(0)
+        module, x = nn.Linear(depth, 256, bias=False), randn(rows, depth)
+        exact = x.double() @ module.weight.double().T
+        return (frozen(module, x)(x) - exact).norm() / exact.norm()
+
+    assert error(4096) < 1.5 * error(128)
+
+
 @pytest.mark.parametrize(
     "product",
     [

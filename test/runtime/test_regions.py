@@ -646,3 +646,33 @@ def test_gradients_have_eagers_strides(function, left, right):
         return found
 
     assert strides(ts.script(shifted)) == strides(shifted)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: a * a[-1, 0] * b,
+        lambda a, b: F.layer_norm(a * 2, (4,), b, b),
+        lambda a, b: F.batch_norm(a, b.detach(), b.detach().abs(), b, b) * 3,
+    ],
+)
+def test_second_derivatives_have_eagers_strides(function):
+    def use(function):
+        found = []
+        for a, first, second in itertools.product(*(in_each_order(5, 4) for _ in range(3))):
+            sources = a.requires_grad_(), leaf(4)
+            slopes = torch.autograd.grad(function(*sources) + 1, sources, first, create_graph=True)
+            curves = torch.autograd.grad(slopes, sources, (second, torch.ones(4)), materialize_grads=True)
+            found += [(x, x.stride()) for x in curves]
+        return found
+
+    agrees(function, use, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("function", [lambda x: x * 2, lambda x: x / 2, lambda x: x.clone().mul_(2)])
+def test_a_product_with_a_number_is_used_up_by_a_backward_pass(function):
+    def use(function):
+        y = function(leaf(3)).sum()
+        return y.backward(), y.backward()
+
+    assert outcome(use, ts.script(function)) == outcome(use, function) == "raised ['a second time']"

@@ -4,7 +4,8 @@
     python tools/bench/first_token.py --llama-completion PATH [--program FILE.scribe]
 
 Each round starts a new process, with the files in the page cache. The bundle is moved, and has an empty environment but
-for a compiler that fails. ONNX Runtime gets tokens, and its time leaves out starting Python and importing it.
+for a compiler that fails. It first answers once under `env -i`, with the checkout and Python hidden by `unshare`.
+ONNX Runtime gets tokens, and its time leaves out starting Python and importing it.
 It needs the `bench` extras and `gguf`.
 """
 
@@ -13,6 +14,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import shlex
 import statistics
 import subprocess
 import sys
@@ -68,14 +70,21 @@ def until_output(words: list[Any], **options: Any) -> tuple[float, bytes, bytes]
     return seconds, first + rest, errors
 
 
+def out_of_reach(words: list[str]) -> list[Any]:
+    """In a mount namespace of its own, empty folders cover all that the bundle was made from."""
+    folders = dict.fromkeys(map(str, (sys.prefix, Path(torch.__file__).parent, Path(__file__).resolve().parents[2])))
+    covers = [f"mount -t tmpfs none {shlex.quote(folder)}" for folder in sorted(folders, reverse=True)]
+    return ["unshare", "--map-root-user", "--mount", "sh", "-ec", "; ".join([*covers, f"env -i {shlex.join(words)}"])]
+
+
 def ours(program: Path) -> tuple[float, float, float, float]:
     """Like the others: the size of the model and of the runtime, and the time from the start and in a warm process."""
     subprocess.run([sys.executable, "-m", "torchscribe", "bundle", program, "-o", SCRATCH / "made"], check=True)
     folder = (SCRATCH / "made").rename(SCRATCH / "moved")
     words = ["./torchscribe-run", program.name, "--mmap", f"--threads={THREADS}", f"--text=question={QUESTION}"]
     options = {"cwd": folder, "env": {"TORCHSCRIBE_CC": "/bin/false", "TORCHSCRIBE_CACHE_DIR": SCRATCH / "empty"}}
+    print("torchscribe:", until_output(out_of_reach([*words, "--raw"]), cwd=folder)[1].decode())
     rounds = [until_output([*words, "--raw"], **options) for _ in range(ROUNDS)]
-    print("torchscribe:", rounds[0][1].decode())
     report = until_output([*words, "--input=max_new_tokens=1", "--bench=20"], **options)[1].decode()
     warm = float(re.findall(r"median (\S+) ms", report)[0]) / 1e3
     return megabytes(program), megabytes(folder) - megabytes(program), statistics.median(r[0] for r in rounds), warm

@@ -1,4 +1,4 @@
-"""Times the fusion workloads on one device, and prints a record for each."""
+"""Times one fusion workload on one device, and prints a record."""
 
 from __future__ import annotations
 
@@ -78,5 +78,4 @@ def measure(name: str, device: str) -> dict[str, Any]:
 if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    for workload in ENLARGED:
-        print("record:", json.dumps(measure(workload, sys.argv[1])), flush=True)
+    print("record:", json.dumps(measure(sys.argv[2], sys.argv[1])))

@@ -30,6 +30,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import functools
 import gc
 import hashlib
 import importlib
@@ -61,6 +62,7 @@ def parse() -> argparse.Namespace:
     add("--count", type=natural, metavar="N", help="take N families of each library but torchvision")
     add("-b", "--backend", choices=("torchscribe", "eager"), default="torchscribe", help="eager checks the census")
     add("--freeze", dest="backend", action="store_const", const="frozen", help="freeze each program before saving it")
+    add("--operators", type=Path, metavar="FILE", help="freeze, and count what still goes to PyTorch, noted in FILE")
     add("--timeout", type=natural, default=300, metavar="SECONDS", help="to build a model, and again to judge it")
     add("-a", "--all", action="store_true", help="also list what passes or is unfit, with the time it took")
     add("-v", "--verbose", action="store_true", help="show whole errors and the models' output")
@@ -84,14 +86,20 @@ def main() -> int:
     # Imported late, so that --help is quick.
     import torch
 
-    from .judging import BACKENDS, Verdict, judge
+    from .judging import BACKENDS, Verdict, compile_and_count, judge
+    from .operators import summary
     from .subjects import Family
     from .survey import Roll, succeeded, survey, table
 
     torch.set_num_threads(1)  # an OpenMP pool would not survive the forks
 
+    backend = BACKENDS[options.backend]
+    if options.operators:
+        options.operators.write_text("")
+        backend = functools.partial(compile_and_count, file=options.operators)
+
     def run(family: Family, member: str, due: bool) -> Verdict:
-        return judge(family, BACKENDS[options.backend] if due else None, options.timeout, member, options.verbose)
+        return judge(family, backend if due else None, options.timeout, member, options.verbose)
 
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for library, count in COUNTS.items():
@@ -110,6 +118,8 @@ def main() -> int:
                 line = f"{verdict.kind:9}{library}.{family.name} ({verdict.member}){seconds}: {verdict.detail}"
                 print(line.removesuffix(": "), flush=True)
             start = time.perf_counter()
+    if options.operators:
+        print(summary(options.operators))
     print(table(counts) if counts else "No family was picked.")
     return 0 if succeeded(counts) else 1
 

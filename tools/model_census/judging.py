@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_map_only
 
 import torchscribe
 
+from .operators import note_operators
 from .subjects import TOLERANCE, Facts, Family, Subject, brief, watch
 
 KINDS = ("pass", "rounding", "refused", "wrong", "raised", "crashed")
@@ -49,6 +50,13 @@ BACKENDS: dict[str, Backend] = {
     "frozen": functools.partial(compile_save_and_load, freezes=True),
     "eager": lambda subject, folder: subject.model,
 }
+
+
+def compile_and_count(subject: Subject, folder: Path, file: Path) -> Any:
+    program, call = compile_save_and_load(subject, folder, freezes=True), subject.calls[0]
+    if "raised" not in dict(watch(program, call)):
+        note_operators(lambda: program(*call.args, **call.kwargs), file)
+    return torchscribe.load(folder / "model.scribe")
 
 
 def _compare(subject: Subject, backend: Backend, folder: Path, verbose: bool) -> tuple[str, str]:

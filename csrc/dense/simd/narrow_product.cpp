@@ -1,5 +1,10 @@
 // The register tile for narrow weights. A `Dot` says how an instruction set multiplies one format.
 #include "dense/simd/narrow_dots.h"
+#if defined(__AVX2__)
+#include "dense/simd/narrow_dots_x86.h"
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include "dense/simd/narrow_dots_neon.h"
+#endif
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
@@ -191,7 +196,7 @@ bool multiply_with(const Product& p, void* scratch, bool is_rounded) {
 bool multiply_narrow(const Product& p, void* scratch, bool is_rounded) {
   switch (p.precision) {
     case Precision::Bfloat16: return multiply_with<Bfloat16Dot>(p, scratch, is_rounded);
-#if defined(__AVX2__)
+#if defined(__AVX2__) || defined(__ARM_FEATURE_DOTPROD)
     case Precision::Int8: return multiply_with<Int8Dot>(p, scratch, is_rounded);
     case Precision::Int4: return multiply_with<Int4Dot>(p, scratch, is_rounded);
 #endif

@@ -3,13 +3,14 @@
 #include "dense/simd/vector.h"
 
 #define UNROLLED _Pragma("GCC unroll 16")
+#define EACH_SUM UNROLLED for (int i = 0; i < Rows; ++i) UNROLLED for (int v = 0; v < Vectors; ++v)
 
 namespace torchscribe::dense::TORCHSCRIBE_ISA {
 namespace {
 
-// A tile's sums fill three quarters of the registers.
-constexpr int kPanelVectors = kVectorLanes == 16 ? 4 : 2;
 constexpr int kWidth = kPanelVectors * kVectorLanes;
+// The error of a running sum grows with the root of its length, so a deep one is made of runs of about this many terms.
+constexpr int64_t kRunTerms = 128;
 
 struct Prefetch {
   uintptr_t address = 0;
@@ -27,7 +28,10 @@ void tile(const Product& p, int64_t row, int64_t column, Prefetch ahead) {
   const float* b = p.b + column / kWidth * panel_stride;
 
   Vector sums[Rows][Vectors];
-  UNROLLED for (int v = 0; v < Vectors; ++v) { UNROLLED for (int i = 0; i < Rows; ++i) sums[i][v] = Vector{}; }
+  EACH_SUM sums[i][v] = Vector{};
+  Vector of_runs[Rows][Vectors];
+  bool has_runs = false;
+  int64_t terms = 0;
   for (int64_t tap = 0; tap < p.taps; ++tap) {
     // Or the compiler prepares all three ways to find the rows before this loop, which mostly runs once.
     asm volatile("" : "+r"(row));
@@ -40,24 +44,35 @@ void tile(const Product& p, int64_t row, int64_t column, Prefetch ahead) {
         a[i] = base + (p.row_offsets ? p.row_offsets[row + i] : (row + i) * p.a_stride);
       }
     }
-    _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; ++k, b += b_stride) {
-      if constexpr (Rows > 2) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
-        if constexpr (kWidth > 16) {
-          __builtin_prefetch(reinterpret_cast<const void*>(ahead.address + ahead.step / 2), 0, 2);
+    for (int64_t k = 0; k < depth;) {
+      if (terms >= kRunTerms) {
+        if (has_runs) EACH_SUM sums[i][v] += of_runs[i][v];
+        EACH_SUM of_runs[i][v] = sums[i][v], sums[i][v] = Vector{};
+        asm("" : "+m"(of_runs));  // the registers are for the sums
+        has_runs = true, terms = 0;
+      }
+      const int64_t end = smaller(depth, k + kRunTerms);
+      terms += end - k;
+      _Pragma("GCC unroll 2") for (; k < end; ++k, b += b_stride) {
+        if constexpr (Rows > 2) {
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
+          if constexpr (kWidth > 16) {
+            __builtin_prefetch(reinterpret_cast<const void*>(ahead.address + ahead.step / 2), 0, 2);
+          }
+          ahead.address += ahead.step;
         }
-        ahead.address += ahead.step;
-      }
-      Vector weights[Vectors];
-      UNROLLED for (int v = 0; v < Vectors; ++v) {
-        weights[v] = load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kVectorLanes);
-      }
-      UNROLLED for (int i = 0; i < Rows; ++i) {
-        const Vector x = splat(a[i][k * a_step]);
-        UNROLLED for (int v = 0; v < Vectors; ++v) sums[i][v] += x * weights[v];
+        Vector weights[Vectors];
+        UNROLLED for (int v = 0; v < Vectors; ++v) {
+          weights[v] = load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kVectorLanes);
+        }
+        UNROLLED for (int i = 0; i < Rows; ++i) {
+          const Vector x = splat(a[i][k * a_step]);
+          UNROLLED for (int v = 0; v < Vectors; ++v) sums[i][v] += x * weights[v];
+        }
       }
     }
   }
+  if (has_runs) EACH_SUM sums[i][v] += of_runs[i][v];
 
   if (epilogue.bias) {
     UNROLLED for (int v = 0; v < Vectors; ++v) {
@@ -83,20 +98,12 @@ void tile(const Product& p, int64_t row, int64_t column, Prefetch ahead) {
     }
     return;
   }
-  if (addend) {
-    UNROLLED for (int i = 0; i < Rows; ++i) {
-      UNROLLED for (int v = 0; v < Vectors; ++v) sums[i][v] += load(addend + i * addend_stride + v * kVectorLanes);
-    }
-  }
+  if (addend) EACH_SUM sums[i][v] += load(addend + i * addend_stride + v * kVectorLanes);
   if (clamps) {
     const Vector low = splat(epilogue.low), high = splat(epilogue.high);
-    UNROLLED for (int i = 0; i < Rows; ++i) {
-      UNROLLED for (int v = 0; v < Vectors; ++v) sums[i][v] = clamp(sums[i][v], low, high);
-    }
+    EACH_SUM sums[i][v] = clamp(sums[i][v], low, high);
   }
-  UNROLLED for (int i = 0; i < Rows; ++i) {
-    UNROLLED for (int v = 0; v < Vectors; ++v) store(c + i * c_stride + v * kVectorLanes, sums[i][v]);
-  }
+  EACH_SUM store(c + i * c_stride + v * kVectorLanes, sums[i][v]);
 }
 
 using Tile = void (*)(const Product&, int64_t, int64_t, Prefetch);

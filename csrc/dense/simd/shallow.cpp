@@ -9,8 +9,7 @@
 namespace torchscribe::dense::TORCHSCRIBE_ISA {
 namespace {
 
-constexpr int kMostVectors = kVectorLanes == 16 ? 4 : 2;
-constexpr int kWidth = kMostVectors * kVectorLanes;
+constexpr int kWidth = kPanelVectors * kVectorLanes;
 constexpr int kCacheLine = 64;
 
 // Fewer floats than a vector holds, in pieces of constant size.
@@ -111,7 +110,7 @@ template <int Vectors, bool Windows>
   }
 }
 
-template <int Vectors = kMostVectors>
+template <int Vectors = kPanelVectors>
 void multiply_columns(const Product& p, int64_t column) {
   if constexpr (Vectors > 1) {
     if (p.columns - column <= (Vectors - 1) * kVectorLanes) return multiply_columns<Vectors - 1>(p, column);

@@ -16,6 +16,12 @@ namespace torchscribe::dense::TORCHSCRIBE_ISA {
 #include "simd/element.h"
 
 inline constexpr int kVectorLanes = TORCHSCRIBE_LANES;
+// A tile's sums fill three quarters of the registers, of which AVX-512 and NEON have 32.
+#if TORCHSCRIBE_LANES == 16 || defined(__aarch64__)
+inline constexpr int kPanelVectors = 4;
+#else
+inline constexpr int kPanelVectors = 2;
+#endif
 inline constexpr float kInfinity = __builtin_inff();
 
 using Vector = f32;

@@ -33,6 +33,10 @@ def is_enabled() -> bool:
     return not _SWITCHED_OFF
 
 
+def has_override_or_mode(has_override: bool, has_mode: bool) -> bool:
+    return (has_override or has_mode) and is_enabled()
+
+
 @replaces(torch.overrides.handle_torch_function)
 def hand_over(public_api: Any, relevant_args: Any, *args: Any, **kwargs: Any) -> Any:
     return dispatch(public_api, overriders_among(tuple(relevant_args)), args, kwargs)

@@ -174,3 +174,8 @@ def upsample_linear(image: Any, *arguments: Any) -> Any:
     """
     operators: Any = torch._C._nn
     return (operators.upsample_bilinear2d if image.dim() == 4 else operators.upsample_trilinear3d)(image, *arguments)
+
+
+@replaces(torch.nn.RNNBase.flatten_parameters)
+def flatten_parameters(self: torch.nn.RNNBase) -> None:
+    """Eager moves the weights side by side for cuDNN, which changes no result."""

@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from cuda_emulator import IS_PRELOADED
 from operator_cases import DTYPES, EXACT, ROUNDED, function_of, fusible, inputs_of
 
 import torchscribe as ts
@@ -120,7 +121,7 @@ def test_seeded_combinations(cuda, number):
 def test_every_operator_on_special_values(cuda, chain, dtype):
     on_host = inputs_of(dtype, dtype)
     cases = fusible(chain, EXACT + ROUNDED, on_host, "cuda")
-    if dtype == torch.float16 and not torch.cuda.is_available():
+    if dtype == torch.float16 and IS_PRELOADED:
         # The emulator's eager is the CPU's, which does not take these for square roots.
         cases = [case for case in cases if case[0] != "pow.Tensor_Scalar" or abs(case[2]) != 0.5]
     program = chain(function_of(cases))

@@ -2,12 +2,17 @@
 
 import copy
 import io
+import os
+import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from c_binding import LIBRARY, Lent, to_c
+from cuda_emulator import IS_PRELOADED
+from cuda_emulator.building import build
 from torch import nn
 
 import torchscribe as ts
@@ -18,7 +23,7 @@ class Model(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.convolution = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU())
+        self.convolution = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1, bias=False), nn.ReLU())
         self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
         self.second.weight = self.first.weight
         self.register_buffer("scale", torch.rand(16)[8:])
@@ -80,18 +85,76 @@ def test_devices_that_the_code_names_are_kept(cuda):
         assert [result.device.type for result in results] == ["cuda", "cuda", "cpu"]
 
 
-@pytest.mark.usefixtures("gpu")
-def test_native_runner_needs_no_python(tmp_path):
-    model, x = Model().eval(), torch.randn(2, 3, 4, 4)
-    ts.save(ts.script(model), tmp_path / "model.scribe")
-    save_file({"x": x}, tmp_path / "in")
-    runner = Path(ts.__file__).parent / "bin/torchscribe-run"
-    command = [runner, "model.scribe", "--inputs=in", "--outputs=out", "--device=cuda"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and "unfused" not in done.stderr, done.stderr
-    torch.testing.assert_close(load_file(tmp_path / "out")["output"], model(x).detach(), rtol=2e-2, atol=1e-3)  # TF32
-
-
 def test_device_beyond_the_last_is_refused(cuda):
     with pytest.raises(ts.ArchiveError, match=r"cannot be put on cuda:99 \(there are only"):
         reloaded(ts.script(Model()), map_location="cuda:99")
+
+
+def test_a_lent_tensor_is_given_back_only_when_the_device_has_read_it(cuda, emulator):
+    class Watched(Lent):
+        def count(self, _):
+            self.was_busy = emulator.controls.is_busy
+
+    handle = to_c(lent := Watched(x := torch.ones(3).cuda(), device_type=2))
+    x + 1
+    assert emulator.controls.is_busy
+    LIBRARY.torchscribe_free_value(handle)
+    assert not lent.was_busy
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 4)
+
+    def forward(self, x):
+        self.lstm.flatten_parameters()
+        return self.lstm(x)[0]
+
+
+@pytest.mark.filterwarnings("ignore:RNN module weights")
+@pytest.mark.parametrize("compiled_on", ["cpu", "cuda"])
+def test_flatten_parameters(cuda, compiled_on):
+    model, x = Recurrent(), torch.randn(5, 2, 3)
+    program = reloaded(ts.script(copy.deepcopy(model).to(compiled_on)), map_location="cuda")
+    with torch.backends.cudnn.flags(enabled=not IS_PRELOADED, allow_tf32=False):
+        torch.testing.assert_close(program(x.cuda()).cpu(), model(x), rtol=1e-4, atol=1e-5)
+
+
+class Trainer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.losses = nn.Parameter(torch.ones(3)), []
+
+    def forward(self, x):
+        loss = (self.weight * x).sum()
+        self.losses.append(loss.item())
+        loss.backward()
+
+
+def test_a_hook_can_read_the_state_of_a_program_that_calls_backward(cuda):
+    program, seen = ts.script(Trainer().cuda()), []
+    program.weight.register_hook(lambda _: seen.append(list(program.losses)))
+    caller = threading.Thread(target=program, args=(torch.ones(3).cuda(),), daemon=True)
+    caller.start()
+    caller.join(20)
+    assert seen == [[3.0]] and not caller.is_alive()
+
+
+def test_pytorch_for_rocm_is_not_taken_for_one_without_cuda(emulator, tmp_path):
+    """Its library has another name. PyTorch's folder is the one that holds libc10."""
+    libraries = Path(torch.__file__).parent / "lib"
+    shutil.copy(libraries / "libc10.so", tmp_path)
+    build(tmp_path, f"-Wl,--no-as-needed,-rpath,{libraries}", f"-L{libraries}", "-ltorch_cuda").rename(
+        tmp_path / "libtorch_hip.so"
+    )
+    ts.save(ts.script(nn.Linear(2, 2)), tmp_path / "model.scribe")
+    command = [
+        Path(ts.__file__).parent / "bin/torchscribe-run",
+        "model.scribe",
+        "--device=cuda:7",
+        "--input=input=[1.0]",
+    ]
+    variables = os.environ | {"LD_PRELOAD": f"{os.environ['LD_PRELOAD']} {tmp_path / 'libc10.so'}"}
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert "there are only 2 CUDA devices" in done.stderr

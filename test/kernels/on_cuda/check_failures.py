@@ -1,6 +1,5 @@
-"""A missing or failing NVRTC or driver. A process warns only once, so each case runs in a fork of this one."""
+"""A failing NVRTC or driver. A process warns only once, so each case runs in a fork of this one."""
 
-import ctypes.util
 import multiprocessing
 import warnings
 
@@ -12,10 +11,10 @@ import torchscribe as ts
 FUNCTIONS = [lambda x: -x.abs(), lambda x: (x + 1).sum(0)]
 
 
-def assert_one_warning(emulator, break_something, cause):
+def assert_one_warning(break_something, cause):
     def case():
         programs, x = [ts.script(function) for function in FUNCTIONS], torch.arange(8.0).to("cuda")
-        break_something([source for program in programs for source in ts.kernels(program, x, target="cuda")])
+        break_something()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             for function, program in [*zip(FUNCTIONS, programs)] * 2:
@@ -31,30 +30,14 @@ def assert_one_warning(emulator, break_something, cause):
     assert child.exitcode == 0
 
 
-def test_missing_driver(bare_emulator):
-    if ctypes.util.find_library("cuda"):
-        pytest.skip("this machine has a driver")
-    assert_one_warning(bare_emulator, lambda sources: None, "cannot find the CUDA driver")
-
-
-def test_architecture_that_nvrtc_does_not_know(bare_emulator):
-    def pretend(sources):
-        bare_emulator.install_driver()
-        bare_emulator.controls.architectures[0] = 990
-
-    assert_one_warning(bare_emulator, pretend, "NVRTC failed")
+def test_architecture_older_than_nvrtc_knows(emulator):
+    assert_one_warning(lambda: setattr(emulator.controls, "architectures", (20, 20)), "NVRTC failed")
 
 
 @pytest.mark.parametrize(
     "function",
     "cuInit cuDeviceGet cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuCtxPushCurrent_v2 cuModuleLoadData "
-    "cuThreadExchangeStreamCaptureMode cuModuleGetFunction cuLaunchKernel aoti_torch_get_current_cuda_stream".split(),
+    "cuThreadExchangeStreamCaptureMode cuModuleGetFunction cuLaunchKernel".split(),
 )
-def test_failing_call(bare_emulator, function):
-    def fail(sources):
-        bare_emulator.install_driver()
-        if function in ("cuModuleGetFunction", "cuLaunchKernel") or "stream" in function:
-            bare_emulator.prepare(sources)
-        bare_emulator.controls.failing = function.encode()
-
-    assert_one_warning(bare_emulator, fail, "out of memory" if function.startswith("cu") else "current stream")
+def test_failing_call(emulator, function):
+    assert_one_warning(lambda: setattr(emulator.controls, "failing", function.encode()), "out of memory")

@@ -21,27 +21,8 @@ def force(x, w, at):
     return -torch.autograd.grad(energy, x, create_graph=True)[0]
 
 
-def without_the_engine(output, sources, seed, create_graph):
-    """Calls the nodes one by one, since PyTorch's engine asks the CUDA runtime for its devices."""
-    waiting, found = {output.grad_fn: {output.output_nr: seed}}, {}
-    while waiting:
-        node = max(waiting, key=lambda node: -1 if hasattr(node, "variable") else node._sequence_nr())
-        gradients = waiting.pop(node)
-        if hasattr(node, "variable"):
-            found[node.variable] = gradients[0]
-            continue
-        with torch.set_grad_enabled(create_graph):
-            results = node(*(gradients.get(i) for i in range(len(node._input_metadata))))
-            for (following, i), g in zip(node.next_functions, results if type(results) is tuple else [results]):
-                if following is not None and g is not None:
-                    totals = waiting.setdefault(following, {})
-                    totals[i] = totals[i] + g if i in totals else g
-    return [found[source] for source in sources]
-
-
 def derivatives(function, x, w, at):
-    has_engine = torch.cuda.is_available() or not x.is_cuda
-    grad = torch.autograd.grad if has_engine else without_the_engine
+    grad = torch.autograd.grad
     sources = x.requires_grad_(), w.requires_grad_()
     y = function(x, w, at)
     first = grad(y, sources, y, create_graph=True)

@@ -53,14 +53,13 @@ def test_planted_fault_is_caught(cuda, emulator, rows, right, wrong, symptom):
 
 def test_grid_stream_and_device(cuda, emulator):
     program, controls = ts.script(normalize), emulator.controls
-    controls.streams[:] = 0x1000, 0x2000
     for device in (0, 1, 0):
         inputs = cuda.put((torch.randn(100, 64), torch.randn(64)), f"cuda:{device}")
         cuda.prepare(program, *inputs, device=device)
-        cuda.compare(cuda.run(program, *inputs), normalize(*inputs))
-        assert (controls.device, controls.stream) == (device, controls.streams[device])
+        with torch.cuda.stream(stream := torch.cuda.Stream(device)), torch.cuda.device(0):
+            cuda.compare(cuda.run(program, *inputs), normalize(*inputs))
+        assert (controls.device, controls.stream) == (device, stream.cuda_stream)
         assert (controls.blocks, controls.threads) == (7, 256)  # 16 rows a block
-        controls.streams[device] += 1
     with pytest.raises(RuntimeError, match="same device"):
         program(inputs[0], cuda.put(torch.randn(64), "cuda:1"))
 
@@ -68,7 +67,7 @@ def test_grid_stream_and_device(cuda, emulator):
 @pytest.mark.parametrize("current", [None, 0, 1])
 def test_the_threads_context_is_left_as_it_was(cuda, emulator, rows, current):
     program, inputs, _ = rows
-    driver = emulator.driver
+    driver = emulator.doubles
 
     def work():
         before, after = ctypes.c_void_p(), ctypes.c_void_p()
@@ -137,10 +136,11 @@ def test_first_call_can_be_captured_in_a_graph(cuda):
 
     program, (table, ids) = ts.script(function), cuda.put((torch.randn(9, 40), torch.tensor([3, -1, 0])))
     cuda.prepare(program, table, ids)
-    (result, fused, unfused), replay = cuda.device.capture(lambda: ts._C.count_fusion(lambda: program(table, ids)))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result, fused, unfused = ts._C.count_fusion(lambda: program(table, ids))
     assert (fused, unfused) == (1, 0)
     table.copy_(torch.randn(9, 40))
-    replay()
+    graph.replay()
     cuda.device.synchronize()
     cuda.compare([result], function(table, ids))
 

@@ -1,9 +1,10 @@
-"""These checks run on a GPU if there is one, and otherwise on the emulator. That takes over its process, so the suite
-leaves them to ../test_cuda.py, and pytest collects them only when they are named."""
+"""These checks run on a GPU or, as `python -m cuda_emulator -m pytest FILE`, on the emulator. That takes over its
+process, so the suite leaves them to ../test_cuda.py, and pytest collects them only when they are named."""
 
 import pytest
 import torch
-from cuda_emulator import Emulator
+from cuda_emulator import IS_PRELOADED
+from cuda_emulator.emulator import Emulator
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torchscribe as ts
@@ -17,11 +18,6 @@ class Gpu:
 
     def prepare(self, sources, device=0):
         pass
-
-    def capture(self, function):
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            result = function()
-        return result, graph.replay
 
 
 class Cuda:
@@ -71,22 +67,15 @@ class Cuda:
 
 
 @pytest.fixture(scope="session")
-def bare_emulator(tmp_path_factory):
-    if torch.cuda.is_available():
+def emulator():
+    if not IS_PRELOADED:
         pytest.skip("needs the emulator")
-    return Emulator(tmp_path_factory.mktemp("emulator"))
-
-
-@pytest.fixture
-def emulator(bare_emulator):
-    bare_emulator.install_driver()
-    yield bare_emulator
-    bare_emulator.tensors.free_all()
+    return Emulator()
 
 
 @pytest.fixture
 def gpu():
-    if not torch.cuda.is_available():
+    if IS_PRELOADED or not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     return Gpu()
 
@@ -94,4 +83,4 @@ def gpu():
 @pytest.fixture
 def cuda(request):
     with torch.no_grad():
-        yield Cuda(request.getfixturevalue("gpu" if torch.cuda.is_available() else "emulator"))
+        yield Cuda(request.getfixturevalue("emulator" if IS_PRELOADED else "gpu"))
