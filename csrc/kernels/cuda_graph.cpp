@@ -1,5 +1,6 @@
 #include "kernels/cuda_graph.h"
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/util/ScopeExit.h>
 
@@ -18,10 +19,8 @@ constexpr int kThreadLocalCapture = 1;  // CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 
 std::atomic<int64_t> launches = 0;
 
-// Null unless it is PyTorch's own caching one.
 CUDAAllocator* allocator() {
-  auto* found = static_cast<CUDAAllocator*>(c10::GetAllocator(c10::kCUDA));
-  return found->name() == "native" && found->isEnabled() ? found : nullptr;
+  return static_cast<CUDAAllocator*>(at::detail::getCUDAHooks().getCUDADeviceAllocator());
 }
 
 int64_t reserved_bytes(c10::DeviceIndex index) { return allocator()->getDeviceStats(index).reserved_bytes[0].current; }
@@ -60,7 +59,7 @@ struct CudaGraph::Pool {
   }
   ~Pool() {
     find_workspace_dropper()(stream);
-    static_cast<CUDAAllocator*>(c10::GetAllocator(c10::kCUDA))->releasePool(index, id);
+    allocator()->releasePool(index, id);
   }
 
   static inline std::atomic<c10::CaptureId_t> next_number = 1ULL << 62;  // PyTorch's own count from 1
@@ -80,7 +79,7 @@ bool CudaGraph::can_run_on(c10::DeviceIndex index) {
     }
   }();
   void* stream = nullptr;
-  return cuda && allocator() && cuda->current_stream(index, &stream) == 0 && !stream;
+  return cuda && allocator()->name() == "native" && allocator()->isEnabled() && cuda->current_stream(index, &stream) == 0 && !stream;
 }
 
 std::unique_lock<std::mutex> CudaGraph::take_turn(c10::DeviceIndex index) {

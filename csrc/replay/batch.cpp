@@ -1,5 +1,6 @@
 #include "replay/batch.h"
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/empty.h>
 
 #include "values/stand_in.h"
@@ -51,7 +52,7 @@ void Batch::add(std::shared_ptr<const Outcome> outcome, const Tensors& tensors, 
     c10::DataPtr nowhere(nullptr, reinterpret_cast<void*>(made_.size() + 1), waits, device);
     bytes_made_ += layout.bytes();
     made_.emplace_back(c10::Storage::use_byte_size_t(), layout.bytes(), std::move(nowhere),
-                       c10::GetAllocator(c10::kCUDA),
+                       at::detail::getCUDAHooks().getCUDADeviceAllocator(),
                        /*resizable=*/true);
     last_uses_.push_back(steps_.size());
     at::Tensor result = layout.on(made_.back());

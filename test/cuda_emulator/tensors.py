@@ -118,6 +118,8 @@ class HostBackedCuda:
 
     def run_plainly(self, operator, *args, **kwargs):
         self.calls.append(operator.name())
+        # Making a tensor here would start it, which PyTorch's own kernels do not.
+        assert torch.cuda.is_initialized(), "Python has not started CUDA, so what it has put off is missing"
         if operator.overloadpacket is aten.set_:
             return operator.redispatch(CPU_KERNEL, *args, **kwargs)
         tensors = tensors_in(args, kwargs)
