@@ -36,6 +36,13 @@ Number start_of(const Instruction& reduce) {
 bool is_constant(Op op) { return op == Op::Literal || op == Op::Parameter || op == Op::Extent; }
 bool is_effect(Op op) { return op == Op::Store || op == Op::Require; }
 
+std::vector<Register> operands_of(const Step& step) {
+  std::vector<Register> operands(std::begin(step.operands), std::end(step.operands));
+  for (const routines::Link& link : step.links) operands.push_back(link.other);
+  std::erase(operands, kNoRegister);
+  return operands;
+}
+
 class Planner {
  public:
   Planner(const Kernel& kernel, const routines::Table& table, std::optional<int> pass)
@@ -53,7 +60,7 @@ class Planner {
       TORCH_INTERNAL_ASSERT(program.steps.back().run, "an operation of the kernel IR has no routine");
       kinds_[id] = program.steps.back().kind;
     }
-    pair_up(program.steps);
+    form_chains(program.steps);
     compute_into_outputs(program.steps);
     assign_slots(program);
     const int64_t room = kCacheBytes / table_.vector_bytes / (program.slots[kByRow | kByColumn] + 2);
@@ -132,26 +139,31 @@ class Planner {
                   kLookupNumbers * std::ranges::count_if(earlier, [](const Buffer& b) { return b.positions >= 0; });
   }
 
-  // A cheap operation costs less than to store its result, so it is done in the routine of its only user.
-  void pair_up(std::vector<Step>& steps) const {
+  // An operation goes on with the chain of an operand that nothing else uses.
+  void form_chains(std::vector<Step>& steps) const {
     std::vector<int> uses(body_.size());
-    std::vector<Step*> single(body_.size());
+    std::vector<Step*> cheap(body_.size());
     for (const Step& step : steps) {
-      for (Register operand : step.operands) {
-        if (operand != kNoRegister) ++uses[operand];
-      }
+      for (Register operand : operands_of(step)) ++uses[operand];
     }
+    const auto add_link = [&](Step& chain, const Instruction& instruction, int side) {
+      chain.links[chain.link_count++] = {instruction.op, side == 1, instruction.operands[1 - side]};
+    };
     for (Step& step : steps) {
-      single[step.result] = &step;
-      if (body_[step.result].element != Element::F32) continue;
-      for (int side : {0, 1}) {
+      const Instruction& instruction = body_[step.result];
+      const routines::Routine chain = instruction.element == Element::F32 ? table_.chain(instruction.op) : nullptr;
+      if (!chain) continue;
+      cheap[step.result] = &step;
+      for (int side : {1, 0}) {
         const Register inner = step.operands[side];
-        if (inner == kNoRegister || !single[inner] || uses[inner] > 1 || kinds_[inner] != step.kind) continue;
-        const routines::Routine both = table_.pair(body_[step.result].op, body_[inner].op, side);
-        if (!both) continue;
-        step.run = both, step.operands[2] = step.operands[1 - side];
-        std::copy_n(single[inner]->operands, 2, step.operands);
-        single[inner]->run = nullptr, single[step.result] = nullptr;
+        if (inner == kNoRegister || !cheap[inner] || uses[inner] > 1 || kinds_[inner] != step.kind) continue;
+        Step longer = *cheap[inner];
+        if (longer.link_count == routines::kMaxLinks) continue;
+        if (longer.link_count == 0) add_link(longer, body_[inner], 0);
+        add_link(longer, instruction, side);
+        longer.run = chain, longer.result = step.result, longer.operands[1] = kNoRegister;
+        step = longer;
+        cheap[inner]->run = nullptr;
         break;
       }
     }
@@ -174,15 +186,13 @@ class Planner {
     std::vector<Step*> maker(body_.size()), last_user(body_.size());
     for (Step& step : program.steps) {
       maker[step.result] = &step;
-      for (Register operand : step.operands) {
-        if (operand != kNoRegister) last_user[operand] = &step;
-      }
+      for (Register operand : operands_of(step)) last_user[operand] = &step;
     }
     std::vector<int32_t> unused[4];
     for (Step& step : program.steps) {
       const auto release = [&](bool only_if_alike) {
-        for (Register operand : step.operands) {
-          if (operand == kNoRegister || !maker[operand] || last_user[operand] != &step) continue;
+        for (Register operand : operands_of(step)) {
+          if (!maker[operand] || last_user[operand] != &step) continue;
           const bool is_alike = body_[operand].element == body_[step.result].element && body_[operand].op != Op::Load;
           if (only_if_alike && !is_alike) continue;
           unused[kinds_[operand]].push_back(std::exchange(maker[operand], nullptr)->slot);

@@ -43,6 +43,14 @@ inline constexpr uint8_t kByRow = 1, kByColumn = 2;
 struct Step;
 using Routine = void (*)(const Step&, Block&);
 
+// One operation of a chain, on the result so far and, unless it is unary, on a register.
+struct Link {
+  Op op;
+  bool comes_first = false;  // the register does
+  Register other = kNoRegister;
+};
+inline constexpr int kMaxLinks = 8;
+
 struct Step {
   Routine run = nullptr;
   Register result = kNoRegister;
@@ -53,7 +61,9 @@ struct Step {
   // For a gather or a scatter, the buffer of the positions, and the first of the numbers that say what they mean.
   int32_t positions = -1, lookup = -1;
   bool has_narrow_positions = false;
-  Number start{};  // of a reduction
+  Number start{};          // of a reduction
+  int32_t link_count = 0;  // of a chain, which starts from the first operand
+  Link links[kMaxLinks] = {};
 };
 
 enum class Folding : uint8_t { Columns, Rows, Piece, AllPieces };
@@ -62,8 +72,8 @@ enum class Folding : uint8_t { Columns, Rows, Piece, AllPieces };
 struct Table {
   int64_t vector_bytes, lanes;
   Routine (*arithmetic)(Op op, Element result, Element operand);
-  // Of float32: `inner` of the first two operands is operand `side` of `outer`, and the third its other. May be null.
-  Routine (*pair)(Op outer, Op inner, int side);
+  // For a chain of float32 that has this operation. Null if none can.
+  Routine (*chain)(Op op);
   Routine (*narrowing)(c10::ScalarType dtype);
   Routine (*load)(c10::ScalarType dtype, bool by_positions);
   Routine (*store)(c10::ScalarType dtype, bool by_positions);

@@ -175,8 +175,10 @@ class FusedGroup::Cache {
         const bool on_host = device.is_cuda() && tensor.is_cpu();
         add(std::ssize(sizes) << 10 | static_cast<int64_t>(input.as_tensor().scalar_type()) << 2 | on_host << 1 |
             aligned);
-        for (size_t dim = 0; kLayouts && dim < sizes.size(); ++dim)
-          key.push_back(sizes[dim]), key.push_back(strides[dim]);
+        if (!kLayouts) continue;
+        key.resize_for_overwrite(key.size() + 2 * sizes.size());
+        int64_t* to = key.end();
+        for (size_t dim = 0; dim < sizes.size(); ++dim) *--to = sizes[dim], *--to = strides[dim];
       } else if (input.is(Kind::Dtype)) {
         add(static_cast<int64_t>(input.as_dtype()));
       } else {

@@ -47,7 +47,7 @@ bool is_ordinary(const at::Tensor& tensor) {
   return !meta || !((c10::GradMode::is_enabled() && meta->requires_grad()) || has_tangent(tensor, *meta));
 }
 
-const at::Tensor* plain_tensor(const Value& value) {
+[[gnu::flatten]] const at::Tensor* plain_tensor(const Value& value) {
   if (!value.is_tensor()) return nullptr;
   const at::Tensor& tensor = value.as_tensor();
   return is_ordinary(tensor) && has_its_elements(*tensor.unsafeGetTensorImpl()) ? &tensor : nullptr;

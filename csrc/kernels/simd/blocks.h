@@ -76,6 +76,12 @@ INLINE Vectors& lie_in_slot(const Step& step, Block& block) {
   return block.registers[step.result] = {slot, down, along};
 }
 
+template <typename Vector>
+INLINE Vectors place_for(const Step& step, Block& block) {
+  return step.buffer >= 0 && block.is_whole ? lie_in<Vector>(block.buffers[step.buffer], step, block)
+                                            : lie_in_slot<Vector>(step, block);
+}
+
 // Calls `visit` with an address in each of `places`, for every vector of the step.
 template <typename Visit, typename... Places>
 INLINE void walk(const Step& step, const Block& block, Visit visit, Places... places) {
@@ -97,12 +103,9 @@ template <typename Result, typename... Operands, Result (*kFunction)(Operands...
 struct Map<kFunction> {
   static void run(const Step& step, Block& block) {
     const auto apply = [&](auto... operands) __attribute__((always_inline)) {
-      const Vectors result = step.buffer >= 0 && block.is_whole
-                                 ? lie_in<Result>(block.buffers[step.buffer], step, block)
-                                 : lie_in_slot<Result>(step, block);
       const auto visit = [](char* to, auto... from)
                              __attribute__((always_inline)) { write(to, kFunction(read<Operands>(from)...)); };
-      walk(step, block, visit, result, operands...);
+      walk(step, block, visit, place_for<Result>(step, block), operands...);
     };
     const auto operand = [&](int i) { return block.registers[step.operands[i]]; };
     if constexpr (sizeof...(Operands) == 1) apply(operand(0));

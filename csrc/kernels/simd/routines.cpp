@@ -1,4 +1,5 @@
 // The table of routines. It is compiled for each instruction set, and for each width of the widest element.
+#include "kernels/simd/chains.h"
 #include "kernels/simd/folds.h"
 #include "kernels/simd/transfers.h"
 
@@ -53,42 +54,6 @@ Routine for_dtype(ScalarType dtype, Use use) {
   }
 }
 
-using Binary = f32 (*)(f32, f32);
-
-template <Binary kFunction>
-struct Chosen {
-  static constexpr Binary kValue = kFunction;
-};
-
-// Kernels with wide lanes are rare, and not worth the size of this code.
-template <typename Use>
-Routine if_cheap([[maybe_unused]] Op op, [[maybe_unused]] Use use) {
-#if WIDEST_BITS == 32
-  if (op == Op::Add) return use(Chosen<Routines_f32::add>());
-  if (op == Op::Sub) return use(Chosen<Routines_f32::subtract>());
-  if (op == Op::Mul) return use(Chosen<Routines_f32::multiply>());
-  if (op == Op::Div) return use(Chosen<Routines_f32::divide>());
-  if (op == Op::Max) return use(Chosen<max_f32>());
-  if (op == Op::Maximum) return use(Chosen<maximum_f32>());
-  if (op == Op::Minimum) return use(Chosen<minimum_f32>());
-#endif
-  return nullptr;
-}
-
-template <Binary kOuter, Binary kInner, int kSide>
-INLINE f32 both(f32 a, f32 b, f32 other) {
-  return kSide == 0 ? kOuter(kInner(a, b), other) : kOuter(other, kInner(a, b));
-}
-
-Routine pair(Op outer, Op inner, int side) {
-  return if_cheap(outer, [&]<typename Outer>(Outer) {
-    return if_cheap(inner, [&]<typename Inner>(Inner) {
-      return side == 0 ? Map<both<Outer::kValue, Inner::kValue, 0>>::run
-                       : Map<both<Outer::kValue, Inner::kValue, 1>>::run;
-    });
-  });
-}
-
 Routine narrowing(ScalarType dtype) {
   switch (dtype) {
     case ScalarType::Half: return Map<round_f16>::run;
@@ -124,7 +89,7 @@ const Table kTable = {
     [](Op op, Element result, Element operand) {
       return for_element(operand, [&](auto routines) { return routines.arithmetic(op, result); });
     },
-    pair,
+    Chain::routine,
     narrowing,
     [](ScalarType dtype, bool by_positions) {
       return for_dtype(dtype, [&](auto way) { return way.load(by_positions); });
