@@ -84,6 +84,24 @@ def test_a_default_device_turns_fast_paths_off(form):
             assert result[1, 2].eq(0).all() == is_zero
 
 
+def overridable(x):
+    if torch.overrides.has_torch_function_unary(x):
+        return torch.overrides.handle_torch_function(overridable, (x,), x) + 1
+    return x * 2
+
+
+def hands_over(x):
+    return overridable(x), torch.unique(x), torch.unique(x, return_counts=True), torch.unique_consecutive(x)
+
+
+@every_form
+def test_a_default_device_hands_calls_back(form):
+    program = form(ts.script(hands_over))
+    for scope in contextlib.nullcontext(), torch.device("cpu"):
+        with scope:
+            assert_close(program(X), hands_over(X))
+
+
 def on_the_best_device(x):
     return x.to("cuda" if torch.cuda.is_available() else "cpu") * 2
 

@@ -10,6 +10,7 @@ from ..frontend.model.registry import replaces
 from .primitives import overriders_among, plain_tensor, was_given, with_class
 
 _SWITCHED_OFF: list[bool] = []  # only compiled code writes it, and puts it back
+_INSIDE_MODE: list[bool] = []  # likewise
 _BUILDERS = ("tensor", "as_tensor", "new")  # which read their data without asking it
 # These give their very argument where they have nothing to do. Any other result is seen at compile time to be one.
 _MAY_BE_IDLE = frozenset(
@@ -33,13 +34,19 @@ def is_enabled() -> bool:
     return not _SWITCHED_OFF
 
 
-def has_override_or_mode(has_override: bool, has_mode: bool) -> bool:
-    return (has_override or has_mode) and is_enabled()
+def has_override_or_mode(has_override: bool, has_no_mode: bool) -> bool:
+    return (has_override or not (_INSIDE_MODE or has_no_mode)) and is_enabled()
 
 
 @replaces(torch.overrides.handle_torch_function)
 def hand_over(public_api: Any, relevant_args: Any, *args: Any, **kwargs: Any) -> Any:
-    return dispatch(public_api, overriders_among(tuple(relevant_args)), args, kwargs)
+    if overriders := overriders_among(tuple(relevant_args)):
+        return dispatch(public_api, overriders, args, kwargs)
+    _INSIDE_MODE.append(True)  # that of a default device, which calls the function again
+    try:
+        return public_api(*args, **kwargs)
+    finally:
+        _INSIDE_MODE.pop()
 
 
 def dispatch(function: Any, overriders: Any, args: Any, kwargs: Any = None) -> Any:

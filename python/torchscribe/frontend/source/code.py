@@ -75,7 +75,6 @@ class Code:
         captured = set().union(*(code.free for code in self.inner.values()))
         self.cells = self.locals & captured
         used = {node.id for node in nodes if isinstance(node, ast.Name)}
-        self.names = used | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         if "super" in used:
             used.add("__class__")
         self.free: set[str] = (used | captured | nonlocals) - self.locals - self.globals
