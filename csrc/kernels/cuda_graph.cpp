@@ -19,9 +19,7 @@ constexpr int kThreadLocalCapture = 1;  // CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 
 std::atomic<int64_t> launches = 0;
 
-CUDAAllocator* allocator() {
-  return static_cast<CUDAAllocator*>(at::detail::getCUDAHooks().getCUDADeviceAllocator());
-}
+CUDAAllocator* allocator() { return static_cast<CUDAAllocator*>(at::detail::getCUDAHooks().getCUDADeviceAllocator()); }
 
 int64_t reserved_bytes(c10::DeviceIndex index) { return allocator()->getDeviceStats(index).reserved_bytes[0].current; }
 
@@ -79,7 +77,8 @@ bool CudaGraph::can_run_on(c10::DeviceIndex index) {
     }
   }();
   void* stream = nullptr;
-  return cuda && allocator()->name() == "native" && allocator()->isEnabled() && cuda->current_stream(index, &stream) == 0 && !stream;
+  return cuda && allocator()->name() == "native" && allocator()->isEnabled() &&
+         cuda->current_stream(index, &stream) == 0 && !stream;
 }
 
 std::unique_lock<std::mutex> CudaGraph::take_turn(c10::DeviceIndex index) {
