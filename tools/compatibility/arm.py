@@ -22,7 +22,7 @@ PLATFORMS = ["manylinux2014_aarch64", *(f"manylinux_2_{glibc}_aarch64" for glibc
 CPU_INFO = (
     "processor: {}\nCPU implementer: 0x41\nCPU architecture: 8\nCPU variant: 0x3\nCPU part: 0xd0c\nCPU revision: 1\n\n"
 )
-# Graviton2 has the dot-product instructions. The first Graviton has none, and must find its way without.
+# Graviton2 has the dot-product instructions. The A64FX has none, and unlike older CPUs can run PyTorch's BLAS.
 RUNS = {
     "neoverse-n1": [
         "test/kernels",
@@ -31,7 +31,7 @@ RUNS = {
         "--ignore",
         "test/kernels/test_cuda.py",
     ],
-    "cortex-a72": ["test/layers/test_narrow.py", "-k", "magnitudes or every_cpu"],
+    "a64fx": ["test/layers/test_narrow.py", "-k", "magnitudes or every_cpu"],
 }
 
 
