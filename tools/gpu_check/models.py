@@ -21,6 +21,8 @@ from torch import Tensor, nn
 
 import torchscribe as ts
 
+from .turns import Turn
+
 ROUNDS, WARM_UPS, CALLS = 5, 8, 10
 PROMPT, FEW_TOKENS, MANY_TOKENS = 16, 8, 72
 MODES = {"torch.compile": "default", "reduce-overhead": "reduce-overhead"}
@@ -93,6 +95,7 @@ def seconds(run: Callable[..., Any], x: Tensor, *more: int) -> float:
 
 
 def measure(name: str, device: str) -> dict[str, Any]:
+    turn = Turn()
     model, x = build(name, device == "cpu")
     model, x = model.eval().requires_grad_(False).to(device), x.to(device)
     more = (FEW_TOKENS,) if name == "decoder" else ()
@@ -119,6 +122,7 @@ def measure(name: str, device: str) -> dict[str, Any]:
             runners[peer] = compiled
         except Exception as error:
             missing.append(f"{peer} fails: {' '.join(str(error).split())[:200]}")
+    turn.wait()
     rounds = [{runner: timed(run) for runner, run in runners.items()} for _ in range(1 + ROUNDS)][1:]
     if device == "cuda" and not ts._C.count_graph_launches():
         missing.append("torchscribe has replayed no graph")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,12 +27,13 @@ def check(device: str, is_frozen: bool, folder: Path) -> str:
         "--inputs=in",
         f"--device={device}",
     ]
+    environment = os.environ | {"NVIDIA_TF32_OVERRIDE": "0"}  # or cuDNN keeps ten bits of each factor
     # The second makes enough calls for a graph to be replayed, and would warn if none could be.
     for option in ("--outputs=out", "--bench=200"):
-        done = subprocess.run([*runner, option], cwd=folder, capture_output=True, text=True)
+        done = subprocess.run([*runner, option], cwd=folder, env=environment, capture_output=True, text=True)
         if done.returncode or done.stderr:
             raise SystemExit(f"torchscribe-run {option}: status {done.returncode}: {done.stderr}")
-    torch.testing.assert_close(load_file(folder / "out")["output"], model(x), rtol=2e-2, atol=5e-3)  # cuDNN takes TF32
+    torch.testing.assert_close(load_file(folder / "out")["output"], model(x), rtol=1e-4, atol=1e-5)
     return done.stdout.strip()
 
 

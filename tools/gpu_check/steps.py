@@ -65,17 +65,18 @@ class Check:
             for done in concurrent.futures.as_completed(names):
                 yield names[done], *done.result()
 
-    def record_of(self, outcome: Outcome, module: str, name: str) -> dict[str, Any] | None:
-        """A measurement has the machine to itself."""
-        status, output = self.run(sys.executable, "-m", f"gpu_check.{module}", self.device, name)
-        if status:
-            outcome.failures.append(f"{name}: {tail(output)}")
-            return None
-        [record] = records(output)
-        (outcome.left_out if self.device == "cpu" else outcome.failures).extend(
-            f"{name}: {x}" for x in record["missing"]
-        )
-        return record
+    def measure(self, outcome: Outcome, module: str, names: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The records of those that succeed. They take turns to measure."""
+        command = (sys.executable, "-m", f"gpu_check.{module}", self.device)
+        with concurrent.futures.ThreadPoolExecutor(len(names)) as pool:
+            for name, (status, output) in zip(names, pool.map(lambda name: self.run(*command, name), names)):
+                if status:
+                    outcome.failures.append(f"{name}: {tail(output)}")
+                    continue
+                [record] = records(output)
+                lacks = outcome.left_out if self.device == "cpu" else outcome.failures
+                lacks += [f"{name}: {x}" for x in record["missing"]]
+                yield name, record
 
     def build(self, outcome: Outcome) -> Iterator[None]:
         status, output = self.run(ROOT / "tools/build")
@@ -101,24 +102,22 @@ class Check:
         return self.checks(outcome, "gradients")
 
     def native(self, outcome: Outcome) -> Iterator[None]:
-        for name in ("scripted", "frozen"):
-            if record := self.record_of(outcome, "native", name):
-                outcome.summary += f"The {name} program agrees with eager: {record['timing']}\n"
+        for name, record in self.measure(outcome, "native", ("scripted", "frozen")):
+            outcome.summary += f"The {name} program agrees with eager: {record['timing']}\n"
             yield
 
     def timings(self, outcome: Outcome) -> Iterator[None]:
         outcome.summary = "Microseconds a call, the median of interleaved rounds."
         runners = ("eager", "torch.compile", "copy", "torchscribe")
         outcome.table = table_head("Workload", "MB moved", *runners, "Share of the copy's bandwidth")
-        for name in FUSION_WORKLOADS:
-            if record := self.record_of(outcome, "timings", name):
-                times = record["times"]
-                share = times["copy"] / times["torchscribe"]
-                outcome.table.append(row(name, f"{record['bytes'] / 1e6:.0f}", *cells(times, runners), f"{share:.0%}"))
-                if self.device == "cuda" and record["memory_bound"] and share < LEAST_SHARE_OF_COPY:
-                    outcome.failures.append(f"{name} has less than {LEAST_SHARE_OF_COPY:.0%} of the copy's bandwidth")
-                if self.device == "cuda" and times["torchscribe"] > times.get("torch.compile", 1e9) * (1 + NOISE):
-                    outcome.failures.append(f"{name} is behind torch.compile")
+        for name, record in self.measure(outcome, "timings", FUSION_WORKLOADS):
+            times = record["times"]
+            share = times["copy"] / times["torchscribe"]
+            outcome.table.append(row(name, f"{record['bytes'] / 1e6:.0f}", *cells(times, runners), f"{share:.0%}"))
+            if self.device == "cuda" and record["memory_bound"] and share < LEAST_SHARE_OF_COPY:
+                outcome.failures.append(f"{name} has less than {LEAST_SHARE_OF_COPY:.0%} of the copy's bandwidth")
+            if self.device == "cuda" and times["torchscribe"] > times.get("torch.compile", 1e9) * (1 + NOISE):
+                outcome.failures.append(f"{name} is behind torch.compile")
             yield
 
     def models(self, outcome: Outcome) -> Iterator[None]:
@@ -127,15 +126,14 @@ class Check:
         )
         runners = ("eager", "torch.compile", "reduce-overhead", "torchscribe")
         outcome.table = table_head("Model", *runners, "Times as fast as reduce-overhead")
-        for name in MODELS:
-            if record := self.record_of(outcome, "models", name):
-                times = record["times"]
-                gain = times.get("reduce-overhead", 0) / times["torchscribe"]
-                outcome.table.append(row(name, *cells(times, runners), f"{gain:.2f}" if gain else "-"))
-                if self.device == "cuda" and name == "decoder" and 0 < gain < LEAST_GAIN_IN_DECODING:
-                    outcome.failures.append(
-                        f"decoding is not {LEAST_GAIN_IN_DECODING} times as fast as reduce-overhead"
-                    )
+        for name, record in self.measure(outcome, "models", MODELS):
+            times = record["times"]
+            gain = times.get("reduce-overhead", 0) / times["torchscribe"]
+            outcome.table.append(row(name, *cells(times, runners), f"{gain:.2f}" if gain else "-"))
+            if self.device == "cuda" and name == "decoder" and 0 < gain < LEAST_GAIN_IN_DECODING:
+                outcome.failures.append(
+                    f"decoding is not {LEAST_GAIN_IN_DECODING} times as fast as reduce-overhead"
+                )
             yield
 
     def conformance(self, outcome: Outcome, *options: str) -> Iterator[None]:

@@ -14,6 +14,8 @@ from workloads import WORKLOADS
 
 import torchscribe as ts
 
+from .turns import Turn
+
 Runner = Callable[[], Any]
 ROUNDS, CALLS = 7, 10
 # For a GPU, the size to ask of each workload and how often to repeat its rows: the tensors must dwarf the cache.
@@ -47,6 +49,7 @@ def seconds_a_call(run: Runner, device: str) -> float:
 
 
 def measure(name: str, device: str) -> dict[str, Any]:
+    turn = Turn()
     model, inputs = WORKLOADS[name].build().eval(), inputs_for(name, device)
     program, expected = ts.freeze(ts.script(model)), model(*inputs)
     result, fused, unfused = ts._C.count_fusion(lambda: program(*inputs))
@@ -69,6 +72,7 @@ def measure(name: str, device: str) -> dict[str, Any]:
         runners["torch.compile"] = lambda: compiled(*inputs)
     except Exception as error:
         missing.append(f"torch.compile fails: {' '.join(str(error).split())[:200]}")
+    turn.wait()
     rounds = [{runner: seconds_a_call(run, device) for runner, run in runners.items()} for _ in range(ROUNDS)]
     times = {runner: statistics.median(round[runner] for round in rounds) for runner in runners}
     memory_bound = name not in NOT_MEMORY_BOUND
