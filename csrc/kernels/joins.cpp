@@ -1,6 +1,5 @@
 #include "kernels/joins.h"
 
-#include "kernels/recompute.h"
 #include "kernels/views.h"
 
 namespace torchscribe::kernels {
@@ -10,12 +9,11 @@ namespace {
 int32_t part_beside(Lowered& lowered, int32_t term, const Term& join, size_t piece, int64_t dim, Target target) {
   OperatorCall call(lowered, {{.term = term}}, target);
   if (call.rank(0) < -dim) return term;
-  const int32_t view = call.view_in_memory(0, call.rank(0), [=, pieces = join.uses](Window& w, const Shapes& s) {
+  const auto locate = [=, pieces = join.uses](Window& w, const Shapes& s) {
     const auto length = [&](size_t which) { return s.terms[pieces[which].term].sizes.end()[dim]; };
     if (w.geometry.sizes.end()[dim] > 1) w.narrow(dim, piece ? length(0) : 0, length(piece));
-  });
-  add_stand_in(lowered, view);
-  return view;
+  };
+  return call.view(0, call.rank(0), locate, /*is_piece=*/true);
 }
 
 }  // namespace
