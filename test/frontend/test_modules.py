@@ -205,6 +205,63 @@ def test_hook_installed_on_first_use_stays_in_the_overlay():
     assert not net.is_hooked and not net.inner._forward_hooks
 
 
+class Hooking(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Identity()
+
+    def hook(self):
+        return self.inner.register_forward_hook(lambda module, inputs, output: output * 2)
+
+
+class HooksEachCall(Hooking):
+    def forward(self, x):
+        self.hook()
+        return self.inner(x)
+
+
+class HooksEachTurn(Hooking):
+    def forward(self, x):
+        for _ in range(x.size(0)):
+            self.hook()
+        x = self.inner(x)
+        self.inner._forward_hooks.clear()
+        return x
+
+
+@pytest.mark.parametrize("module", [HooksEachCall, HooksEachTurn])
+def test_hooks_that_pile_up_are_refused_and_not_ignored(module):
+    with pytest.raises(ts.CompileError, match=r"(?s)self\.hook\(\)"):
+        ts.script(module())
+
+
+def test_a_hook_that_is_removed_in_each_turn():
+    class Tidy(Hooking):
+        def forward(self, x):
+            for _ in range(x.size(0)):
+                handle = self.hook()
+                x = self.inner(x)
+                handle.remove()
+            return self.inner(x)
+
+    assert torch.equal(ts.script(Tidy())(X), Tidy()(X))
+
+
+def test_a_table_of_hooks_that_is_state_is_not_taken_for_empty():
+    def doubled(module, inputs, output):
+        return output * 2
+
+    class Switched(Hooking):
+        def forward(self, x):
+            result = self.inner(x)
+            self.inner._forward_hooks[0] = doubled
+            return result
+
+    program, eager = ts.script(Switched()), Switched()
+    for _ in range(3):
+        assert torch.equal(program(X), eager(X))
+
+
 def test_compiling_leaves_the_module_and_the_generator_as_they_were():
     net = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(), nn.RReLU())
     before, generator = copy.deepcopy(net.state_dict()), torch.get_rng_state()

@@ -259,5 +259,5 @@ class HookHandle:
 
     def __init__(self, hooks_dict: Any, *, extra_dict: Any = None) -> None:
         extras = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or []
-        self.id, self.hooks_dict_ref = new_key(), weakref.ref(hooks_dict)
+        self.id, self.hooks_dict_ref = new_key(hooks_dict), weakref.ref(hooks_dict)
         self.extra_dict_ref = tuple([weakref.ref(table) for table in extras])

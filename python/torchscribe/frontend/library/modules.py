@@ -21,6 +21,7 @@ _GLOBAL_HOOKS = [getattr(torch.nn.modules.module, f"_global{name}") for name in 
 
 
 def _is_empty(ev: Evaluator, hooks: Value) -> bool:
+    hooks = ev.narrow(hooks)
     if type(hooks) in (Dynamic, Choice) or hooks is ABSENT:
         return False
     return not objects.entries(ev, hooks) if id(hooks) in ev.heap.records else not hooks
@@ -58,4 +59,9 @@ def _member(ev: Evaluator, module: Value, name: Value) -> Value:
     return search(("_parameters", "_buffers", "_modules"))
 
 
-intrinsic(primitives.new_key)(lambda ev: -t.next_serial())
+@intrinsic(primitives.new_key)
+def _new_key(ev: Evaluator, hooks: Value) -> Value:
+    """The key is a constant, so this line must not run again while its hook is in the table."""
+    if type(ev.need(hooks)) is Dynamic:
+        raise ev.error("the number of hooks here would grow at run time", "remove the hook, or register it only once")
+    return -t.next_serial()

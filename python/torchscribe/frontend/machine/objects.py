@@ -14,7 +14,7 @@ import torch
 
 from ..._boxes import PLAIN, is_subclassed, lasting_plain
 from ..._objects import instance_dict, native_base
-from ..model.heap import ATTRIBUTES, CONTENTS, Record, Slot
+from ..model.heap import ATTRIBUTES, CONTENTS, RUNTIME, Record, Slot
 from ..model.values import ABSENT, Choice, Closure, Cursor, Dynamic, Entries, Generator, Items, Value, certainly
 
 if TYPE_CHECKING:
@@ -163,12 +163,19 @@ def check_unsealed(ev: Evaluator, record: Record) -> None:
         raise ev.error(f"this changes something that {ev.calls.sealed[record]}")
 
 
+def _static(ev: Evaluator, subject: Any, key: Any) -> Value:
+    record = ev.heap.record(subject)
+    if key is CONTENTS and record not in ev.lookups.mirrored and ev.narrow(ev.read(record, RUNTIME)) is not ABSENT:
+        raise ev.error("what this container holds is not known at compile time")
+    return ev.need(load(ev, subject, key))
+
+
 def items(ev: Evaluator, subject: Any) -> tuple[Value, ...]:
-    return certainly(Items, ev.need(load(ev, subject))).values
+    return certainly(Items, _static(ev, subject, CONTENTS)).values
 
 
 def entries(ev: Evaluator, subject: Any, key: Any = CONTENTS) -> dict[Any, Value]:
-    return certainly(Entries, ev.need(load(ev, subject, key))).table
+    return certainly(Entries, _static(ev, subject, key)).table
 
 
 def entry(ev: Evaluator, subject: Any, name: Any, key: Any = CONTENTS) -> Value:
