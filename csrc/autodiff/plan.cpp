@@ -36,13 +36,11 @@ Plan::Plan(const Region& region, std::span<const Value> given, std::optional<c10
   std::vector<bool> runs = is_root, needed(count);
   mark_ancestors(runs, is_input);
   std::vector<std::vector<Need>> needs(count);
-  std::vector<Need> all;
   frees.resize(count);
   for (StepId id : where_true(runs)) {
     if (is_input[id]) continue;
     frees[id] = trace.steps[id].spent || is_used_up(id, needs[id] = needs_of(id));
     for (const Need& need : needs[id]) needed[trace.base_of(need.value)] = needed[need.value] = true;
-    all.insert(all.end(), needs[id].begin(), needs[id].end());
   }
   pieces = partition(where_true(is_root), is_input, needed);
 
@@ -51,7 +49,7 @@ Plan::Plan(const Region& region, std::span<const Value> given, std::optional<c10
   for (const Piece& piece : pieces) {
     for (StepId root : piece.roots) fixed[root] = true;
   }
-  const std::vector<bool> saved = choose_saved(all, fixed, /*others_may_write=*/true);
+  const std::vector<bool> saved = choose_saved_for_passes(needs, is_root, fixed);
   for (StepId id = 0; id < count; ++id) {
     for (StepId value : reads.emplace_back(saved_for(needs[id], saved))) outlasts[value] = true;
   }

@@ -62,6 +62,35 @@ int64_t bytes_of(const Step& step) {
   return static_cast<int64_t>(std::min(bytes, 0x1p44));
 }
 
+// A pass runs a step if it starts at one of the step's roots, and is asked for the gradient of one of its sources.
+class Passes {
+ public:
+  explicit Passes(const std::vector<bool>& is_root) : roots_(is_root.size()), sources_(is_root.size()) {
+    const auto count = static_cast<StepId>(is_root.size());
+    const auto each_tracked = [](StepId id, const auto& visit) {
+      for (StepId operand : Traced{id}->operands())
+        Traced{id}->tracked&& Traced{operand}->tracked ? visit(operand) : void();
+    };
+    for (StepId id = count; id-- > 0;) {
+      if (is_root[id]) roots_[id].insert(id);
+      each_tracked(id, [&](StepId operand) { roots_[operand].insert(roots_[id].begin(), roots_[id].end()); });
+    }
+    for (StepId id = 0; id < count; ++id) {
+      each_tracked(id, [&](StepId operand) {
+        sources_[id].insert(sources_[operand].begin(), sources_[operand].end());
+        if (Traced{operand}->nature == Nature::Input || Traced{operand}->observed) sources_[id].insert(operand);
+      });
+    }
+  }
+
+  bool runs_whenever(StepId one, StepId other) const {
+    return std::ranges::includes(roots_[one], roots_[other]) && std::ranges::includes(sources_[one], sources_[other]);
+  }
+
+ private:
+  std::vector<std::set<StepId>> roots_, sources_;
+};
+
 }  // namespace
 
 std::vector<bool> choose_saved(std::span<const Need> needs, const std::vector<bool>& fixed, bool others_may_write) {
@@ -100,6 +129,34 @@ std::vector<bool> choose_saved(std::span<const Need> needs, const std::vector<bo
   std::vector<bool> saved(count);
   for (StepId id = 0; id < count; ++id) saved[id] = reached[entrance(id)] && !reached[entrance(id) + 1];
   return saved;
+}
+
+std::vector<bool> choose_saved_for_passes(std::vector<std::vector<Need>> needs, const std::vector<bool>& roots,
+                                          const std::vector<bool>& fixed) {
+  const Trace& trace = Trace::current();
+  const Passes passes(roots);
+  std::vector<StepIds> savers(needs.size());  // in eager
+  for (StepId id = 0; id < std::ssize(needs); ++id) {
+    for (const Need& need : needs[id]) savers[trace.base_of(need.value)].push_back(id);
+  }
+  while (true) {
+    std::vector<Need> all;
+    for (const std::vector<Need>& own : needs) all.insert(all.end(), own.begin(), own.end());
+    const std::vector<bool> saved = choose_saved(all, fixed, /*others_may_write=*/true);
+    bool is_settled = true;
+    for (StepId id = 0; id < std::ssize(needs); ++id) {
+      const auto is_safe = [&](StepId value) {
+        const StepId base = trace.base_of(value);
+        return !trace.steps[base].external ||
+               std::ranges::any_of(savers[base], [&](StepId saver) { return passes.runs_whenever(saver, id); });
+      };
+      for (Need& need : needs[id]) {
+        if (need.in_memory || std::ranges::all_of(saved_for({&need, 1}, saved), is_safe)) continue;
+        need.in_memory = true, is_settled = false;
+      }
+    }
+    if (is_settled) return saved;
+  }
 }
 
 StepIds saved_for(std::span<const Need> needs, const std::vector<bool>& saved) {

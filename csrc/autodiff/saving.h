@@ -11,6 +11,12 @@ namespace torchscribe::autodiff {
 // Where `others_may_write`, a tensor that code outside can reach is saved only if it is needed itself, as in eager.
 std::vector<bool> choose_saved(std::span<const Need> needs, const std::vector<bool>& fixed, bool others_may_write);
 
+// The same for a node, whose pass may run only some of the steps: `needs` are by step, and gradients come in at
+// `roots`. A step depends on a tensor that code outside can write only if eager, in every pass that runs the step,
+// would find that write too.
+std::vector<bool> choose_saved_for_passes(std::vector<std::vector<Need>> needs, const std::vector<bool>& roots,
+                                          const std::vector<bool>& fixed);
+
 // The saved steps that these follow from, in ascending order.
 StepIds saved_for(std::span<const Need> needs, const std::vector<bool>& saved);
 

@@ -26,6 +26,13 @@ constexpr int kMaxPlans = 32;
 // How much of the graph is searched for a way from one input to another.
 constexpr size_t kMaxSearch = 512;
 
+// Asking for the history of such a view raises, and eager asks only where an operator has a derivative.
+bool has_lost_its_history(const at::Tensor& tensor) {
+  const torch::autograd::DifferentiableViewMeta* view = impl::get_view_autograd_meta(tensor);
+  return view && view->has_bw_view() && view->get_creation_meta() != torch::autograd::CreationMeta::DEFAULT &&
+         view->get_attr_version() != tensor._version();
+}
+
 // The device of the inputs, if they are plain and autograd records any.
 std::optional<c10::Device> recording_device(std::span<const Value> inputs) {
   const auto is_recorded = [](const Value& input) { return input.is_tensor() && input.as_tensor().requires_grad(); };
@@ -38,6 +45,7 @@ std::optional<c10::Device> recording_device(std::span<const Value> inputs) {
     if (!input.is_tensor()) continue;
     const at::Tensor* tensor = stand_in::plain_tensor(input);
     if (!tensor || tensor->is_inference() || (device && *device != tensor->device())) return std::nullopt;
+    if (has_lost_its_history(*tensor)) return std::nullopt;
     // Eager would add up the gradients of its uses in that dtype.
     const torch::autograd::AutogradMeta* meta = impl::get_autograd_meta(*tensor);
     if (meta && (meta->grad_dtype_ || meta->allow_grad_dtype_mismatch_)) return std::nullopt;

@@ -220,6 +220,30 @@ def test_overwriting_a_saved_result_raises_in_backward(saves_its_result, inside)
     assert agrees(function, lambda f: f(leaf(2, 3)).add_(1).sum().backward()) == "raised ['inplace operation']"
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, w: (w / x.abs(), w), lambda x, w: (w * (x + x).clamp(-1, 1), x * x), lambda x, w: (w * x.sin(), w)],
+    ids=["for_another_source", "for_another_result", "one_step_back"],
+)
+def test_a_pass_does_not_need_what_eager_saved_only_for_another(function):
+    def use(f):
+        x, w = leaf(2, 3) + 1, leaf(2, 3)
+        result, _ = f(x, w)
+        x.mul_(2)
+        return torch.autograd.grad(result.sum(), w)
+
+    assert not isinstance(agrees(function, use), str)
+
+
+def test_a_row_whose_base_has_been_written_can_still_be_compared():
+    def function(x, w):
+        for row in x:
+            x.add_(w.masked_fill(x >= row, 3))
+        return x
+
+    assert not isinstance(agrees(function, lambda f: f(torch.randn(4, 3), leaf(4, 3))), str)
+
+
 def test_results_can_be_written_and_keep_their_versions():
     def function(x, w):
         return F.linear(x, w, w[0]), (x + 1).mul_(2).add_(x)
