@@ -6,8 +6,8 @@
 
 #include <cmath>
 
+#include "cuda_layers/layer_kernel.h"
 #include "cuda_layers/matrix_kernels.h"
-#include "kernels/cuda_driver.h"
 #include "layers/plain.h"
 
 namespace torchscribe::cuda_layers {
@@ -16,11 +16,6 @@ namespace {
 using dense::Activation;
 
 static_assert(layers::kMaxLinearSteps <= kMaxMatrices);
-
-const at::Tensor* on_device_of(const at::Tensor& weights, const Value& value) {
-  const at::Tensor* tensor = stand_in::plain_tensor(value);
-  return tensor && tensor->device() == weights.device() && !stand_in::is_intercepted() ? tensor : nullptr;
-}
 
 class LinearKernel final : public NativeKernel {
  public:
@@ -31,7 +26,7 @@ class LinearKernel final : public NativeKernel {
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     const Source& first = sources_[0];
-    const at::Tensor* x = on_device_of(first.memory(), inputs[input_]);
+    const at::Tensor* x = tensor_on(first.memory().device(), inputs[input_]);
     if (!x || x->scalar_type() != first.dtype() || x->dim() == 0 || x->size(-1) != first.depth() ||
         !x->is_contiguous() || (needs_matrix_ && x->dim() != 2) || stand_in::autocasts(c10::kCUDA)) {
       return false;
@@ -101,7 +96,7 @@ class LookupKernel final : public NativeKernel {
   Layer layer() const override { return {Layer::Kind::Lookup, WeightFormat{table_.precision}}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
-    const at::Tensor* indices = on_device_of(table_.bytes, layers::value_of(indices_, inputs));
+    const at::Tensor* indices = tensor_on(table_.bytes.device(), layers::value_of(indices_, inputs));
     if (!indices || (indices->scalar_type() != c10::kLong && indices->scalar_type() != c10::kInt)) return false;
     c10::DimVector sizes(indices->sizes());
     sizes.push_back(table_.depth());

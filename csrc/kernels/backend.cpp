@@ -32,7 +32,7 @@ void build(Entry& entry, const Kernel& kernel, const std::string& source, c10::D
   const std::lock_guard lock(entry.building);
   if (entry.done) return;
   try {
-    entry.launcher = device.is_cuda() ? build_for_cuda(source, device.index()) : build_for_cpu(kernel, source);
+    entry.launcher = device.is_cuda() ? build_for_cuda(kernel, source, device.index()) : build_for_cpu(kernel, source);
   } catch (const NoCompiler&) {
   } catch (const BuildError& error) {
     entry.failure = error.what();

@@ -46,7 +46,7 @@ const Launcher* find_copier(const Stage& stage);
 
 // The two backends. They throw BuildError.
 std::unique_ptr<Launcher> build_for_cpu(const Kernel& kernel, const std::string& source);
-std::unique_ptr<Launcher> build_for_cuda(const std::string& source, c10::DeviceIndex device);
+std::unique_ptr<Launcher> build_for_cuda(const Kernel& kernel, const std::string& source, c10::DeviceIndex device);
 std::unique_ptr<Launcher> interpret_on_cpu(const Kernel& kernel);
 // For code that is loaded already.
 std::unique_ptr<Launcher> launcher_of(const Kernel& kernel, CpuEntry entry);

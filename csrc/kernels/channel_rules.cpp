@@ -20,8 +20,8 @@ ScalarType batch_dtype(Call& call) {
 }
 
 // A view of argument `i` that broadcasts over the batch. It has one element for each channel, or for each of each row.
-size_t by_channel(Call& call, size_t i, bool for_each_row = false) {
-  fuse_only_if(call.dtype(i) == call.dtype(0) && (for_each_row || call.rank(i) == 1));
+size_t by_channel(Call& call, size_t i, ScalarType dtype, bool for_each_row = false) {
+  fuse_only_if(call.dtype(i) == dtype && (for_each_row || call.rank(i) == 1));
   return call.keep(call.view_in_memory(i, call.rank(0), [=, batch = call.alias(0)](Window& w, const Shapes& s) {
     c10::DimVector sizes = s.terms[batch].sizes;
     std::fill(sizes.begin() + 2, sizes.end(), 1);
@@ -30,26 +30,41 @@ size_t by_channel(Call& call, size_t i, bool for_each_row = false) {
   }));
 }
 
-// (x - center) * scale * weight + bias, where the last two may be None.
-int32_t normalize_channels(Call& call, size_t center, size_t scale, size_t weight, size_t bias) {
-  const ScalarType dtype = call.dtype(0);
-  if (!call.is_none(weight)) weight = by_channel(call, weight);
-  if (!call.is_none(bias)) bias = by_channel(call, bias);
-  Expr x = call.operand(0, dtype);
-  x = x - call.operand(center, dtype);
-  x = call.operand(call.keep(call.result(x * call.operand(scale, dtype), dtype)), dtype);
-  if (!call.is_none(weight)) x = x * call.operand(weight, dtype);
-  if (!call.is_none(bias)) x = x + call.operand(bias, dtype);
-  return call.result(x, dtype, StrideRule::Contiguous);
+// (x - center) * scale * weight + bias, where the last two may be None and are otherwise of the dtype `given`.
+int32_t normalize_channels(Call& call, size_t center, size_t scale, size_t weight, size_t bias, ScalarType given,
+                           StrideRule rule = StrideRule::Contiguous) {
+  const ScalarType dtype = call.dtype(0), wide = computed_in(dtype);
+  if (!call.is_none(weight)) weight = by_channel(call, weight, given);
+  if (!call.is_none(bias)) bias = by_channel(call, bias, given);
+  Expr x = call.operand(0, wide);
+  x = x - call.operand(center, wide);
+  x = call.operand(call.keep(call.result(x * call.operand(scale, wide), wide, StrideRule::Preserve)), wide);
+  if (!call.is_none(weight)) x = x * call.operand(weight, wide);
+  if (!call.is_none(bias)) x = x + call.operand(bias, wide);
+  return call.result(x, dtype, rule);
+}
+
+// Eager computes narrow floats in float32, with parameters of either dtype, and keeps the channels where they are.
+ScalarType parameters_on_cuda(Call& call) {
+  const ScalarType dtype = floating_dtype(call, 0), given = floating_dtype(call, 3);
+  fuse_only_if(call.rank(0) >= 2 && (given == dtype || given == computed_in(dtype)));
+  call.check([term = call.alias(0)](const Shapes& shapes) {
+    const Geometry& batch = shapes.terms[term];
+    if (!has_channels_last(batch)) return batch.strides == row_major_geometry(batch.sizes).strides;
+    return batch.strides == channels_last_geometry(batch.sizes).strides && !is_row_major(batch);
+  });
+  return given;
 }
 
 int32_t batch_norm(Call& call) {
-  const ScalarType dtype = batch_dtype(call);
+  const bool on_cuda = call.target() == Target::Cuda;
+  const ScalarType given = on_cuda ? parameters_on_cuda(call) : batch_dtype(call), wide = computed_in(given);
   const Value* epsilon = call.constant(7);
   fuse_only_if(!flag(call, 5) && call.value(6).is_real() && epsilon && epsilon->is_real() && epsilon->as_float() > 0);
-  const size_t mean = by_channel(call, 3), variance = by_channel(call, 4);
-  const Expr spread = call.operand(variance, dtype);
-  return normalize_channels(call, mean, call.keep(call.result(rsqrt(spread + call.setting(7, dtype)), dtype)), 1, 2);
+  const size_t mean = by_channel(call, 3, given), variance = by_channel(call, 4, given);
+  const Expr spread = call.operand(variance, wide);
+  const size_t scale = call.keep(call.result(rsqrt(spread + call.setting(7, wide)), wide));
+  return normalize_channels(call, mean, scale, 1, 2, given, on_cuda ? StrideRule::Preserve : StrideRule::Contiguous);
 }
 
 // Normalises each row's channels in so many groups, or each alone for 0. The weight and the bias follow one another.
@@ -70,10 +85,11 @@ int32_t normalize_groups(Call& call, int64_t count, size_t weight, size_t epsilo
     const size_t wide = call.keep(call.view(of_groups, 3, [=, batch = call.alias(0)](Window& w, const Shapes& s) {
       w.expand({-1, -1, s.terms[batch].sizes[1] / groups_in(s)});
     }));
-    return by_channel(call, call.keep(call.result(call.operand(wide, dtype), dtype, StrideRule::Contiguous)), true);
+    return by_channel(call, call.keep(call.result(call.operand(wide, dtype), dtype, StrideRule::Contiguous)), dtype,
+                      true);
   };
   const size_t centers = repeated(center);
-  return normalize_channels(call, centers, repeated(scale), weight, weight + 1);
+  return normalize_channels(call, centers, repeated(scale), weight, weight + 1, dtype);
 }
 
 int32_t group_norm(Call& call) {

@@ -7,11 +7,27 @@
 #include "values/cuda_library.h"
 
 namespace torchscribe::kernels {
+
+// CUlaunchConfig
+struct LaunchSettings {
+  struct Attribute {
+    int id;
+    alignas(8) int value[16];
+  };
+
+  unsigned grid[3], block[3], shared_bytes;
+  void* stream;
+  const Attribute* attributes;
+  unsigned attribute_count;
+};
+
 namespace {
 
 constexpr int kCapabilityMajor = 75;  // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 constexpr int kCapabilityMinor = 76;
-constexpr int kRelaxedCapture = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
+constexpr int kRelaxedCapture = 2;                        // CU_STREAM_CAPTURE_MODE_RELAXED
+constexpr LaunchSettings::Attribute kEarlyStart{6, {1}};  // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+constexpr int kFirstMajorToStartEarly = 9, kFirstDriverToCaptureThat = 12030;
 
 // If the device is at fault rather than this kernel, eager's operators raise the error that callers know.
 bool give_up(const std::string& failure) {
@@ -29,6 +45,7 @@ CudaDriver::CudaDriver() {
   int (*initialize)(unsigned flags) = nullptr;
   find_function(library, "cuInit", initialize);
   find_function(library, "cuGetErrorString", error_string);
+  find_function(library, "cuDriverGetVersion", version);
   find_function(library, "cuDeviceGet", device);
   find_function(library, "cuDeviceGetAttribute", attribute);
   find_function(library, "cuDevicePrimaryCtxRetain", retain_primary_context);
@@ -38,7 +55,7 @@ CudaDriver::CudaDriver() {
   find_function(library, "cuThreadExchangeStreamCaptureMode", exchange_capture_mode);
   find_function(library, "cuModuleLoadData", load_module);
   find_function(library, "cuModuleGetFunction", module_function);
-  find_function(library, "cuLaunchKernel", launch);
+  find_function(library, "cuLaunchKernelEx", launch);
   find_function(library, "cuStreamCreate", create_stream);
   find_function(library, "cuStreamIsCapturing", capture_status);
   find_function(library, "cuStreamBeginCapture_v2", begin_capture);
@@ -84,10 +101,12 @@ bool CudaDriver::is_capturing(c10::DeviceIndex index) const {
 
 CudaKernel::CudaKernel(const std::string& source, c10::DeviceIndex index) : index_(index) {
   const CudaDriver& cuda = CudaDriver::get();
-  int device = 0, major = 0, minor = 0;
+  int device = 0, major = 0, minor = 0, driver = 0;
+  cuda.check(cuda.version(&driver));
   cuda.check(cuda.device(&device, index));
   cuda.check(cuda.attribute(&major, kCapabilityMajor, device));
   cuda.check(cuda.attribute(&minor, kCapabilityMinor, device));
+  starts_early_ = major >= kFirstMajorToStartEarly && driver >= kFirstDriverToCaptureThat;
   const std::string image = build_cubin(source, 10 * major + minor);
 
   // A kernel may be needed for the first time while a graph is being captured, which loading must not spoil.
@@ -107,9 +126,9 @@ bool CudaKernel::launch(const Grid& grid, std::span<int64_t> words) const {
   void* stream = nullptr;
   if (cuda.current_stream(index_, &stream) != 0) return give_up("cannot find PyTorch's current stream");
   void* arguments[] = {words.data()};  // the driver copies them before it returns
-  const int status = cuda.in_context(context_, [&] {
-    return cuda.launch(function_, grid.blocks, 1, 1, grid.width, grid.height, 1, 0, stream, arguments, nullptr);
-  });
+  const LaunchSettings settings{{grid.blocks, 1, 1}, {grid.width, grid.height, 1}, 0, stream, &kEarlyStart,
+                                starts_early_};
+  const int status = cuda.in_context(context_, [&] { return cuda.launch(&settings, function_, arguments, nullptr); });
   return status == 0 || give_up(cuda.describe(status));
 }
 

@@ -10,6 +10,8 @@
 
 namespace torchscribe::kernels {
 
+struct LaunchSettings;
+
 // Each function returns a status, which is 0 on success. Contexts, modules, streams and graphs are opaque pointers.
 struct CudaDriver {
   static const CudaDriver& get();  // throws BuildError
@@ -31,6 +33,7 @@ struct CudaDriver {
   }
 
   int (*error_string)(int status, const char** text);
+  int (*version)(int* version);
   int (*device)(int* device, int ordinal);
   int (*attribute)(int* value, int attribute, int device);
   int (*retain_primary_context)(void** context, int device);
@@ -40,8 +43,7 @@ struct CudaDriver {
   int (*exchange_capture_mode)(int* mode);
   int (*load_module)(void** module, const void* image);
   int (*module_function)(void** function, void* module, const char* name);
-  int (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
-                unsigned block_z, unsigned shared_bytes, void* stream, void** arguments, void** extra);
+  int (*launch)(const LaunchSettings* settings, void* function, void** arguments, void** extra);
   int (*create_stream)(void** stream, unsigned flags);
   int (*capture_status)(void* stream, int* status);
   int (*begin_capture)(void* stream, int mode);
@@ -72,6 +74,7 @@ class CudaKernel {
   c10::DeviceIndex index_;
   void* context_ = nullptr;
   void* function_ = nullptr;
+  bool starts_early_ = false;  // see take_turn() in the prelude
 };
 
 }  // namespace torchscribe::kernels

@@ -23,6 +23,9 @@ constexpr int64_t kLineThreads = 8;
 constexpr int64_t kWarpThreads = 32;
 // A thread that starts by gathering its lanes one by one goes on this many times as long.
 constexpr int64_t kRoundsAfterGathering = 4;
+// A reduction that would take a thread this many rounds is split, into parts of at least two, to get up to so many
+// blocks.
+constexpr int64_t kRoundsToSplit = 8, kEnoughBlocks = 512;
 constexpr int64_t kMaxFields = 4;
 constexpr int64_t kMaxArgumentWords = 4096 / 8;
 
@@ -41,7 +44,7 @@ class GridChooser {
     choose_blocks();
     stage_.indexing.rank = static_cast<int32_t>(sizes_.size());
     stage_.indexing.wide = needs_wide_offsets();
-    const int64_t words = 3 + std::ssize(sizes_) + count() * (1 + std::ssize(sizes_)) + traits_.numbers + 1;
+    const int64_t words = 6 + std::ssize(sizes_) + count() * (1 + std::ssize(sizes_)) + traits_.numbers + 1;
     fuse_only_if(words <= kMaxArgumentWords);
   }
 
@@ -152,6 +155,10 @@ class GridChooser {
       team = std::min(team, kCudaMaxBlockThreads / fewest_teams);
       threads = std::max(threads, team * fewest_teams);
       stage_.indexing.held = team * steps >= walk;
+      const int64_t rounds = divide_up(walk, team * steps), parts = kEnoughBlocks / divide_up(items, threads / team);
+      stage_.indexing.split = rounds >= kRoundsToSplit && parts > 2;
+      if (stage_.indexing.split)
+        span = std::max<int64_t>(divide_up(rounds, parts), 2) * team * steps * (across_ ? 1 : lanes);
     } else {
       if (across_)
         team = std::clamp<int64_t>(threads / power_of_two_from(sizes_[1] / lanes), 1, power_of_two_from(walk));

@@ -2,7 +2,7 @@
 //
 // Loop 0 is walked by a team of threads, which take turns along it and fold their totals at its end. The other loops
 // number the items, and each item has a team. A thread's lanes lie along loop 0 or, for Sweep::Depth, along loop 1.
-// A kernel that reduces nothing also cuts loop 0 into spans, which go to different blocks.
+// Loop 0 is also cut into spans, which go to different blocks, if nothing is reduced or there are too few items.
 #pragma once
 
 #include "kernels/schedule.h"

@@ -45,6 +45,17 @@ FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tanh) FROM_LIBRARY(erf) FROM_LI
     return x * T(0.5) * (tanh_##T((x + x * x * x * T(0.044715)) * T(0.7978845608028654)) + 1); }
 GELU(f32) GELU(f64)
 
+// A kernel may start while the one before it is still running, which hides the gap between them. Until each of its
+// threads has taken its turn, that thread may do nothing with memory but prefetch it.
+constexpr int LINE = 128;
+#if __CUDA_ARCH__ >= 900
+INLINE void take_turn() { asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory"); }
+INLINE void prefetch(const void* line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
+#elif defined(__CUDA_ARCH__)
+INLINE void take_turn() {}
+INLINE void prefetch(const void*) {}
+#endif
+
 // Exactly a / b. Zeros are common, and would send a whole warp down the slow path of the division.
 INLINE f32 divide_f32(f32 a, f32 b) {
   const bool is_zero = (a == 0) & (fabsf(b) >= 0x1p-126f);
@@ -94,6 +105,12 @@ template <class T, class Combine> INLINE T fold(T x, u64* board, Combine combine
   __syncthreads();  // the last totals have been read
   totals[thread] = x;
   __syncthreads();  // these have been written
+  if (!ACROSS) {
+    // Each lane takes the total of one of the team's warps.
+    x = totals[(thread & ~(last - 1)) + (thread * 32 & (last - 1))];
+    EACH(bit, 4) if (32u << bit < last) x = combine(x, (T)__shfl_xor_sync(0xffffffff, x, 1 << bit));
+    return x;
+  }
   const u32 base = thread & ~(last - hop);
   x = totals[base];
   for (u32 other = hop; other < last; other += hop) x = combine(x, totals[base + other]);

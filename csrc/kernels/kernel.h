@@ -126,6 +126,7 @@ struct Indexing {
   bool wide = false;    // offsets need 64 bits
   bool ragged = false;  // a walk ends with fewer elements than there are lanes
   bool held = false;    // the threads take all of a reduced dimension in one round of steps
+  bool split = false;   // several blocks share a reduced dimension, and each pass is a launch
 };
 
 // Along what a kernel reduces. Vectors always lie along the columns. A CUDA kernel that reduces nothing has a depth

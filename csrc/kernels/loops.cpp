@@ -7,11 +7,9 @@ namespace {
 
 // Rows shorter than this cannot fill a vector on the CPU.
 constexpr int64_t kShortRow = 8;
-// One thread, or one block of CUDA's, folds a whole row. If there are too few longer ones to go round, the CPU cuts
-// them into pieces, and CUDA leaves them to eager.
-constexpr int64_t kLongRow = 1 << 17;
-constexpr int64_t kManyRows = 16, kManyCudaRows = 128;
-// Each lane of a sweep in depth adds up alone, and takes a cache line for every step.
+// One thread folds a whole row. If there are too few longer ones to go round, the CPU cuts them into pieces.
+constexpr int64_t kLongRow = 1 << 17, kManyRows = 16;
+// On the CPU, each lane of a sweep in depth adds up alone, and takes a cache line for every step.
 constexpr int64_t kDeepSweep = 1 << 12, kDeepestSweep = 1 << 17;
 // Positions have 32 bits.
 constexpr int64_t kLongestRow = 1 << 30;
@@ -108,10 +106,9 @@ Loops split_reduced(Stage& stage, const c10::DimVector& space, Axes reduced, con
   stage.loops = across;
 
   const int64_t extent = along.sizes[0], rows = Geometry{across.sizes}.numel();
-  const bool has_many_rows = rows >= (on_cpu ? kManyRows : kManyCudaRows);
-  stage.sweep = in_depth ? Sweep::Depth : extent <= kLongRow || has_many_rows ? Sweep::Columns : Sweep::Pieces;
-  fuse_only_if(extent <= (in_depth ? (on_cpu ? kDeepestSweep : kDeepSweep) : kLongestRow) &&
-               (on_cpu || stage.sweep != Sweep::Pieces));
+  const bool is_cut = on_cpu && extent > kLongRow && rows < kManyRows;
+  stage.sweep = in_depth ? Sweep::Depth : is_cut ? Sweep::Pieces : Sweep::Columns;
+  fuse_only_if(extent <= (in_depth && on_cpu ? kDeepestSweep : kLongestRow));
   return along;
 }
 

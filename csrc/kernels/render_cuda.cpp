@@ -18,12 +18,16 @@ typedef {0} index_t;
 constexpr int RANK = {1}, LANES = {2}, STEPS = {3};
 constexpr bool ACROSS = {4};
 struct Arguments {
+  i64 phase, parts;
+  u64* totals;
   i64 items, groups, span;
   i64 sizes[RANK];
   struct { void* data; i64 strides[RANK]; } buffers[{5}];
   number numbers[{6}];
 };
 #define STRIDE(b, dim) (index_t)arguments.buffers[b].strides[dim]
+#define TOTAL(T, number, part, lane) \
+  (*(T*)(arguments.totals + ((number * arguments.parts + part) * arguments.items + item) * (ACROSS ? LANES : 1) + lane))
 #define EACH_STEP EACH(step, STEPS) if (const index_t at = start + step * hop; at < end)
 )";
 
@@ -44,6 +48,7 @@ extern "C" __global__ void __launch_bounds__({1}) {0}(const Arguments arguments)
   const index_t begin = part * (index_t)arguments.span, left = (index_t)arguments.sizes[0] - begin;
   const index_t end = !has_item ? 0 : begin + (left < (index_t)arguments.span ? left : (index_t)arguments.span);
   const index_t first = begin + member * (ACROSS ? 1 : LANES), hop = team * (ACROSS ? 1 : LANES);
+  take_turn();
 {2}}
 )";
 
@@ -54,6 +59,16 @@ constexpr std::string_view kWalk = R"(  {0} {
 {2}    }
     EACH_STEP {
 {3}    }
+  }
+)";
+// A pass of a split kernel ends its own phase, and leaves the totals of each part for the later ones to fold.
+// {0}: the phase; {1}: the walk; {2}: taking in the totals of part `other`; {3}: the folds; {4}: leaving the totals.
+constexpr std::string_view kPhase = R"(  if (arguments.phase == {0}) {
+{1}  } else for (u32 other = member; has_item && other < arguments.parts; other += team) {
+{2}  }
+{3}  if (arguments.phase == {0}) {
+    if (!has_item || member != 0) return;
+{4}    return;
   }
 )";
 constexpr std::string_view kOneRound = "if (const index_t start = first; true)";
@@ -252,17 +267,17 @@ class CudaRenderer {
     if (ids.empty()) return "";
     const Transfers loads = transfers(ids, Op::Load, Scope::Before, "    ");
     const Transfers stores = transfers(ids, Op::Store, Scope::Before, "      ");
-    return fill(
-        stores.moves.empty() ? "  {\n{0}{1}{2}{3}  }\n"
-                             : "  {\n{0}{1}{2}{3}    if (has_item && member == 0) {\n{4}    }\n  }\n",
-        {loads.declarations, stores.declarations, loads.moves, statements(ids, Scope::Before, "    "), stores.moves});
+    return fill(stores.moves.empty() ? "  {\n{0}{1}{2}{3}  }\n"
+                                     : "  {\n{0}{1}{2}{3}    if (has_item && member == 0{5}) {\n{4}    }\n  }\n",
+                {loads.declarations, stores.declarations, loads.moves, statements(ids, Scope::Before, "    "),
+                 stores.moves, kernel_.indexing.split ? " && part == 0 && arguments.phase == " + to_string(p) : ""});
   }
 
   std::string walk(int p) const {
     std::vector<Register> ids = sweeps_.passes[p].inside;
     std::erase_if(ids, [&](Register id) { return sweeps_.saved[id] >= 0 && sweeps_.first_pass[id] < p; });
     if (ids.empty()) return "";
-    std::string starts, folds;
+    std::string starts, folds, takes, leaves;
     for (Register id : ids) {
       const Instruction& instruction = kernel_.body[id];
       if (instruction.op != Op::Reduce) continue;
@@ -272,13 +287,23 @@ class CudaRenderer {
       folds += fill("  {0}{1} = fold({1}, board, []({2} x, {2} y) -> {2} { return {3}; });\n",
                     {lanes, names_[id], element_name(instruction.element),
                      render_operation(instruction.combine, instruction.element, "x", "y")});
+      const auto total = [&](const char* part) {
+        const auto number =
+            std::ranges::count(kernel_.body.begin(), kernel_.body.begin() + id, Op::Reduce, &Instruction::op);
+        return fill("TOTAL({0}, {1}, {2}, {3})",
+                    {element_name(instruction.element), to_string(number), part, across_ ? "lane" : "0"});
+      };
+      takes += fill(
+          "    {0}{1} = {2};\n",
+          {lanes, names_[id], render_operation(instruction.combine, instruction.element, names_[id], total("other"))});
+      leaves += fill("    {0}{1} = {2};\n", {lanes, total("part"), names_[id]});
     }
     const Transfers loads = transfers(ids, Op::Load, Scope::Walk, "      ");
     const Transfers stores = transfers(ids, Op::Store, Scope::Walk, "      ");
-    return starts +
-           fill(kWalk, {held_ ? kOneRound : kRounds, loads.declarations + stores.declarations, loads.moves,
-                        statements(ids, Scope::Walk, "      ") + stores.moves}) +
-           folds;
+    const std::string rounds = fill(kWalk, {held_ ? kOneRound : kRounds, loads.declarations + stores.declarations,
+                                            loads.moves, statements(ids, Scope::Walk, "      ") + stores.moves});
+    if (!kernel_.indexing.split || folds.empty()) return starts + rounds + folds;
+    return starts + fill(kPhase, {to_string(p), rounds, takes, folds, leaves});
   }
 
   const Kernel& kernel_;

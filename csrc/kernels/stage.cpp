@@ -20,8 +20,9 @@ Kernel gather_kernel(const Stage& stage) {
 }  // namespace
 
 std::vector<int64_t> Stage::variant() const {
-  std::vector<int64_t> key = {indexing.rank, indexing.lanes, indexing.steps,
-                              static_cast<int>(sweep) << 3 | indexing.wide << 2 | indexing.ragged << 1 | indexing.held};
+  std::vector<int64_t> key = {
+      indexing.rank, indexing.lanes, indexing.steps,
+      static_cast<int>(sweep) << 4 | indexing.split << 3 | indexing.wide << 2 | indexing.ragged << 1 | indexing.held};
   for (const auto& [term, dropped, buffer, place] : bindings) {
     const int64_t record = (buffer.first_field + 1) << 8 | buffer.fields << 4 | buffer.field;
     key.push_back(int64_t{term} << 32 | record << 8 | buffer.is_packed << 5 | static_cast<int>(buffer.access) << 3 |

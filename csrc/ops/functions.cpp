@@ -47,6 +47,13 @@ int32_t takes_floats(Call& call) {
   return call.result(kFormula(call.operand(0, dtype)), dtype, kRule);
 }
 
+// Eager's CUDA kernels multiply by a sixth that has the precision of a float.
+template <Expr (*kFormula)(Expr)>
+int32_t takes_sixths(Call& call) {
+  fuse_only_if(call.target() == kernels::Target::Cpu || call.dtype(0) != ScalarType::Double);
+  return takes_floats<kFormula>(call);
+}
+
 int32_t log_add_exp(Call& call) {
   const ScalarType dtype = only_floating(call.promote({0, 1}));
   const Expr a = call.operand(0, dtype);
@@ -221,8 +228,8 @@ const PointwiseRow kRows[] = {
 
     {"silu", {}, SharedFloat, takes_floats<silu>, slope::silu, activates<Activation::Silu>},
     {"mish", {}, SharedFloat, takes_floats<mish>, slope::mish},
-    {"hardsigmoid", {}, SharedFloat, takes_floats<hardsigmoid>, slope::hardsigmoid, activates<Activation::Hardsigmoid>},
-    {"hardswish", {}, SharedFloat, takes_floats<hardswish>, slope::hardswish, activates<Activation::Hardswish>},
+    {"hardsigmoid", {}, SharedFloat, takes_sixths<hardsigmoid>, slope::hardsigmoid, activates<Activation::Hardsigmoid>},
+    {"hardswish", {}, SharedFloat, takes_sixths<hardswish>, slope::hardswish, activates<Activation::Hardswish>},
     {"relu6", {}, SharedFloat, takes_floats<zero_to_six, StrideRule::Preserve>, slope::relu6, relu6_epilogue},
     {"gelu", {}, SharedFloat, gelu, slope::gelu, gelu_epilogue},
     {"log_sigmoid", {}, SharedFloat, log_sigmoid, slope::log_sigmoid},

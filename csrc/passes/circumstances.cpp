@@ -15,6 +15,12 @@ constexpr size_t kMaxHandlerBlocks = 256;
 
 }  // namespace
 
+bool uses_cuda(const Function& function) {
+  return std::ranges::any_of(function.variables, [](const Variable& variable) {
+    return !variable.facts.device.is_none() && variable.facts.device.as_device().is_cuda();
+  });
+}
+
 bool may_autocast(const Function& function, const PassContext& context) {
   const auto switches_on = [](const Node& node) {
     return node.op->intrinsic == Intrinsic::EnterAutocast && !same_constant(node.inputs[2].constant(), false);

@@ -5,6 +5,9 @@
 
 namespace torchscribe {
 
+// Whether any of its tensors is known to be on a CUDA device.
+bool uses_cuda(const Function& function);
+
 bool may_autocast(const Function& function, const PassContext& context);
 
 // Whether autograd may record the function's operators. They then keep their order, since backward adds up a tensor's

@@ -306,9 +306,7 @@ bool fuse(Function& function, const std::vector<bool>* steady, Options options) 
 
 bool fuse_operators(Function& function, const PassContext& context) {
   const std::vector<bool> steady = find_steady(function, context.is_derived);
-  const bool is_long = context.is_derived && std::ranges::none_of(function.variables, [](const Variable& variable) {
-                         return !variable.facts.device.is_none() && variable.facts.device.as_device().is_cuda();
-                       });
+  const bool is_long = context.is_derived && !uses_cuda(function);
   return fuse(function, &steady,
               {context.is_frozen, may_be_recorded(function, context), is_long ? kMaxDerivedMembers : kMaxMembers});
 }

@@ -120,7 +120,6 @@ class Group {
   bool is_on_cuda() const { return !members_.empty() && members_[0].source.memory().is_cuda(); }
 
   Node finish_on_cuda() && {
-    if (nodes_.size() == 1 && !members_[0].source.narrow) return std::move(nodes_[0]);  // cuBLAS does as well
     std::vector<VarId> results;
     std::vector<Weights::Source> sources;
     bool needs_matrix = false;

@@ -36,8 +36,8 @@ constexpr Pass kPreparations[] = {PASS(mark_constant_tensors), PASS(mark_narrow_
 constexpr Pass kRegions = PASS(gather_regions);
 constexpr Pass kLowerings[] = {
     PASS(fuse_convolutions),     PASS(grow_caches_in_place), PASS(pack_linear_layers), PASS(pack_self_attention),
-    PASS(pack_recurrent_layers), PASS(fuse_products),        PASS(fuse_attention),     PASS(defer_biases),
-    PASS(fuse_operators),        PASS(fuse_pointwise),       PASS(place_widenings),
+    PASS(pack_recurrent_layers), PASS(fuse_products),        PASS(fuse_attention),     PASS(put_channels_last),
+    PASS(defer_biases),          PASS(fuse_operators),       PASS(fuse_pointwise),     PASS(place_widenings),
 };
 // Autodiff's functions hold no constant weights.
 constexpr Pass kDerivedLowerings[] = {PASS(fuse_changing_convolutions), PASS(fuse_products), PASS(fuse_operators),

@@ -13,6 +13,9 @@ namespace {
 constexpr size_t kOutcomesForWork = 8;
 // With fewer, several turns of a loop make one graph.
 constexpr size_t kFewestStepsForTurn = 16;
+// The device should not wait until the interpreter has been through a whole model. So a batch that follows a wait is
+// short, and each further one may be twice as long as the last.
+constexpr size_t kFirstSteps = 48;
 constexpr size_t kMostSteps = 4096;
 constexpr int64_t kMostBytesMade = 256 << 20;
 
@@ -57,7 +60,11 @@ auto Backlog::take(const Work& work, std::span<Value> operands, std::span<Value>
     if (work.use == DeviceUse::Any || std::ranges::any_of(operands, reaches_cuda)) launch();
     return Verdict::Run;
   }
-  if (batch_.device != device || batch_.size() >= kMostSteps || batch_.bytes_made() >= kMostBytesMade) launch();
+  if (batch_.size() >= std::min(kFirstSteps << doublings_, kMostSteps)) {
+    doublings_ += batch_.size() < kMostSteps;
+    launch_ahead();
+  }
+  if (batch_.device != device || batch_.bytes_made() >= kMostBytesMade) launch_ahead();
   if (batch_.size() == 0) batch_.device = device, settings_ = describe_settings();
   key.append({settings_, device.index()});
 
@@ -79,10 +86,15 @@ auto Backlog::take(const Work& work, std::span<Value> operands, std::span<Value>
 }
 
 void Backlog::begin_turn() {
-  if (batch_.size() >= kFewestStepsForTurn) launch();
+  if (batch_.size() >= kFewestStepsForTurn) launch_ahead();
 }
 
 void Backlog::launch() {
+  doublings_ = 0;
+  launch_ahead();
+}
+
+void Backlog::launch_ahead() {
   if (batch_.size() == 0) return;
   Batch batch = std::exchange(batch_, {});
   std::vector<c10::Storage> memory;

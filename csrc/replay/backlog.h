@@ -39,11 +39,13 @@ class Backlog {
  private:
   Backlog(Habits& habits, std::unique_lock<std::recursive_mutex> lock) : habits_(habits), lock_(std::move(lock)) {}
 
+  void launch_ahead();  // of anything that needs it
   bool can_wait(const Work& work, std::span<const Value> operands, const Tensors& tensors, c10::Device& device) const;
 
   Habits& habits_;
   std::unique_lock<std::recursive_mutex> lock_;
   Batch batch_;
+  int doublings_ = 0;
   int64_t settings_ = 0;  // for the batch
 };
 

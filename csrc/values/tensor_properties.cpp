@@ -195,6 +195,12 @@ constexpr Primitive kRows[] = {
     {"tensor::is_quantized", 1, 1, 1, kFact, [](Args args) -> Value { return self(args).is_quantized(); }},
     {"tensor::is_contiguous", 2, 2, 1, kShape,
      [](Args args) -> Value { return self(args).is_contiguous(args[1].as_memory_format()); }},
+    // What gives a result with its channels last the layout that eager's convolution of this tensor has.
+    {"tensor::format_to_restore", 1, 1, 1, kShape,
+     [](Args args) -> Value {
+       using enum c10::MemoryFormat;
+       return self(args).suggest_memory_format() == Contiguous ? Contiguous : Preserve;
+     }},
     {"tensor::data_ptr", 1, 1, 1, kShape,
      [](Args args) -> Value { return reinterpret_cast<int64_t>(self(args).const_data_ptr()); }},
     {"tensor::requires_grad", 1, 1, 1, kReadsTensors, [](Args args) -> Value { return self(args).requires_grad(); }},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda.h>
+#include <string.h>
 
 #include <functional>
 #include <vector>
@@ -24,6 +25,10 @@ struct Controls {
   void (*run_operator)(int number) = nullptr;
 };
 extern Controls controls;
+
+#define REQUIRE(condition, error) \
+  if (!(condition)) return CUDA_ERROR_##error
+#define MAY_FAIL() REQUIRE(strcmp(__func__, controls.failing) != 0, OUT_OF_MEMORY)
 
 struct CUgraph_st {
   std::vector<std::function<void()>> nodes;

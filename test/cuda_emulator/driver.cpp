@@ -4,6 +4,7 @@
 
 #include <list>
 #include <mutex>
+#include <span>
 #include <string>
 
 #include "device.h"
@@ -51,15 +52,13 @@ const Image* find_image(const void* image) {
 
 }  // namespace
 
-#define REQUIRE(condition, error) \
-  if (!(condition)) return CUDA_ERROR_##error
 #define ENTER()                          \
   REQUIRE(initialized, NOT_INITIALIZED); \
-  REQUIRE(strcmp(__func__, controls.failing) != 0, OUT_OF_MEMORY)
+  MAY_FAIL()
 
 CUresult cuInit(unsigned flags) {
   REQUIRE(flags == 0, INVALID_VALUE);
-  REQUIRE(strcmp(__func__, controls.failing) != 0, OUT_OF_MEMORY);
+  MAY_FAIL();
   initialized = true;
   return CUDA_SUCCESS;
 }
@@ -149,10 +148,14 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
-                        void** extra) {
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* settings, CUfunction function, void** parameters, void** extra) {
   ENTER();
+  const auto [grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, attributes, count] = *settings;
   const auto& [image, context] = *reinterpret_cast<CUmodule>(function);
   REQUIRE(!contexts.empty(), INVALID_CONTEXT);
   REQUIRE(contexts.back() == context, INVALID_HANDLE);
@@ -160,6 +163,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   REQUIRE(block_x * block_y <= image->max_threads && image->argument_bytes <= 4096, INVALID_VALUE);
   REQUIRE(parameters && !extra, INVALID_VALUE);
   REQUIRE(grid_y == 1 && grid_z == 1 && block_z == 1 && shared_bytes == 0, NOT_SUPPORTED);  // by the machine
+  for (const CUlaunchAttribute& attribute : std::span(attributes, count)) {
+    REQUIRE(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION && image->architecture >= 90,
+            NOT_SUPPORTED);
+    REQUIRE(attribute.value.programmaticStreamSerializationAllowed == 1, INVALID_VALUE);
+  }
 
   controls.device = context->device;
   controls.stream = stream;
@@ -181,7 +189,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 ABSENT(cuCtxSetCurrent) ABSENT(cuFuncGetAttribute) ABSENT(cuFuncSetAttribute) ABSENT(cuFuncSetCacheConfig)
 ABSENT(cuLaunchCooperativeKernel) ABSENT(cuLinkAddData_v2) ABSENT(cuLinkComplete) ABSENT(cuLinkCreate_v2)
 ABSENT(cuModuleLoad) ABSENT(cuModuleLoadDataEx) ABSENT(cuModuleUnload) ABSENT(cuPointerGetAttribute)
-ABSENT(cuOccupancyMaxActiveBlocksPerMultiprocessor) ABSENT(cuTensorMapEncodeTiled)
+ABSENT(cuOccupancyMaxActiveBlocksPerMultiprocessor) ABSENT(cuTensorMapEncodeTiled) ABSENT(cuLaunchKernel)
 
 extern "C" {
   // clang-format on

@@ -28,6 +28,7 @@ namespace kernel_{number} {{
 {source}
 extern "C" [[gnu::no_sanitize_address]] void entry_{number}(const Arguments* arguments) {{ fused(*arguments); }}
 extern "C" const unsigned long argument_bytes_{number} = sizeof(Arguments);
+extern "C" const unsigned most_threads_{number} = most_threads;
 }}
 #undef fused
 """
@@ -61,7 +62,7 @@ class Emulator:
             for file in sorted(self.folder.glob("kernels/*.cubin"), key=os.path.getmtime, reverse=True):
                 cubin, source = CACHE_ENTRY.fullmatch(file.read_bytes()).groups()
                 if all(ctypes.string_at(image, size) == cubin[:size] for size in (64, len(cubin))):
-                    return self.add_images([cubin], self.twins([source.decode()]), [source.decode()])
+                    return self.add_images([cubin], self.twins([source.decode()]))
 
     def prepare(self, sources, device=0):
         """Builds many kernels at once, which is faster than one by one as the driver asks for them."""
@@ -76,14 +77,14 @@ class Emulator:
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             library = pool.submit(self.twins, host_sources.values())
             cubins = list(pool.map(lambda source: _C.build_cubin(source, architecture), host_sources))
-        self.add_images(cubins, library.result(), host_sources)
+        self.add_images(cubins, library.result())
 
     def twins(self, sources):
         unit = "".join(WRAPPER.format(number=n, source=source) for n, source in enumerate(sources))
         return ctypes.CDLL(build(self.folder, *FOR_HOST, *CHECK_MEMORY, "-x", "c++", "-", source=unit))
 
-    def add_images(self, cubins, library, sources):
-        for number, (source, cubin) in enumerate(zip(sources, cubins)):
+    def add_images(self, cubins, library):
+        for number, cubin in enumerate(cubins):
             self.doubles.driver_add_image(
                 cubin,
                 c_size_t(len(cubin)),
@@ -91,7 +92,7 @@ class Emulator:
                 not cubin.startswith(b"\x7fELF"),
                 library[f"entry_{number}"],
                 c_size_t.in_dll(library, f"argument_bytes_{number}"),
-                int(re.search(r"__launch_bounds__\((\d+)\)", source)[1]),
+                c_uint.in_dll(library, f"most_threads_{number}"),
             )
 
     def synchronize(self):

@@ -1,6 +1,4 @@
 // The driver's streams, captures and graphs. A graph keeps the addresses that it was captured with, as a real one does.
-#include <string.h>
-
 #include <set>
 
 #include "device.h"
@@ -44,18 +42,14 @@ bool may_call_unsafely() {
   return !(captured_by_this_thread->is_invalidated = true);
 }
 
-#define REQUIRE(condition, error) \
-  if (!(condition)) return CUDA_ERROR_##error
-#define ENTER() REQUIRE(strcmp(__func__, controls.failing) != 0, OUT_OF_MEMORY)
-
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  ENTER();
+  MAY_FAIL();
   std::swap(*mode, capture_mode);
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
-  ENTER();
+  MAY_FAIL();
   REQUIRE(flags == CU_STREAM_NON_BLOCKING, NOT_SUPPORTED);  // any other would bar the default stream during a capture
   *stream = new CUstream_st;
   return CUDA_SUCCESS;
@@ -69,7 +63,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
-  ENTER();
+  MAY_FAIL();
   REQUIRE(is_made(stream), STREAM_CAPTURE_UNSUPPORTED);
   REQUIRE(!stream->capture, ILLEGAL_STATE);
   *stream = {new CUgraph_st, static_cast<unsigned long long>(++controls.captures)};
@@ -90,7 +84,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
-  ENTER();
+  MAY_FAIL();
   REQUIRE(graph, INVALID_VALUE);
   *executable = new CUgraphExec_st{*graph};
   return CUDA_SUCCESS;
@@ -107,7 +101,7 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-  ENTER();
+  MAY_FAIL();
   const auto run = [graph = CUgraph_st(*executable)] {
     controls.around_graph(true);
     for (const auto& node : graph.nodes) node();

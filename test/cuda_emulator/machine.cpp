@@ -27,6 +27,7 @@ struct Thread {
   char* stack;
   jmp_buf resume;  // swapcontext() would make a system call for every switch
   State state;
+  bool has_turn;
   unsigned long long offered, received;
   int lane_mask;
 };
@@ -49,6 +50,7 @@ void pause_as(State state) {
 
 void thread_main() {
   while (true) {
+    running->has_turn = false;
     kernel(kernel_arguments);
     pause_as(State::Done);
   }
@@ -114,6 +116,7 @@ bool is_static(uintptr_t address) {
 void check_access(uintptr_t address, uintptr_t size) {
   if (address - reinterpret_cast<uintptr_t>(running->stack) < kStackBytes) return;
   if (machine_has_memory(address, size)) {
+    if (!running->has_turn) machine_fault("memory is touched while an earlier kernel may be running");
     if (address % size != 0) machine_fault("misaligned address");
   } else if (!is_static(address)) {
     machine_fault("illegal memory access");
@@ -123,6 +126,8 @@ void check_access(uintptr_t address, uintptr_t size) {
 }  // namespace
 
 extern "C" {
+
+void machine_take_turn() { running->has_turn = true; }
 
 void machine_barrier() { pause_as(State::AtBarrier); }
 

@@ -6,6 +6,7 @@ struct Dim {
   unsigned x, y;
 };
 extern Dim threadIdx, blockIdx, blockDim;
+void machine_take_turn();
 void machine_barrier();
 unsigned long long machine_shuffle(unsigned members, unsigned long long bits, int lane_mask);
 void machine_fault(const char* cause);
@@ -15,8 +16,14 @@ void machine_fault(const char* cause);
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+// It stands between `void` and the kernel's name.
+#define __launch_bounds__(threads)           \
+  unused();                                  \
+  constexpr unsigned most_threads = threads; \
+  void
 #define __shared__ static  // blocks run one after another
+#define take_turn machine_take_turn
+#define prefetch(line) void(line)
 #define __syncthreads machine_barrier
 #define assert(condition) ((condition) ? void() : machine_fault("device-side assert: " #condition))
 
@@ -29,6 +36,13 @@ T __shfl_xor_sync(unsigned members, T value, int lane_mask) {
   word.value = value;
   word.bits = machine_shuffle(members, word.bits, lane_mask);
   return word.value;
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  const unsigned long long bytes = (unsigned long long)high << 32 | low;
+  unsigned result = 0;
+  for (int place = 0; place < 4; ++place) result |= (bytes >> (choices >> 4 * place & 7) * 8 & 255) << 8 * place;
+  return result;
 }
 
 #define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))

@@ -16,6 +16,7 @@ LARGEST_POISONED = 1 << 26
 # These have one kernel for all devices, which calls CUDA code directly.
 WHOLE = ["aten::convolution", "aten::_to_copy", "aten::copy_"]
 TAKE_CPU_TENSORS = aten.copy_, aten._to_copy, aten.index, aten._index_put_impl_
+LEFT_ALONE = {"aten::record_stream", "aten::_fused_sdp_choice"}  # they launch nothing
 ONLY_ALLOCATE = aten.empty, aten.empty_strided, aten.resize_
 STALE = ctypes.c_char_p(b"illegal memory access")
 
@@ -97,7 +98,7 @@ class HostBackedCuda:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for name in names:
-                if name.startswith("aten::") and not overload_named(name).is_view and name != "aten::record_stream":
+                if name.startswith("aten::") and not overload_named(name).is_view and name not in LEFT_ALONE:
                     self.library.impl(name, functools.partial(self.run, overload_named(name)), "CUDA")
 
     def allocate(self, size, device):

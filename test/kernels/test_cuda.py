@@ -24,7 +24,7 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a mach
 @pytest.mark.skipif(not shutil.which("g++") or not cuda_header_folder(), reason="the emulator needs g++ and cuda.h")
 @pytest.mark.parametrize(
     "names",
-    [["agreement", "devices", "launches"], ["failures"], ["gradients", "layers", "replay"], ["starting"]],
+    [["agreement", "devices", "launches"], ["failures"], ["attention", "gradients", "layers", "replay"], ["starting"]],
     ids="+".join,
 )
 def test_on_the_emulator(names, tmp_path_factory):

@@ -96,7 +96,7 @@ class Check:
         return self.checks(outcome, "agreement", "devices", "failures", "launches", "starting")
 
     def replay(self, outcome: Outcome) -> Iterator[None]:
-        return self.checks(outcome, "replay", "layers")
+        return self.checks(outcome, "replay", "layers", "attention")
 
     def gradients(self, outcome: Outcome) -> Iterator[None]:
         return self.checks(outcome, "gradients")
@@ -131,9 +131,7 @@ class Check:
             gain = times.get("reduce-overhead", 0) / times["torchscribe"]
             outcome.table.append(row(name, *cells(times, runners), f"{gain:.2f}" if gain else "-"))
             if self.device == "cuda" and name == "decoder" and 0 < gain < LEAST_GAIN_IN_DECODING:
-                outcome.failures.append(
-                    f"decoding is not {LEAST_GAIN_IN_DECODING} times as fast as reduce-overhead"
-                )
+                outcome.failures.append(f"decoding is not {LEAST_GAIN_IN_DECODING} times as fast as reduce-overhead")
             yield
 
     def conformance(self, outcome: Outcome, *options: str) -> Iterator[None]:

@@ -171,6 +171,32 @@ def test_columns_of_every_length(cuda):
         cuda.check(softmax_of_columns, cuda.put(torch.randn(shape) * 4), program=program)
 
 
+def several_passes(x, dim: int):
+    y = x * 2
+    return y, y.softmax(dim), y.var(dim), y.argmax(dim), y.amin(dim), (y > 0).sum(dim), (y > 9).any(dim)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "dtype"),
+    [
+        ((140_004,), 0, torch.float32),
+        ((2, 70_001), 1, torch.float32),
+        ((5000, 40), 0, torch.bfloat16),
+        ((4500, 9), 0, torch.float64),
+    ],
+    ids=str,
+)
+def test_a_few_long_reductions_are_shared_among_blocks(cuda, shape, dim, dtype):
+    def function(x):
+        return several_passes(x, dim)
+
+    x = torch.randn(shape).to(dtype)
+    x.view(-1)[-1] = 5  # in the last part, which is not whole
+    assert any("arguments.phase ==" in source for source in cuda.check(function, cuda.put(x)))
+    x.view(-1)[x.numel() // 2] = math.nan
+    cuda.check(function, cuda.put(x))
+
+
 def test_large_tensors_give_each_thread_several_steps(cuda):
     def function(x, y):
         return x + y.abs()

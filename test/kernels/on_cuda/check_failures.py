@@ -37,7 +37,7 @@ def test_architecture_older_than_nvrtc_knows(emulator):
 @pytest.mark.parametrize(
     "function",
     "cuInit cuDeviceGet cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuCtxPushCurrent_v2 cuModuleLoadData "
-    "cuThreadExchangeStreamCaptureMode cuModuleGetFunction cuLaunchKernel".split(),
+    "cuThreadExchangeStreamCaptureMode cuModuleGetFunction cuLaunchKernelEx".split(),
 )
 def test_failing_call(emulator, function):
     assert_one_warning(lambda: setattr(emulator.controls, "failing", function.encode()), "out of memory")

@@ -36,8 +36,9 @@ def rows(cuda):
         ("p0 + (at)", "p0 + (at ^ 4)", "not close"),
         ("p1 + (at)", "p1 + (at + 4)", "illegal memory access"),
         ("p2 + (at)", "p2 + (at ? at - 1 : 0)", "misaligned address"),
+        ("  take_turn();", "", "an earlier kernel may be running"),
     ],
-    ids=["second_barrier", "first_barrier", "divergent_barrier", "index", "out_of_bounds", "misaligned"],
+    ids=["second_barrier", "first_barrier", "divergent_barrier", "index", "out_of_bounds", "misaligned", "turn"],
 )
 def test_planted_fault_is_caught(cuda, emulator, rows, right, wrong, symptom):
     program, inputs, source = rows

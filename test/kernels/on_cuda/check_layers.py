@@ -109,6 +109,57 @@ def test_a_convolutions_bias_norm_and_activation_are_one_kernel(cuda, monkeypatc
     assert graph.count("ts::fused") == 1 and "bias=" not in graph.partition("ts::fused")[0]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "of_norm"), [(torch.float32,) * 2, (torch.bfloat16,) * 2, (torch.float16, torch.float32)], ids=str
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("sizes", [(2, 24, 5, 7), (3, 24, 1, 1), (1, 24, 40, 16)], ids=str)
+def test_a_batch_norm_and_its_activation_are_one_kernel(cuda, dtype, of_norm, layout, sizes):
+    def function(x, mean, variance, weight, bias):
+        return nn.functional.batch_norm(x, mean, variance, weight, bias).relu_()
+
+    x = torch.randn(sizes).to(dtype, memory_format=layout, copy=True)
+    inputs = cuda.put((x, *(torch.rand(24, dtype=of_norm) + 0.1 for _ in range(4))))
+    if layout == torch.channels_last and x.is_contiguous():  # eager's kernels differ on which layout that is
+        cuda.compare(cuda.run(ts.script(function), *inputs, runs=None), function(*inputs))
+    else:
+        assert len(cuda.check(function, *inputs)) == 1
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.wide, self.point = (
+            nn.Conv2d(8, 8, 3, padding=1),
+            nn.Conv2d(8, 8, 3, padding=1),
+            nn.Conv2d(16, 8, 1),
+        )
+        self.norm, self.gain = nn.BatchNorm2d(8), nn.Parameter(torch.randn(8, 1, 1))
+
+    def forward(self, x):
+        early = self.norm(self.first(x)).relu_()
+        late = self.wide(early)
+        late += self.gain * early
+        joined = self.point(torch.cat([late, early], 1))
+        pooled = nn.functional.adaptive_avg_pool2d(nn.functional.max_pool2d(joined, 2), 1)
+        flat = late.flatten(2)
+        late.mul_(2)  # which the view has to see
+        mixed = x + self.wide(late)
+        if x.sum() > 0:
+            early = early * 2
+        return early, flat, late, pooled, mixed, joined.transpose(2, 3) + joined
+
+
+def test_channels_stay_last_between_convolutions_and_results_have_eagers_layout(cuda):
+    program, twin = on_cuda(Branching().bfloat16())
+    x = torch.randn(2, 8, 6, 6).to("cuda", torch.bfloat16)
+    turned = x.contiguous(memory_format=torch.channels_last)
+    for given in x, -x, turned, x.transpose(2, 3), turned[:, :, 1:, 1:], x[0:1, :, :2, :2]:
+        check(cuda, program, twin, given)
+    graph = str(program.graph_for(x))
+    assert "to.dtype_layout" in graph and "to.dtype_layout" not in graph.partition("adaptive_avg_pool2d")[0]
+
+
 def test_a_rotary_embedding_is_one_kernel(cuda):
     def rotate(x, cos, sin):
         first, second = x.chunk(2, -1)

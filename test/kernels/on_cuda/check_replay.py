@@ -35,7 +35,8 @@ def frozen_with_twin(function=network, **buffers):
     return ts.freeze(ts.script(copy.deepcopy(module))), module
 
 
-def rows(count=2):
+def rows(count=5):
+    """By default, so many that the products are cuBLAS's."""
     return torch.randn(count, 8).cuda()
 
 
@@ -60,6 +61,14 @@ def test_results_outlast_later_replays_and_the_program(cuda):
     torch.cuda.empty_cache()
     assert_close(result, twin(x))
     assert result.untyped_storage().resizable()
+
+
+@pytest.mark.parametrize(("layers", "graphs"), [(20, 1), (36, 2), (90, 3)])
+def test_a_long_stretch_is_launched_in_growing_parts(cuda, layers, graphs):
+    twin = nn.Sequential(*[nn.Linear(8, 8), nn.Tanh()] * layers).eval().requires_grad_(False).cuda()
+    program = ts.freeze(ts.script(copy.deepcopy(twin)))
+    agree(cuda, program, twin, calls=3 * CALLS)
+    assert agree(cuda, program, twin, calls=1) == graphs
 
 
 def test_each_size_and_number_has_its_own_graph(cuda):
@@ -106,7 +115,7 @@ def test_writes_to_state_and_to_arguments_happen_once_and_in_order(cuda):
         return before, total * 1, m.history.sum(0)
 
     program, twin = frozen_with_twin(function, count=torch.zeros(()), history=torch.zeros(3, 8))
-    total = torch.zeros(2, 8).cuda()
+    total = torch.zeros(5, 8).cuda()
     assert agree(cuda, program, twin, lambda: (rows(), total))
     assert program.count.item() == total._version == CALLS
 
@@ -117,7 +126,7 @@ def test_an_argument_that_comes_to_overlap_a_written_one_is_not_copied(cuda):
         return network(m, x)
 
     program, twin = frozen_with_twin(function)
-    total = torch.zeros(2, 8).cuda()
+    total = torch.zeros(5, 8).cuda()
     assert agree(cuda, program, twin, lambda: (rows(), total))
     assert_close(program(total, total), network(twin, total))
 
@@ -125,10 +134,10 @@ def test_an_argument_that_comes_to_overlap_a_written_one_is_not_copied(cuda):
 def test_a_written_tensor_that_has_moved_is_not_written_where_it_was(cuda):
     program, twin = frozen_with_twin(lambda m, x, total: total.add_(network(m, x)) * 1)
     for _ in range(3):
-        total = torch.zeros(2, 8).cuda()
+        total = torch.zeros(5, 8).cuda()
         assert agree(cuda, program, twin, lambda total=total: (rows(), total), calls=3 * CALLS)
         old, contents = total, total.clone()
-        program(rows(), torch.zeros(2, 8).cuda())
+        program(rows(), torch.zeros(5, 8).cuda())
         assert old.equal(contents)
 
 
@@ -159,7 +168,7 @@ def test_what_came_before_an_error_has_happened(cuda):
         assert not fails
 
     program, twin = frozen_with_twin(function)
-    x, total = rows(), torch.zeros(2, 8).cuda()
+    x, total = rows(), torch.zeros(5, 8).cuda()
     for _ in range(CALLS):
         with pytest.raises(AssertionError):
             program(x, total, True)
