@@ -296,3 +296,21 @@ def write_through_a_row(x):
 
 def test_integer_gives_a_view_of_an_array_and_an_array_a_copy():
     assert ts.script(write_through_a_row)(X).tolist() == write_through_a_row(X).tolist()
+
+
+def test_a_generators_run_time_loop_is_not_unrolled_for_the_lists_that_it_makes():
+    def items(x):
+        for turn in range(int(x.sum())):
+            for place, size in enumerate([turn, 2, turn, 1]):
+                if place > 2:
+                    break
+                yield x * size
+        yield x
+
+    def function(x):
+        return sum(items(x), x)
+
+    program = ts.script(function)
+    assert str(program.graph).count("aten::add") < 30
+    for x in torch.zeros(2), torch.ones(1), torch.ones(5):
+        assert torch.equal(program(x), function(x))

@@ -93,7 +93,7 @@ class _Loop:
         if ev.frame.route:
             ev.join(self.iterate())
         is_bounded, is_long = iteration.extent(ev, self.iterator)
-        emitting = open_ended = patience = most_forks = steps = first_length = 0
+        emitting = open_ended = patience = most_forks = steps = first_length = first_tested = 0
         repetition = growth.Repetition()
         failure: CompileError | None = None
         for count in range(1, 1_000_000 if is_bounded else _MOST_STEPS):
@@ -114,6 +114,10 @@ class _Loop:
                 repetition.note(ev, ev.counts.emitted - emitted, 0 if may_end else remaining)
                 if length > first_length + MOST_ITERATIONS:
                     break
+            has_dynamic_test = any(exit_.kind == "stop" for exit_ in ev.exits[mark.exits :])
+            first_tested = first_tested or has_dynamic_test * began
+            if first_tested and not failure:  # a generator's run-time loop may go on making new sequences for ever
+                cursors = iteration.advanced(ev.counts.steps[first_step:], first_tested)
             if is_bounded or (open_ended < _MOST_OPEN_ENDED and cursors):
                 steps += 1
                 continue
@@ -124,7 +128,6 @@ class _Loop:
             is_idle_too_long = count > _IDLE_BEFORE_ROLLING or (is_long and iteration.is_weary(ev))
             if not (may_end or emitting >= (1 if is_long else _EMITTING_BEFORE_ROLLING) or is_idle_too_long):
                 continue
-            has_dynamic_test = any(exit_.kind == "stop" for exit_ in ev.exits[mark.exits :])
             selections = ev.counts.selections
             try:
                 carried = self._plan(mark)
