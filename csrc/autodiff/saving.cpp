@@ -68,8 +68,9 @@ class Passes {
   explicit Passes(const std::vector<bool>& is_root) : roots_(is_root.size()), sources_(is_root.size()) {
     const auto count = static_cast<StepId>(is_root.size());
     const auto each_tracked = [](StepId id, const auto& visit) {
-      for (StepId operand : Traced{id}->operands())
-        Traced{id}->tracked&& Traced{operand}->tracked ? visit(operand) : void();
+      for (StepId operand : Traced{id}->tracked ? Traced{id}->operands() : StepIds()) {
+        if (Traced{operand}->tracked) visit(operand);
+      }
     };
     for (StepId id = count; id-- > 0;) {
       if (is_root[id]) roots_[id].insert(id);

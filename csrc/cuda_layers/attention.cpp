@@ -11,13 +11,15 @@
 
 #include "cuda_layers/layer_kernel.h"
 #include "kernels/cuda_prelude.h"
+#include "layers/attention.h"
 #include "layers/plain.h"
 #include "system/forking.h"
 
 namespace torchscribe::cuda_layers {
 namespace {
 
-enum Argument { kQuery, kKey, kValue, kMask, kDropout, kCausal, kScale, kGrouped };
+using layers::AttentionArgument;
+using enum AttentionArgument;
 
 // Each query reads all its keys, in one block. With more to read, or more blocks, PyTorch's tiles do better.
 constexpr int64_t kMostKeyBytes = 128 << 10, kMostBlocks = 128;
@@ -113,7 +115,7 @@ std::optional<Call> read_call(const auto& argument) {
   }
   const at::Tensor& query = argument(kQuery).as_tensor();
   if (!query.is_cuda() || !layers::is_layer_float(query.scalar_type()) || stand_in::autocasts(c10::kCUDA)) return {};
-  for (Argument which : {kQuery, kKey, kValue}) {
+  for (AttentionArgument which : {kQuery, kKey, kValue}) {
     const at::Tensor* tensor = tensor_on(query.device(), argument(which));
     if (!tensor || tensor->dim() != 4 || tensor->dtype() != query.dtype() || !has_aligned_rows(*tensor)) return {};
   }
@@ -174,7 +176,7 @@ class AttentionKernel final : public NativeKernel {
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
     const std::optional<Call> call =
-        read_call([&](Argument which) -> const Value& { return layers::value_of(arguments_[which], inputs); });
+        read_call([&](AttentionArgument which) -> const Value& { return layers::value_of(arguments_[which], inputs); });
     if (!call) return false;
     const auto& [query, key, value, mask, scale, _] = *call;
     const int64_t heads = query.size(1), queries = query.size(2), keys = key.size(2), size = query.size(3);

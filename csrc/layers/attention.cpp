@@ -14,8 +14,6 @@
 namespace torchscribe::layers {
 namespace {
 
-enum Argument { kQuery, kKey, kValue, kMask, kDropout, kCausal, kScale, kGrouped };
-
 constexpr int64_t kMinFlagsForThread = 100'000;
 
 // Eager's result is laid out like the query in some releases, and always as [batch, query, head] in others.
@@ -77,12 +75,12 @@ class AttentionKernel final : public NativeKernel {
   Layer layer() const override { return {Layer::Kind::Attention}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
-    const auto argument = [&](Argument which) -> const Value& { return value_of(arguments_[which], inputs); };
+    const auto argument = [&](AttentionArgument which) -> const Value& { return value_of(arguments_[which], inputs); };
     const c10::ScalarType dtype =
         takes_bfloat16_ && argument(kQuery).is_tensor() && argument(kQuery).as_tensor().scalar_type() == c10::kBFloat16
             ? c10::kBFloat16
             : c10::kFloat;
-    const auto heads_of = [&](Argument which) -> const at::Tensor* {
+    const auto heads_of = [&](AttentionArgument which) -> const at::Tensor* {
       const at::Tensor* tensor = plain_tensor(argument(which), dtype);
       return tensor && tensor->dim() == 4 && tensor->strides()[3] == 1 ? tensor : nullptr;
     };

@@ -1,6 +1,6 @@
-// cuDNN's half-precision kernels want the channels last, and otherwise transpose the input, the weight and the result
-// of every convolution. So frozen weights are turned once. Results then stay that way through the layers in between,
-// and get eager's layout when anything else comes to see them.
+// cuDNN's half-precision kernels want the channels last, and otherwise transpose the input and the result of every
+// convolution. So an image is turned once, stays that way through the layers in between, and gets eager's layout when
+// anything else comes to see it. Weights are left alone, since a write to one on CUDA would not reach a turned copy.
 #include <ATen/core/Tensor.h>
 #include <ATen/core/function_schema.h>
 
@@ -23,15 +23,14 @@ constexpr std::string_view kFollowers[] = {"aten::batch_norm",
 
 class Turner {
  public:
-  Turner(Function& function, DerivedObjects& derived)
-      : function_(function), derived_(derived), uses_(count_uses(function)) {}
+  explicit Turner(Function& function) : function_(function), uses_(count_uses(function)) {}
 
   bool run() {
     for (Block& block : function_.blocks) {
       for (std::span<Node> rest = block.nodes; !rest.empty();) rest = rest.subspan(take(rest));
       for (size_t image = 0; image < images_.size(); ++image) restore(image);
       block.nodes = std::exchange(nodes_, {});
-      images_.clear(), formats_.clear();
+      images_.clear(), entries_.clear();
     }
     Substitution renaming(function_);
     for (const auto& [alias, name] : aliases_) renaming.replace(alias, Operand::of(name));
@@ -73,7 +72,7 @@ class Turner {
       for (const Operand& input : node.inputs) {
         if (find(input)) restore(image_of_[input.var()]);
       }
-      if (effects_of(function_, node).writes) formats_.clear();
+      if (effects_of(function_, node).writes) entries_.clear();
       nodes_.push_back(node);
     }
     return 1;
@@ -121,23 +120,27 @@ class Turner {
   static bool is_in_place(const Node& node) { return node.op->is_dispatched() && node.op->schema->is_mutable(); }
 
   void convolve(Node& node) {
-    const at::Tensor weight = *constant(node.inputs[1]);
-    // The pair holds the weight, so no other tensor can get its address.
-    using Pair = std::pair<at::Tensor, at::Tensor>;
-    const auto pair = derived_.get<Pair>(c10::str("channels last:", weight.unsafeGetTensorImpl()), [&] {
-      return std::make_shared<Pair>(weight, weight.detach().to(c10::MemoryFormat::ChannelsLast));
-    });
-    const VarId turned = function_.add_variable({.facts = function_.variables[node.inputs[1].var()].facts});
-    nodes_.push_back(make_constant(function_, turned, pair->second));
-    node.inputs[1] = Operand::of(turned);
-
-    const Operand input = node.inputs[0];
-    if (!find(input) && !formats_.contains(input.var())) {
-      const VarId format = formats_[input.var()] = function_.add_variable({Type::of(Kind::MemoryFormat)});
-      nodes_.push_back({&get_operator("tensor::format_to_restore"), {input}, {format}, node.location});
-    }
-    keep_turned(node, find(input) ? find(input)->format : formats_[input.var()]);
     changed_ = true;
+    const Operand input = node.inputs[0];
+    if (const Image* image = find(input)) return keep_turned(node, image->format);
+    const auto [entry, is_new] = entries_.try_emplace(input.var());
+    Image& image = entry->second;
+    if (is_new) {
+      image.format = function_.add_variable({Type::of(Kind::MemoryFormat)});
+      image.turned = function_.add_variable({Type::of(Kind::Tensor), {}, function_.variables[input.var()].facts});
+      nodes_.push_back({&get_operator("tensor::format_to_restore"), {input}, {image.format}, node.location});
+      lay_out(input.var(), Operand::literal(c10::MemoryFormat::ChannelsLast), image.turned);
+    }
+    node.inputs[0] = Operand::of(image.turned);
+    keep_turned(node, image.format);
+  }
+
+  void lay_out(VarId image, const Operand& format, VarId result) {
+    const Operand none, no = Operand::literal(false);
+    nodes_.push_back({&get_operator("aten::to.dtype_layout"),
+                      {Operand::of(image), none, none, none, none, no, no, format},
+                      {result},
+                      nodes_.back().location});
   }
 
   void use_turned(Node& node) {
@@ -162,17 +165,11 @@ class Turner {
     const std::vector<VarId> names = std::exchange(images_[image].names, {});
     for (VarId name : names) image_of_.erase(name);
     if (std::ranges::none_of(names, [&](VarId name) { return uses_[name] > 0; })) return;
-    const Operand none, no = Operand::literal(false);
-    nodes_.push_back(
-        {&get_operator("aten::to.dtype_layout"),
-         {Operand::of(images_[image].turned), none, none, none, none, no, no, Operand::of(images_[image].format)},
-         {names[0]},
-         nodes_.back().location});
+    lay_out(images_[image].turned, Operand::of(images_[image].format), names[0]);
     for (VarId name : names | std::views::drop(1)) aliases_.emplace_back(name, names[0]);
   }
 
   Function& function_;
-  DerivedObjects& derived_;
   std::vector<int32_t> uses_;  // that have not been turned
   std::vector<std::pair<VarId, VarId>> aliases_;
   bool changed_ = false;
@@ -180,7 +177,7 @@ class Turner {
   std::vector<Node> nodes_;
   std::vector<Image> images_;
   std::unordered_map<VarId, size_t> image_of_;
-  std::unordered_map<VarId, VarId> formats_;  // by the input of a first convolution
+  std::unordered_map<VarId, Image> entries_;  // by the input of a first convolution, which is not renamed
 };
 
 }  // namespace
@@ -188,7 +185,7 @@ class Turner {
 bool put_channels_last(Function& function, const PassContext& context) {
   const auto convolves = [](const Node& node) { return node.op->name == "aten::conv2d"; };
   return context.is_frozen && std::ranges::any_of(function.nodes(), convolves) && !may_autocast(function, context) &&
-         !may_be_recorded(function, context) && Turner(function, *context.derived).run();
+         !may_be_recorded(function, context) && Turner(function).run();
 }
 
 }  // namespace torchscribe

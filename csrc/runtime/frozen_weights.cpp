@@ -14,12 +14,15 @@ namespace {
 
 namespace cow = c10::impl::cow;
 
-// Null unless it is a dense tensor on the CPU. The passes derive nothing from any other.
+bool is_dense(const at::Tensor& tensor) {
+  return tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_quantized() &&
+         !tensor.key_set().has(c10::DispatchKey::Python) && tensor.has_storage();
+}
+
+// Null unless it is a dense tensor on the CPU. The passes copy nothing from any other, though they may keep a view of
+// it.
 c10::StorageImpl* storage_of(const at::Tensor& tensor) {
-  const bool is_dense = tensor.is_cpu() && tensor.layout() == c10::kStrided && !tensor.is_nested() &&
-                        !tensor.is_quantized() && !tensor.key_set().has(c10::DispatchKey::Python) &&
-                        tensor.has_storage();
-  c10::StorageImpl* storage = is_dense ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+  c10::StorageImpl* storage = tensor.is_cpu() && is_dense(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr;
   return storage && storage->data() ? storage : nullptr;
 }
 
@@ -64,24 +67,24 @@ void unseal(const at::Tensor& tensor) {
 // All that assigning `.data`, or an operator such as `t_` or `resize_`, can change.
 struct WeightWatch::Stamp {
   explicit Stamp(const at::Tensor& weight) : tensor(weight), keys(weight.key_set()), dtype(weight.dtype()) {
-    if (!storage_of(weight)) return;
-    storage = weight.storage();
-    data = storage.data(), bytes = storage.nbytes(), offset = weight.storage_offset();
+    if (!storage_of(weight) && !(weight.is_cuda() && is_dense(weight))) return;
+    if (weight.is_cpu()) storage = weight.storage();
+    data = weight.storage().data(), bytes = weight.storage().nbytes(), offset = weight.storage_offset();
     sizes = weight.sizes(), strides = weight.strides();
   }
 
   bool holds() const {
     const c10::TensorImpl& now = *tensor.unsafeGetTensorImpl();
     if (now.requires_grad() || now.key_set() != keys || now.dtype() != dtype) return false;
-    return !storage ||
-           (now.unsafe_storage().is_alias_of(storage) && storage.data() == data && storage.nbytes() == bytes &&
-            now.storage_offset() == offset && now.sizes() == sizes && now.strides() == strides);
+    const c10::Storage& memory = now.unsafe_storage();
+    return !data || ((!storage || memory.is_alias_of(storage)) && memory.data() == data && memory.nbytes() == bytes &&
+                     now.storage_offset() == offset && now.sizes() == sizes && now.strides() == strides);
   }
 
   at::Tensor tensor;
   c10::DispatchKeySet keys;
   caffe2::TypeMeta dtype;
-  c10::Storage storage;
+  c10::Storage storage;  // not on CUDA, where moving a model has to free its memory
   const void* data = nullptr;
   size_t bytes = 0;
   int64_t offset = 0;

@@ -76,6 +76,19 @@ def test_the_rest_is_left_to_pytorch(cuda, sizes):
     assert not is_ours(cuda, *operands(torch.float32, **sizes), None)
 
 
+def test_operands_whose_device_is_known_only_at_run_time(cuda):
+    class Steps(Attend):
+        def forward(self, query, key, value, mask: torch.Tensor | None):
+            found = {0: query}
+            for turn in range(key.size(0)):
+                found[turn + 1] = super().forward(found[turn], key, value, mask)
+            return found[key.size(0)]
+
+    program, inputs = ts.freeze(ts.script(Steps().eval())), (*operands(torch.float32), None)
+    assert_close(program(*inputs), Steps()(*inputs), rtol=1e-4, atol=1e-5)
+    assert OF_PYTORCH not in dispatched(program, *inputs)
+
+
 def test_operands_that_do_not_fit_raise_as_in_eager(cuda):
     program, (query, key, value) = ts.freeze(ts.script(Attend().eval())), operands(torch.float32)
     for inputs in (query, key.half(), value, None), (query, key, value, torch.ones(1, 36).cuda()):

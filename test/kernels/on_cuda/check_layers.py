@@ -157,7 +157,29 @@ def test_channels_stay_last_between_convolutions_and_results_have_eagers_layout(
     for given in x, -x, turned, x.transpose(2, 3), turned[:, :, 1:, 1:], x[0:1, :, :2, :2]:
         check(cuda, program, twin, given)
     graph = str(program.graph_for(x))
-    assert "to.dtype_layout" in graph and "to.dtype_layout" not in graph.partition("adaptive_avg_pool2d")[0]
+    assert graph.partition("adaptive_avg_pool2d")[0].count("to.dtype_layout") == 1
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.matrix = nn.Conv2d(8, 8, 3), nn.Parameter(torch.randn(8, 8).t())
+
+    def forward(self, x):
+        return self.convolution(x).relu().flatten(1) @ self.matrix
+
+
+@pytest.mark.parametrize("name", ["convolution.weight", "convolution.bias", "matrix"])
+@pytest.mark.parametrize("is_rebound", [False, True])
+def test_a_write_to_a_frozen_weight_is_seen(cuda, name, is_rebound):
+    program, twin = on_cuda(Mixed().bfloat16())
+    for _ in range(3):
+        check(cuda, program, twin, torch.randn(1, 8, 3, 3).to("cuda", torch.bfloat16))
+        for weight in program.get_parameter(name), twin.get_parameter(name):
+            if is_rebound:
+                weight.data = 1 - weight.data
+            else:
+                weight.data.neg_().add_(1)
 
 
 def test_a_rotary_embedding_is_one_kernel(cuda):
