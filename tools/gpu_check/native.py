@@ -15,8 +15,11 @@ from torch import nn
 
 import torchscribe as ts
 
+from .turns import Turn
+
 
 def check(device: str, is_frozen: bool, folder: Path) -> str:
+    turn = Turn()
     layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.SiLU(), nn.Flatten(), nn.Linear(576, 64), nn.ReLU()]
     model, x = nn.Sequential(*layers, nn.Linear(64, 64), nn.LayerNorm(64), nn.Tanh()).eval(), torch.randn(2, 3, 8, 8)
     ts.save(ts.freeze(ts.script(model)) if is_frozen else ts.script(model), folder / "model.scribe")
@@ -28,6 +31,7 @@ def check(device: str, is_frozen: bool, folder: Path) -> str:
         f"--device={device}",
     ]
     environment = os.environ | {"NVIDIA_TF32_OVERRIDE": "0"}  # or cuDNN keeps ten bits of each factor
+    turn.wait()
     # The second makes enough calls for a graph to be replayed, and would warn if none could be.
     for option in ("--outputs=out", "--bench=200"):
         done = subprocess.run([*runner, option], cwd=folder, env=environment, capture_output=True, text=True)
