@@ -81,22 +81,6 @@ class Total {
   std::vector<Patch> patches_;
 };
 
-// Eager runs a formula's nodes before those of the forward pass, of which a formula here may compute some again. Only
-// the latter have a place in the source.
-class Totals {
- public:
-  Total& for_terms_of(const Step& step) { return step.location == kNoLocation ? of_formulas_ : of_forward_; }
-  Total& for_seeds() { return of_formulas_; }
-
-  Traced settle(Traced of) {
-    if (const Traced rest = std::exchange(of_forward_, {}).settle(of); rest.defined()) of_formulas_.add(rest);
-    return of_formulas_.settle(of);
-  }
-
- private:
-  Total of_formulas_, of_forward_;
-};
-
 struct Operand {
   StepId id;
   size_t argument, item;
@@ -131,8 +115,8 @@ Gradients differentiate(std::span<const Seed> seeds, const StepIds& inputs, cons
     leads[id] = leads[id] || runs[id];
   }
 
-  std::vector<Totals> totals(trace.size());
-  for (const auto& [output, gradient] : seeds) totals[output].for_seeds().add(gradient);
+  std::vector<Total> totals(trace.size());
+  for (const auto& [output, gradient] : seeds) totals[output].add(gradient);
   Gradients result;
   for (StepId id : within | std::views::reverse) {
     const Step& step = trace.steps[id];
@@ -145,11 +129,11 @@ Gradients differentiate(std::span<const Seed> seeds, const StepIds& inputs, cons
     if (const bool selects = step.op->name == "aten::select.int"; selects || step.op->name == "aten::narrow") {
       // All of a tensor differs from the tensor only in the strides of its gradient.
       if (!selects && !shows_strides[operands[0].id] && step.shape == Traced{operands[0].id}->shape) {
-        totals[operands[0].id].for_terms_of(step).add(g);
+        totals[operands[0].id].add(g);
         continue;
       }
       const Size length = selects ? Size(1) : step.arguments[3].size();
-      totals[operands[0].id].for_terms_of(step).add({step.arguments[1].integer(), step.arguments[2].size(), length, g});
+      totals[operands[0].id].add({step.arguments[1].integer(), step.arguments[2].size(), length, g});
       continue;
     }
     // Eager goes by the arguments' names, which decides the order of the sums in a second pass. It also puts the sum
@@ -166,7 +150,7 @@ Gradients differentiate(std::span<const Seed> seeds, const StepIds& inputs, cons
       const auto [x, argument, item] = operands[i];
       shares[i] = cast(sum_to(step.derivative(Slope({id}, g, argument, item)), Traced{x}->shape), Traced{x}->dtype);
     }
-    for (size_t i = 0; i < operands.size(); ++i) totals[operands[i].id].for_terms_of(step).add(shares[i]);
+    for (size_t i = 0; i < operands.size(); ++i) totals[operands[i].id].add(shares[i]);
   }
   for (StepId input : inputs) result.of_inputs.push_back(totals[input].settle({input}));
   return result;
@@ -209,10 +193,16 @@ bool is_used_up(StepId step, std::span<const Need> needs) {
   return !needs.empty() || name.starts_with("aten::mul.") || name.starts_with("aten::div.");
 }
 
+StepIds gradient_takers(StepId step) {
+  StepIds takers;
+  for (Operand operand : tracked_operands(Trace::current().steps[step])) takers.push_back(operand.id);
+  return takers;
+}
+
 void mark_ancestors(std::vector<bool>& marked, const std::vector<bool>& stops) {
   for (auto id = static_cast<StepId>(marked.size()); id-- > 0;) {
     if (!marked[id] || stops[id]) continue;
-    for (Operand operand : tracked_operands(Trace::current().steps[id])) marked[operand.id] = true;
+    for (StepId operand : gradient_takers(id)) marked[operand] = true;
   }
 }
 

@@ -39,7 +39,17 @@ Traced Columns::column(Traced x, int64_t dim, int64_t position) {
     const int64_t own = argument.is_tensor() ? dim - (x.rank() - argument.tensor().rank()) : -1;
     if (own >= 0) argument = column(argument.tensor(), own, argument.tensor().size(own) == 1 ? 0 : position);
   }
-  return known = pointwise(*x->op, std::move(arguments));
+  known = pointwise(*x->op, std::move(arguments));
+  parts_[{x.id, dim}].push_back(known.id);
+  return known;
+}
+
+bool Columns::go_together(const std::vector<bool>& reached) const {
+  return std::ranges::all_of(parts_, [&](const auto& entry) {
+    const auto& [whole, dim] = entry.first;
+    const int64_t count = std::ranges::count_if(entry.second, [&](StepId part) { return reached[part]; });
+    return count == 0 || Traced{whole}.size(dim) == count;
+  });
 }
 
 }  // namespace torchscribe::autodiff

@@ -11,11 +11,15 @@ class Columns {
  public:
   // Gives equal values for the views that an operator has just made.
   Argument rewrite(const Argument& views);
+  // Whether a backward pass that reaches these steps takes all the parts of each whole, or none. Eager sends zeros
+  // through the others, which an infinite slope turns into NaN.
+  bool go_together(const std::vector<bool>& reached) const;
 
  private:
   Traced column(Traced x, int64_t dim, int64_t position);
 
   std::map<std::tuple<StepId, int64_t, int64_t>, Traced> known_;
+  std::map<std::pair<StepId, int64_t>, StepIds> parts_;  // of each step that is bypassed, along a dimension
 };
 
 }  // namespace torchscribe::autodiff

@@ -167,7 +167,8 @@ Argument einsum(const Operator&, const Arguments& in) {
 bool has_two_operands(const Function&, const Node& node) { return parse(node.inputs[0].constant()).has_value(); }
 
 Argument tensordot(const Operator&, const Arguments& in) {
-  Factor a{in[0].tensor()}, b{in[1].tensor()};
+  // Eager saves views, so the terms of a second derivative meet there first.
+  Factor a{alias(in[0].tensor())}, b{alias(in[1].tensor())};
   fuse_only_if(a.tensor.rank() + b.tensor.rank() <= 26);
   char next = 'a';
   for (Factor* factor : {&a, &b}) {

@@ -1,6 +1,7 @@
 #include "autodiff/pieces.h"
 
 #include <algorithm>
+#include <set>
 
 #include "autodiff/backward.h"
 
@@ -23,6 +24,16 @@ bool can_share(const StepIds& roots, const std::vector<bool>& stops, const std::
     common = std::move(reached);
   }
   return true;
+}
+
+void find_sources(Piece& piece) {
+  for (StepId id : piece.steps | std::views::reverse) {
+    for (StepId operand : Traced{id}->operands()) {
+      const bool is_known =
+          std::ranges::binary_search(piece.steps, operand) || std::ranges::count(piece.sources, operand);
+      if (Traced{operand}->tracked && !is_known) piece.sources.push_back(operand);
+    }
+  }
 }
 
 }  // namespace
@@ -54,15 +65,26 @@ std::vector<Piece> partition(const StepIds& roots, const std::vector<bool>& stop
   }
   for (Piece& piece : pieces) {
     std::ranges::reverse(piece.steps), std::ranges::reverse(piece.roots);
-    for (StepId id : piece.steps | std::views::reverse) {
-      for (StepId operand : Traced{id}->operands()) {
-        const bool is_known =
-            std::ranges::binary_search(piece.steps, operand) || std::ranges::count(piece.sources, operand);
-        if (Traced{operand}->tracked && !is_known) piece.sources.push_back(operand);
-      }
-    }
+    find_sources(piece);
   }
   std::ranges::reverse(pieces);
+  return pieces;
+}
+
+std::vector<Piece> partition_by_reach(const StepIds& values, const std::vector<bool>& stops) {
+  std::vector<bool> marked(stops.size());
+  for (StepId id : values) marked[id] = Traced{id}->tracked;
+  mark_ancestors(marked, stops);
+  std::vector<Piece> pieces;
+  std::vector<std::set<StepId>> reach(stops.size());
+  for (StepId id = 0; id < std::ssize(stops); ++id) {
+    if (marked[id] && stops[id]) reach[id] = {id};
+    if (!marked[id] || stops[id]) continue;
+    for (StepId operand : Traced{id}->operands()) reach[id].insert(reach[operand].begin(), reach[operand].end());
+    if (pieces.empty() || reach[pieces.back().steps.back()] != reach[id]) pieces.emplace_back();
+    pieces.back().steps.push_back(id), pieces.back().roots.push_back(id);
+  }
+  std::ranges::for_each(pieces, find_sources);
   return pieces;
 }
 

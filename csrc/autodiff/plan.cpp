@@ -20,6 +20,17 @@ StepIds where_true(const std::vector<bool>& marks) {
 
 bool has(const StepIds& sorted, StepId id) { return std::ranges::binary_search(sorted, id); }
 
+// The steps before the first that the later ones read on their way to the results.
+StepIds read_before(StepId first, const StepIds& results) {
+  std::vector<bool> is_read(Trace::current().size());
+  for (StepId id : results) is_read[id] = true;
+  for (StepId id = Trace::current().size(); id-- > first;) {
+    for (StepId operand : is_read[id] ? Traced{id}->operands() : StepIds()) is_read[operand] = true;
+  }
+  is_read.resize(first);
+  return where_true(is_read);
+}
+
 }  // namespace
 
 Plan::Plan(const Region& region, std::span<const Value> given, std::optional<c10::ScalarType> autocast)
@@ -64,47 +75,37 @@ StepIds Plan::saved_by(const StepIds& steps) const {
   return {saved.begin(), saved.end()};
 }
 
-std::vector<Piece> Plan::pieces_within(const Piece& piece) const {
-  std::vector<bool> stops(reads.size());
-  for (StepId id = 0; id < std::ssize(stops); ++id) stops[id] = !has(piece.steps, id) || has(piece.roots, id);
-  StepIds roots = saved_by(piece.steps);
-  std::erase_if(roots, [&](StepId id) { return stops[id]; });
-  return partition(roots, stops, std::vector<bool>(stops.size()));
-}
-
-Backward::Backward(const Plan& plan, const Piece& piece, const std::vector<bool>& has_gradient,
-                   const std::vector<bool>& wanted, bool is_recorded) {
+Backward::Backward(const Plan& plan, const Piece& piece, const Request& request) {
   Trace& trace = Trace::current();
-  Emission emission{.first = trace.size(), .is_recorded = is_recorded};
-  if (is_recorded) trace.recording = Trace::Recording::ByEngine;
+  const StepId first = trace.size();
+  Emission emission{.first = first, .is_recorded = request.is_recorded};
+  if (request.is_recorded) trace.recording = Trace::Recording::ByEngine;
   std::vector<Seed> seeds;
-  for (size_t i = 0; i < piece.roots.size(); ++i) {
-    const Traced root{piece.roots[i]};
-    if (!has_gradient[i]) continue;
-    seeds.push_back({root.id, append({.dtype = root->dtype, .shape = root->shape, .nature = Nature::Input})});
+  for (StepId id : request.seeds) {
+    seeds.push_back({id, append({.dtype = Traced{id}->dtype, .shape = Traced{id}->shape, .nature = Nature::Input})});
     emission.given.push_back(seeds.back().gradient.id);
   }
-  StepIds inputs;
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    if (wanted[i]) inputs.push_back(piece.sources[i]);
-  }
-  const Gradients gradients = differentiate(seeds, inputs, piece.steps);
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  StepIds within = piece.steps;
+  std::erase_if(within, [&](StepId id) { return std::ranges::count(request.wanted, id); });
+  const Gradients gradients = differentiate(seeds, request.wanted, within);
+  for (size_t i = 0; i < request.wanted.size(); ++i) {
     if (!gradients.of_inputs[i].defined()) continue;
-    emission.wanted.push_back(gradients.of_inputs[i].id);
-    sources.push_back(std::ranges::find(piece.sources, inputs[i]) - piece.sources.begin());
+    emission.wanted.push_back(gradients.of_inputs[i].id), results.push_back(request.wanted[i]);
   }
 
-  StepIds others;
-  for (StepId id : piece.steps) {
-    const bool ran = std::ranges::binary_search(gradients.ran, id, std::greater());
-    if (!ran) others.push_back(id);
-    if (ran && plan.frees[id]) freed.push_back(id);
-  }
-  saved = plan.saved_by(gradients.ran), kept = plan.saved_by(others);
-  emission.given.insert(emission.given.end(), saved.begin(), saved.end());
+  ran = gradients.ran, read = saved = plan.saved_by(ran);
+  std::ranges::copy_if(ran, std::back_inserter(freed), [&](StepId id) { return plan.frees[id]; });
   const bool can_run = std::ranges::none_of(freed, [&](StepId id) { return trace.steps[id].spent; });
   TORCH_CHECK(can_run, torch::autograd::ERR_BACKWARD_TWICE);
+  if (request.is_recorded) {
+    read = read_before(first, emission.wanted);
+    std::ranges::set_difference(read, saved, std::back_inserter(restored));
+    restoring = emit({.given = saved, .wanted = restored, .first = first});
+    std::vector<bool> stops(first);
+    for (StepId id = 0; id < first; ++id) stops[id] = !has(piece.steps, id) || has(piece.roots, id);
+    parts = partition_by_reach(read, stops);
+  }
+  emission.given.insert(emission.given.end(), read.begin(), read.end());
   emitted = emit(emission);
 }
 

@@ -13,8 +13,6 @@ struct Plan {
 
   // The saved steps that the derivatives of these steps read, in ascending order.
   StepIds saved_by(const StepIds& steps) const;
-  // Pieces that give a history to what a piece has saved of its own steps, for a backward pass that is recorded.
-  std::vector<Piece> pieces_within(const Piece& piece) const;
 
   Traversal traversal;
   StepIds inputs;   // the first parameters of `forward`
@@ -26,17 +24,30 @@ struct Plan {
   std::vector<bool> frees;     // by step, whether eager has saved anything for it
 };
 
-// The backward pass of a piece. Its parameters are the gradients of the roots that have one, and then `saved`.
-struct Backward {
-  // It appends to the present trace, which is a copy of the plan's. `wanted` is by source.
-  Backward(const Plan& plan, const Piece& piece, const std::vector<bool>& has_gradient, const std::vector<bool>& wanted,
-           bool is_recorded);
+// What a node is asked for. Its pass goes from the seeds through the steps of a piece, and no further than the wanted.
+struct Request {
+  StepIds seeds, wanted;
+  bool is_recorded = false;
 
-  Emitted emitted;
-  StepIds saved;
-  StepIds freed;                // the steps that eager could not pass through again
-  StepIds kept;                 // what the piece's other steps still need
-  std::vector<size_t> sources;  // the place of each result among the piece's
+  bool operator==(const Request&) const = default;
+};
+
+struct Backward {
+  // It appends to the present trace, which is a copy of the plan's.
+  Backward(const Plan& plan, const Piece& piece, const Request& request);
+
+  StepIds ran;      // in descending order
+  StepIds freed;    // those of them that eager could not pass through again
+  StepIds saved;    // what they need
+  StepIds results;  // those of the wanted that get a gradient
+  Emitted emitted;  // from the gradients of the seeds, and then `read`
+  StepIds read;
+
+  // A recorded pass reads the very values that eager has saved, so that their gradients meet those of the forward pass.
+  // Any other computes them again on its way, and reads what is saved.
+  StepIds restored;
+  Emitted restoring;         // from `saved`
+  std::vector<Piece> parts;  // that give a history to what it reads
 };
 
 }  // namespace torchscribe::autodiff

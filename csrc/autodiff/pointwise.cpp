@@ -122,6 +122,10 @@ Traced full(const Shape& shape, int64_t value, ScalarType dtype) {
   return apply("full_like", {expand(zero, shape), value, dtype});
 }
 
+Traced left_to_eager(std::string_view name, Arguments arguments, Traced like) {
+  return append({&get_operator(name), std::move(arguments), like->dtype, like->shape});
+}
+
 Traced always_recorded(Traced gradient) {
   const Trace::Recording recording = Trace::current().recording;
   fuse_only_if(recording != Trace::Recording::InRegion || gradient->tracked);

@@ -157,7 +157,11 @@ Traced batched_matmul(Traced a, Traced b) {
   const Traced result = matmul(a, b);
   result->derivative = [](const Slope& d) {
     const Traced left = d.wanted == 0 ? d.g() : flipped(d.x(0)), right = d.wanted == 0 ? flipped(d.x(1)) : d.g();
-    return multiply(with_row_major_gradient(left), with_row_major_gradient(right));
+    if (!d.is_recorded()) return multiply(left, right);
+    // As a batch, it keeps to row-major gradients in every order.
+    const auto batch = [&](Traced x) { return with_row_major_gradient(x.rank() == 2 ? unsqueeze(x, 0) : x); };
+    const Traced gradient = multiply(batch(left), batch(right));
+    return left.rank() == 2 ? squeeze(gradient, 0) : gradient;
   };
   return result;
 }

@@ -240,17 +240,22 @@ Argument batch_norm(const Operator& op, const Arguments& in) {
   return like_input(op, in, Nature::Pointwise, of_batch_norm);
 }
 
+Traced of_squared_error(const Slope& narrow) {
+  if (narrow.is_recorded()) {
+    const Traced x = narrow.x(narrow.wanted);
+    return left_to_eager("aten::mse_loss_backward", {narrow.g(), x, narrow.x(1 - narrow.wanted), narrow[2]}, x);
+  }
+  const Slope d = narrow.widened();
+  const Traced twice = (d.x(d.wanted) - d.x(1 - d.wanted)) * 2;
+  return row_major((d[2].is(1) ? twice / Argument(product_of(twice->shape)) : twice) * d.g());
+}
+
 Argument squared_error(const Operator& op, const Arguments& in) {
   const Traced x = in[0].tensor();
   const int64_t reduction = in[2].integer();
   fuse_only_if(x->shape == in[1].tensor()->shape && reduction >= 0 && reduction <= 2);
   return append({&op, in, shared_float(in), reduction ? Shape() : x->shape, Nature::Reduction, Layout::Unknown,
-                 [](const Slope& narrow) {
-                   const Slope d = narrow.widened();
-                   const Traced twice = (d.x(d.wanted) - d.x(1 - d.wanted)) * 2;
-                   return row_major((d[2].is(1) ? twice / Argument(product_of(twice->shape)) : twice) *
-                                    with_row_major_gradient(d.g()));
-                 }});
+                 of_squared_error});
 }
 
 // Which nodes they take

@@ -67,20 +67,15 @@ class Passes {
  public:
   explicit Passes(const std::vector<bool>& is_root) : roots_(is_root.size()), sources_(is_root.size()) {
     const auto count = static_cast<StepId>(is_root.size());
-    const auto each_tracked = [](StepId id, const auto& visit) {
-      for (StepId operand : Traced{id}->tracked ? Traced{id}->operands() : StepIds()) {
-        if (Traced{operand}->tracked) visit(operand);
-      }
-    };
     for (StepId id = count; id-- > 0;) {
       if (is_root[id]) roots_[id].insert(id);
-      each_tracked(id, [&](StepId operand) { roots_[operand].insert(roots_[id].begin(), roots_[id].end()); });
+      for (StepId operand : gradient_takers(id)) roots_[operand].insert(roots_[id].begin(), roots_[id].end());
     }
     for (StepId id = 0; id < count; ++id) {
-      each_tracked(id, [&](StepId operand) {
+      for (StepId operand : gradient_takers(id)) {
         sources_[id].insert(sources_[operand].begin(), sources_[operand].end());
         if (Traced{operand}->nature == Nature::Input || Traced{operand}->observed) sources_[id].insert(operand);
-      });
+      }
     }
   }
 

@@ -24,6 +24,8 @@ Traced cast(Traced x, c10::ScalarType dtype);
 Traced full(const Shape& shape, int64_t value, c10::ScalarType dtype);
 // Where one operator of PyTorch's gives all the gradients, each requires grad in a recorded pass, whatever it reads.
 Traced always_recorded(Traced gradient);
+// For a recorded pass: an operator that keeps PyTorch's own node, whose higher derivatives no plain formula matches.
+Traced left_to_eager(std::string_view name, Arguments arguments, Traced like);
 
 // Views
 

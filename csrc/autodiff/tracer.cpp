@@ -47,24 +47,38 @@ void for_each_tensor(const Argument& argument, Visit&& visit) {
   for (const Argument& item : argument.items) for_each_tensor(item, visit);
 }
 
+struct NeedsAllColumns {};
+
 class Tracer {
  public:
-  Tracer(const Region& region, std::span<const Value> inputs, std::optional<ScalarType> autocast)
-      : region_(region), inputs_(inputs), autocast_(autocast), values_(region.body.variables.size()) {}
+  Tracer(const Region& region, std::span<const Value> inputs, std::optional<ScalarType> autocast, bool splits_columns)
+      : region_(region),
+        inputs_(inputs),
+        autocast_(autocast),
+        splits_columns_(splits_columns),
+        values_(region.body.variables.size()) {}
 
   Traversal run() && {
     const Block& block = region_.body.blocks.front();
     // The leaves are numbered as describe() finds them.
     for (int32_t i = 0; i < std::ssize(inputs_); ++i) values_[block.parameters[i]] = take_input(inputs_[i], i);
-    // A step that is bypassed could be asked about, or overwritten.
-    splits_columns_ = std::ranges::none_of(block.nodes, [](const Node& node) { return node.op->effects.writes; });
     for (const Node& node : block.nodes) trace_node(node);
     result_.outputs = resolve(block.terminator.operands);
-    for (const Argument& output : result_.outputs) for_each_tensor(output, [&](Traced x) { hand_out(x); });
+    for (const Argument& output : result_.outputs)
+      for_each_tensor(output, [&](Traced x) { hand_out(x), reached_from({x.id}); });
     return std::move(result_);
   }
 
  private:
+  // By step, whether a backward pass from these reaches it.
+  std::vector<bool> reached_from(const StepIds& roots) const {
+    std::vector<bool> reached(trace_.size());
+    for (StepId root : roots) reached[root] = Traced{root}->tracked;
+    mark_ancestors(reached, std::vector<bool>(trace_.size()));
+    if (!columns_.go_together(reached)) throw NeedsAllColumns();
+    return reached;
+  }
+
   Argument take_input(const Value& input, int32_t position) {
     if (input.is_int()) return Size::at(trace_.sizes.add_leaf(input.as_int()));
     Argument argument = input.is_tensor() ? Argument() : Argument(input);
@@ -176,12 +190,10 @@ class Tracer {
     const Arguments &outputs = in[0].list(), &given = in[2].list();
     fuse_only_if(!outputs.empty() && !in[1].list().empty() && given.size() == outputs.size());
     const bool creates_graph = in[4].flag(), retains = in[3].is_none() ? creates_graph : in[3].flag();
-    std::vector<bool> reached(trace_.size());
     StepIds inputs, all(trace_.size());
     std::iota(all.begin(), all.end(), 0);
     for (const Argument& input : in[1].list()) inputs.push_back(input.tensor().id);
-    for (const Argument& output : outputs) reached[output.tensor().id] = true;
-    mark_ancestors(reached, std::vector<bool>(trace_.size()));
+    const std::vector<bool> reached = reached_from(Step{.arguments = outputs}.operands());
     for (StepId id : all) {
       if (reached[id] && Traced{id}->input >= 0) result_.reached.push_back(id);
     }
@@ -226,10 +238,10 @@ class Tracer {
   const Region& region_;
   const std::span<const Value> inputs_;
   const std::optional<ScalarType> autocast_;
+  const bool splits_columns_;
   Arguments values_;                   // by variable
   std::map<StepId, StepId> shown_as_;  // the output that has a step's memory
   Columns columns_;
-  bool splits_columns_ = false;
   Traversal result_;
 };
 
@@ -281,7 +293,15 @@ bool describe(std::span<const Value> inputs, Integers& key, Integers& leaves) {
 }
 
 Traversal trace_region(const Region& region, std::span<const Value> inputs, std::optional<ScalarType> autocast) {
-  return Tracer(region, inputs, autocast).run();
+  // A step that is bypassed could be asked about, or overwritten.
+  const auto writes = [](const Node& node) { return node.op->effects.writes; };
+  const Trace empty = Trace::current();
+  try {
+    return Tracer(region, inputs, autocast, std::ranges::none_of(region.body.blocks.front().nodes, writes)).run();
+  } catch (const NeedsAllColumns&) {
+    Trace::current() = empty;
+    return Tracer(region, inputs, autocast, /*splits_columns=*/false).run();
+  }
 }
 
 }  // namespace torchscribe::autodiff

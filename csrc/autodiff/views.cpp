@@ -47,7 +47,6 @@ Traced slice(Traced x, int64_t dim, const Argument& start, const Argument& stop,
   const Size first = bound(start, 0), end = bound(stop, size);
   const int64_t stride = step.is_none() ? 1 : step.integer();
   fuse_only_if(first < end && stride > 0);
-  if (stride == 1 && end - first == size) return x;
   return stride == 1 ? narrow(x, dim, first, end - first) : every(x, wrap_dim(dim, x.rank()), first, end, stride);
 }
 
@@ -63,7 +62,10 @@ Argument index(const Operator&, const Arguments& in) {
     } else if (part.is_none()) {
       x = unsqueeze(x, dim++);
     } else if (part.kind == Argument::Kind::Slice) {
-      x = slice(x, dim++, part.items[0], part.items[1], part.items[2]);
+      const Traced some = slice(x, dim, part.items[0], part.items[1], part.items[2]);
+      // Among several indices, eager skips one that takes all.
+      if (in[1].kind != Argument::Kind::List || !(some.size(dim) == x.size(dim))) x = some;
+      ++dim;
     } else {
       fuse_only_if(part.constant.is(Kind::Ellipsis) && skipped >= 0);
       dim += std::exchange(skipped, -1);

@@ -107,26 +107,21 @@ struct Call {
   auto to(auto function) const { return function(query, key, value, mask, 0.0, false, scale, is_grouped); }
 };
 
-std::optional<Call> read_call(const auto& argument) {
-  const Value &dropout = argument(kDropout), &causal = argument(kCausal), &scale = argument(kScale);
-  if (!argument(kQuery).is_tensor() || !dropout.is_real() || dropout.as_float() != 0 || !causal.is_bool() ||
-      causal.as_bool() || !(scale.is_none() || scale.is_real()) || !argument(kGrouped).is_bool()) {
-    return std::nullopt;
-  }
+std::optional<Call> read_call(std::span<const Operand> arguments, std::span<const Value> inputs) {
+  const auto argument = [&](AttentionArgument which) -> const Value& {
+    return layers::value_of(arguments[which], inputs);
+  };
+  if (!argument(kQuery).is_tensor()) return std::nullopt;
   const at::Tensor& query = argument(kQuery).as_tensor();
   if (!query.is_cuda() || !layers::is_layer_float(query.scalar_type()) || stand_in::autocasts(c10::kCUDA)) return {};
   for (AttentionArgument which : {kQuery, kKey, kValue}) {
     const at::Tensor* tensor = tensor_on(query.device(), argument(which));
     if (!tensor || tensor->dim() != 4 || tensor->dtype() != query.dtype() || !has_aligned_rows(*tensor)) return {};
   }
-  Call call{query, argument(kKey).as_tensor(), argument(kValue).as_tensor()};
-  if (scale.is_real()) call.scale = scale.as_float();
-  call.is_grouped = argument(kGrouped).as_bool();
+  const std::optional<layers::AttentionOptions> options = layers::read_attention(arguments, inputs);
+  if (!options || options->is_causal) return std::nullopt;
+  Call call{query, argument(kKey).as_tensor(), argument(kValue).as_tensor(), {}, options->scale, options->is_grouped};
   const at::Tensor& key = call.key;
-  if (key.sizes() != call.value.sizes() || key.size(0) != query.size(0) || key.size(3) != query.size(3) ||
-      (call.is_grouped ? query.size(1) % key.size(1) != 0 : query.size(1) != key.size(1))) {
-    return std::nullopt;
-  }
   if (argument(kMask).is_none()) return call;
   const at::Tensor* mask = tensor_on(query.device(), argument(kMask));
   // Eager's kernels each have their own way with addends near the lowest float.
@@ -175,8 +170,7 @@ class AttentionKernel final : public NativeKernel {
   Layer layer() const override { return {Layer::Kind::Attention}; }
 
   bool run(std::span<Value> inputs, std::span<Value> outputs) const override {
-    const std::optional<Call> call =
-        read_call([&](AttentionArgument which) -> const Value& { return layers::value_of(arguments_[which], inputs); });
+    const std::optional<Call> call = read_call(arguments_, inputs);
     if (!call) return false;
     const auto& [query, key, value, mask, scale, _] = *call;
     const int64_t heads = query.size(1), queries = query.size(2), keys = key.size(2), size = query.size(3);

@@ -122,8 +122,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) fused(const Arguments argu
 }  // namespace
 
 bool multiply_vectors(const at::Tensor& x, Precision precision, std::span<const Matrix> matrices) {
-  const bool is_narrow = precision != Precision::Float32, is_packed = has_aligned_rows(x.view({-1, x.size(-1)}));
+  const bool is_narrow = precision != Precision::Float32;
   const int64_t depth = x.size(-1), rows = x.numel() / depth;
+  const bool is_packed =
+      kernels::is_aligned(x.const_data_ptr()) && depth * x.element_size() % kernels::kCudaVectorBytes == 0;
   if (depth > INT32_MAX / 4 || !(is_narrow || is_packed)) return false;
   const int64_t steps = is_narrow && rows == 1 ? 4 : 2;
   const int64_t rounds = divide_up(depth * x.element_size(), kWarp * kernels::kCudaVectorBytes * steps);

@@ -200,13 +200,13 @@ class Planner {
         }
       };
       // A result may overwrite an operand whose vectors lie as its own do. A load may keep one row for all.
-      release(body_[step.result].op != Op::Reduce);
+      release(/*only_if_alike=*/true);
       if (!is_effect(body_[step.result].op)) {
         std::vector<int32_t>& own = unused[step.kind];
         step.slot = own.empty() ? program.slots[step.kind]++ : own.back();
         if (!own.empty()) own.pop_back();
       }
-      release(false);
+      release(/*only_if_alike=*/false);
     }
   }
 

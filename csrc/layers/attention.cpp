@@ -86,23 +86,17 @@ class AttentionKernel final : public NativeKernel {
     };
     const at::Tensor *query = heads_of(kQuery), *key = heads_of(kKey), *value = heads_of(kValue);
     if (!query || !key || !value || !modes_are_plain() || !at::globalContext().userEnabledFlashSDP()) return false;
-    const Value &dropout = argument(kDropout), &scale = argument(kScale);
-    if (!dropout.is_real() || dropout.as_float() != 0 || !(scale.is_none() || scale.is_real()) ||
-        !argument(kCausal).is_bool() || !argument(kGrouped).is_bool()) {
-      return false;
-    }
+    const std::optional<AttentionOptions> options = read_attention(arguments_, inputs);
+    if (!options) return false;
     const int64_t batches = query->size(0), heads = query->size(1), queries = query->size(2), size = query->size(3);
     const int64_t key_heads = key->size(1), keys = key->size(2);
     if (dtype == c10::kBFloat16 && queries > dense::kFewQueries && dense::host_multiplies_bfloat16()) return false;
-    if (key->sizes() != value->sizes() || (keys > 1 && value->stride(2) == 0) || key->size(0) != batches ||
-        key->size(3) != size || (argument(kGrouped).as_bool() ? heads % key_heads != 0 : heads != key_heads)) {
-      return false;
-    }
+    if (keys > 1 && value->stride(2) == 0) return false;
     const dense::Attention common{.queries = queries,
                                   .keys = keys,
                                   .size = size,
-                                  .scale = static_cast<float>(scale.is_none() ? 1 / std::sqrt(size) : scale.as_float()),
-                                  .causal = argument(kCausal).as_bool()};
+                                  .scale = static_cast<float>(options->scale.value_or(1 / std::sqrt(size))),
+                                  .causal = options->is_causal};
     // Eager scales the scores after it has masked them.
     if (common.causal && !(common.scale > 0)) return false;
     at::Tensor converted;
@@ -128,6 +122,21 @@ class AttentionKernel final : public NativeKernel {
 };
 
 }  // namespace
+
+std::optional<AttentionOptions> read_attention(std::span<const Operand> arguments, std::span<const Value> inputs) {
+  const auto argument = [&](AttentionArgument which) -> const Value& { return value_of(arguments[which], inputs); };
+  const Value &dropout = argument(kDropout), &scale = argument(kScale);
+  if (!dropout.is_real() || dropout.as_float() != 0 || !(scale.is_none() || scale.is_real()) ||
+      !argument(kCausal).is_bool() || !argument(kGrouped).is_bool()) {
+    return std::nullopt;
+  }
+  const AttentionOptions options{scale.is_none() ? std::nullopt : std::optional(scale.as_float()),
+                                 argument(kCausal).as_bool(), argument(kGrouped).as_bool()};
+  const c10::IntArrayRef query = argument(kQuery).as_tensor().sizes(), key = argument(kKey).as_tensor().sizes();
+  const bool fits = key == argument(kValue).as_tensor().sizes() && key[0] == query[0] && key[3] == query[3] &&
+                    (options.is_grouped ? query[1] % key[1] == 0 : query[1] == key[1]);
+  return fits ? std::optional(options) : std::nullopt;
+}
 
 std::shared_ptr<const NativeKernel> make_attention_kernel(std::vector<Operand> arguments, bool takes_bfloat16) {
   return std::make_shared<AttentionKernel>(std::move(arguments), takes_bfloat16);

@@ -96,7 +96,7 @@ Traced pow(const Slope& d) {
     const Traced base = autodiff::cast(tensor_at(d, 0), d.g()->dtype);
     return d.g() * unless(compare("eq", base, 0) & compare("ge", d.x(1), 0), d.y() * apply("log", {base}));
   }
-  if (d[1].is(0)) return zero(d);
+  if (d[1].is(0)) return autodiff::full(d.g()->shape, 0, d.g()->dtype);
   if (d[1].is_constant()) return d.g() * (power(d.x(), d[1].real() - 1) * d[1]);
   const Traced exponent = tensor_at(d, 1);
   return unless(compare("eq", exponent, 0), d.g() * (exponent * apply("pow.Tensor_Tensor", {d[0], exponent - 1})));
@@ -131,7 +131,7 @@ Traced erfc(const Slope& d) { return apply("exp", {-power(d.x(), 2)}) * (-2 * in
 // The gradient of `sgn` is a special zero, which has no strides and stays zero when it meets an infinity.
 Traced abs(const Slope& d) {
   if (!d.is_recorded()) return d.g() * apply("sign", {d[0]});
-  return d.g() * autodiff::append({&get_operator("aten::sgn"), {d[0]}, d.x()->dtype, d.x()->shape});
+  return d.g() * autodiff::left_to_eager("aten::sgn", {d[0]}, d.x());
 }
 
 Traced atan2(const Slope& d) {
@@ -171,6 +171,10 @@ Traced sigmoid_gradient(const Slope& d) { return d.wanted == 0 ? gate(d) : d.g()
 
 // The first negation gives the result the strides that eager's has, which follow from the gradient's alone.
 Traced log_sigmoid(const Slope& narrow) {
+  if (narrow.is_recorded()) {
+    const Traced buffer = apply("exp", {-apply("abs", {autodiff::detach(narrow.x())})});
+    return autodiff::left_to_eager("aten::log_sigmoid_backward", {narrow.g(), narrow.x(), buffer}, narrow.x());
+  }
   const Slope d = narrow.widened();
   return -d.g() * -apply("sigmoid", {-d.x()});
 }
@@ -199,9 +203,12 @@ Traced gelu_gradient(const Slope& narrow) {
     return d.g() * d[0] * (density * 2 - squared * density);
   }
   constexpr double kScale = sqrt2 * inv_sqrtpi, kCubic = 0.044715;
-  const Traced share = apply("tanh", {(x + power(x, 3) * kCubic) * kScale}), bend = 1 - Argument(share * share);
+  const Traced inner = (x + power(x, 3) * kCubic) * kScale;
+  const Traced share = apply("tanh", {inner}), bend = 1 - Argument(share * share);
+  const Traced secant = apply("reciprocal", {apply("exp", {inner}) + apply("exp", {-inner})}) * 2;
   const Traced pace = (squared * (3 * kCubic) + 1) * kScale, half = x * 0.5;
-  const Traced of_bend = share * bend * -2 * pace * pace * half, of_pace = half * bend * (x * (6 * kCubic * kScale));
+  const Traced of_bend = share * (secant * secant) * -2 * pace * (pace * half),
+               of_pace = half * bend * (x * (6 * kCubic * kScale));
   return d.g() * d[0] * (bend * pace + of_bend + of_pace);
 }
 
@@ -220,7 +227,7 @@ Traced softplus_gradient(const Slope& narrow) {
   if (narrow.wanted == 0) return gate(narrow);
   const Slope d = narrow.widened();
   const Traced x = scaled(d.x(1), d[2]), share = apply("sigmoid", {x});
-  return scaled(d.g() * d[0] * (1 - Argument(share)) * share * compare("lt", x, d[3]), d[2]);
+  return scaled(apply("sigmoid_backward", {d.g() * d[0], share}) * compare("lt", x, d[3]), d[2]);
 }
 
 // Choices

@@ -1,5 +1,7 @@
 #include "passes/circumstances.h"
 
+#include <ATen/core/Tensor.h>
+
 #include <algorithm>
 #include <unordered_set>
 
@@ -17,7 +19,9 @@ constexpr size_t kMaxHandlerBlocks = 256;
 
 bool uses_cuda(const Function& function) {
   return std::ranges::any_of(function.variables, [](const Variable& variable) {
-    return !variable.facts.device.is_none() && variable.facts.device.as_device().is_cuda();
+    const bool is_known = !variable.facts.device.is_none();
+    return is_known ? variable.facts.device.as_device().is_cuda()
+                    : variable.constant.is_tensor() && variable.constant.as_tensor().is_cuda();
   });
 }
 

@@ -2,12 +2,12 @@
 // convolution. So an image is turned once, stays that way through the layers in between, and gets eager's layout when
 // anything else comes to see it. Weights are left alone, since a write to one on CUDA would not reach a turned copy.
 #include <ATen/core/Tensor.h>
-#include <ATen/core/function_schema.h>
 
 #include <algorithm>
 #include <unordered_map>
 
 #include "ir/effects.h"
+#include "kernels/lowering.h"
 #include "passes/circumstances.h"
 
 namespace torchscribe {
@@ -103,7 +103,7 @@ class Turner {
       return !function_.type_of(input).may_be(Kind::Tensor) && !function_.type_of(input).may_be(Kind::MemoryFormat);
     };
     return node.op->row &&
-           (is_in_place(node) ? is_turned(node.inputs[0]) : effects.operands == Effects::Operands::Read) &&
+           (kernels::is_in_place(node) ? is_turned(node.inputs[0]) : effects.operands == Effects::Operands::Read) &&
            std::ranges::all_of(node.inputs,
                                [&](const Operand& input) { return is_turned(input) || has_no_say(input); });
   }
@@ -116,8 +116,6 @@ class Turner {
              return find(item) && find(item)->format == format;
            });
   }
-
-  static bool is_in_place(const Node& node) { return node.op->is_dispatched() && node.op->schema->is_mutable(); }
 
   void convolve(Node& node) {
     changed_ = true;
@@ -151,7 +149,7 @@ class Turner {
 
   void keep_turned(Node& node, VarId format) {
     const VarId name = node.outputs[0];
-    const size_t image = is_in_place(node) ? image_of_[node.inputs[0].var()] : images_.size();
+    const size_t image = kernels::is_in_place(node) ? image_of_[node.inputs[0].var()] : images_.size();
     use_turned(node);
     if (image == images_.size()) images_.push_back({.format = format});
     images_[image].turned = node.outputs[0] = function_.add_variable(function_.variables[name]);
@@ -183,8 +181,7 @@ class Turner {
 }  // namespace
 
 bool put_channels_last(Function& function, const PassContext& context) {
-  const auto convolves = [](const Node& node) { return node.op->name == "aten::conv2d"; };
-  return context.is_frozen && std::ranges::any_of(function.nodes(), convolves) && !may_autocast(function, context) &&
+  return context.is_frozen && uses_cuda(function) && !may_autocast(function, context) &&
          !may_be_recorded(function, context) && Turner(function).run();
 }
 

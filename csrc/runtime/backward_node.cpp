@@ -1,5 +1,6 @@
 #include "runtime/backward_node.h"
 
+#include <ATen/SequenceNumber.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/function.h>
@@ -12,84 +13,80 @@
 #include "passes/pipeline.h"
 #include "runtime/interpreter.h"
 #include "runtime/modes.h"
+#include "runtime/relay.h"
 #include "values/host.h"
 
 namespace torchscribe::autograd {
 
+using autodiff::Piece;
+using autodiff::Request;
 using autodiff::StepId;
 using autodiff::StepIds;
 using autodiff::Trace;
 using torch::autograd::Edge;
 using torch::autograd::SavedVariable;
+using NodePointer = decltype(Edge::function);
 using Tensors = std::vector<at::Tensor>;
 
 namespace {
 
 size_t place_of(StepId id, const StepIds& sorted) { return std::ranges::lower_bound(sorted, id) - sorted.begin(); }
 
-// The backward pass for one choice of the gradients that come in and go out.
-struct Variant {
-  Variant(const NodePlan& node, std::vector<bool> choice, autodiff::Backward backward);
+// By the place of a saved tensor, how many of the steps read it.
+std::vector<int32_t> count_readers(const autodiff::Plan& plan, const StepIds& steps, const StepIds& saved) {
+  std::vector<int32_t> counts(saved.size());
+  for (StepId step : steps) {
+    for (StepId id : plan.reads[step]) ++counts[place_of(id, saved)];
+  }
+  return counts;
+}
 
-  std::vector<bool> choice;  // by root, by source, and last whether it is recorded
-  autodiff::SizeTable sizes;
+// The backward pass for one request.
+struct Variant {
+  Variant(Request asked, autodiff::Backward made, const autodiff::Plan& plan, const StepIds& saved)
+      : request(std::move(asked)),
+        backward(std::move(made)),
+        readers(count_readers(plan, backward.ran, saved)),
+        derived(std::move(backward.emitted), request.is_recorded) {
+    if (!backward.restored.empty()) restoring.emplace(std::move(backward.restoring), /*is_recorded=*/false);
+  }
+
+  Request request;
+  autodiff::Backward backward;
+  std::vector<int32_t> readers;
+  autodiff::SizeTable sizes = Trace::current().sizes;
   DerivedCode derived;
-  std::vector<size_t> sources;
-  StepIds freed;
-  std::vector<size_t> unpacked, released;  // places among the node's saved tensors
+  std::optional<DerivedCode> restoring;
 };
 
 }  // namespace
 
 struct NodePlan {
-  NodePlan(const autodiff::Plan& plan, autodiff::Piece own)
-      : piece(std::move(own)), saved(plan.saved_by(piece.steps)) {}
+  NodePlan(const autodiff::Plan& plan, Piece own)
+      : piece(std::move(own)), saved(plan.saved_by(piece.steps)), readers(count_readers(plan, piece.steps, saved)) {}
 
-  const Variant& variant(const RegionRun& run, const std::vector<bool>& choice, autodiff::Integers& sizes) const {
+  const Variant& variant(const RegionRun& run, const Request& request, autodiff::Integers& sizes) const {
     const std::lock_guard lock(mutex);
     for (const Variant& known : variants) {
-      if (known.choice == choice && known.sizes.evaluate(run.leaves, sizes)) return known;
+      if (known.request == request && known.sizes.evaluate(run.leaves, sizes)) return known;
     }
     const modes::PlainModes plain;
     Trace trace = run.region->trace;
     const Trace::Scope scope(trace);
     trace.sizes.adopt(run.leaves);
-    const auto first_source = choice.begin() + std::ssize(piece.roots);
-    autodiff::Backward backward(run.region->plan, piece, {choice.begin(), first_source},
-                                {first_source, choice.end() - 1}, choice.back());
+    autodiff::Backward backward(run.region->plan, piece, request);
     trace.sizes.evaluate(run.leaves, sizes);
-    return variants.emplace_back(*this, choice, std::move(backward));
+    return variants.emplace_back(request, std::move(backward), run.region->plan, saved);
   }
 
-  const std::list<NodePlan>& nodes_within(const RegionPlan& region) const {
-    const std::lock_guard lock(mutex);
-    if (!within.empty()) return within;
-    Trace trace = region.trace;
-    const Trace::Scope scope(trace);
-    for (autodiff::Piece& inner : region.plan.pieces_within(piece)) within.emplace_back(region.plan, std::move(inner));
-    return within;
-  }
-
-  const autodiff::Piece piece;
+  const Piece piece;
   const StepIds saved;
+  const std::vector<int32_t> readers;
   mutable Mutex mutex;
   mutable std::list<Variant> variants;
-  mutable std::list<NodePlan> within;
 };
 
 namespace {
-
-Variant::Variant(const NodePlan& node, std::vector<bool> chosen, autodiff::Backward backward)
-    : choice(std::move(chosen)),
-      sizes(Trace::current().sizes),
-      derived(std::move(backward.emitted), choice.back()),
-      sources(std::move(backward.sources)),
-      freed(std::move(backward.freed)) {
-  for (StepId id : backward.saved) {
-    unpacked.push_back(place_of(id, node.saved));
-    if (!std::ranges::binary_search(backward.kept, id)) released.push_back(unpacked.back());
-  }
-}
 
 // PyTorch's releases differ in how they count the references to a node.
 template <typename T, typename... Arguments>
@@ -106,10 +103,21 @@ void announce(const Pointer& node) {
   if constexpr (requires { fire_node_creation_hooks(node); }) fire_node_creation_hooks(node);
 }
 
-using Passes = c10::SmallVector<const Variant*, 1>;
+std::vector<Edge> edges_to_sources(const Piece& piece, std::span<const Edge> edges) {
+  std::vector<Edge> next;
+  next.reserve(piece.sources.size());
+  for (StepId source : piece.sources) next.push_back(edges[source]);
+  return next;
+}
 
-void add_nodes(const std::list<NodePlan>& plans, const std::shared_ptr<const RegionRun>& run, const Passes& spent,
-               std::span<const int64_t> sizes, Tensors& tensors, std::vector<Edge>& edges);
+// For a step whose tensor is not at hand. Gives its number.
+uint32_t add_input(torch::autograd::Node& node, const autodiff::Step& step, c10::Device device,
+                   std::span<const int64_t> sizes) {
+  c10::DimVector shape;
+  for (autodiff::Size size : step.shape) shape.push_back(sizes[size.id()]);
+  const auto options = at::TensorOptions(step.dtype).device(device);
+  return node.add_input_metadata(options, c10::fromIntArrayRefSlow(shape), false, false, step.dtype);
+}
 
 // Stands before one of several roots, whose hooks would otherwise be called when only another has a gradient.
 struct Entrance final : torch::autograd::Node {
@@ -118,10 +126,14 @@ struct Entrance final : torch::autograd::Node {
   Tensors apply(Tensors&& gradients) override { return std::move(gradients); }
 };
 
+// The node of a piece, which holds what the piece has saved.
 class FusedBackward final : public torch::autograd::Node {
  public:
-  FusedBackward(std::vector<Edge>&& edges, const NodePlan& plan, std::shared_ptr<const RegionRun> run, Passes spent)
-      : Node(std::move(edges)), plan_(plan), run_(std::move(run)), spent_(std::move(spent)) {}
+  FusedBackward(std::vector<Edge>&& edges, const NodePlan& plan, std::shared_ptr<const RegionRun> run)
+      : Node(std::move(edges)), plan_(plan), run_(std::move(run)) {
+    // The engine goes by these numbers, so its parts get those of eager's nodes for their steps.
+    for (size_t i = 0; i < plan.piece.steps.size(); ++i) at::sequence_number::get_and_increment();
+  }
 
   std::string name() const override { return "FusedBackward"; }
 
@@ -131,114 +143,171 @@ class FusedBackward final : public torch::autograd::Node {
   }
 
   Tensors apply(Tensors&& gradients) override {
-    std::vector<bool> choice;
-    std::vector<Value> arguments;
-    arguments.reserve(gradients.size() + plan_.saved.size() + 8);
-    for (at::Tensor& gradient : gradients) {
-      choice.push_back(gradient.defined());
-      if (gradient.defined()) arguments.emplace_back(std::move(gradient));
-    }
-    for (size_t i = 0; i < num_outputs(); ++i) choice.push_back(task_should_compute_output(i));
-    choice.push_back(c10::GradMode::is_enabled());
-    autodiff::Integers sizes;
-    const Variant& variant = plan_.variant(*run_, choice, sizes);
-    unpack(variant, arguments);
-    variant.derived.add_settings(sizes, run_->numbers, arguments);
-
-    std::vector<Value> results(variant.sources.size());
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    run_for_engine([&] { run_apart(variant.derived.code, arguments, results); });
-    Tensors of_sources(num_outputs());
-    for (size_t i = 0; i < results.size(); ++i) of_sources[variant.sources[i]] = std::move(results[i]).take_tensor();
+    Tensors of_sources = run_for(*this, plan_.piece, /*rank=*/0, std::move(gradients));
+    has_just_run_ = !torch::autograd::get_current_graph_task_keep_graph();
     return of_sources;
   }
 
   // The engine calls it after a pass, which has let go of its own part already, and again to take a long chain apart.
   void release_variables() override {
     const std::lock_guard lock(mutex_);
-    if (!std::exchange(has_just_released_, false)) saved_.clear();
+    if (!has_just_run_.exchange(false)) saved_.clear();
   }
 
  private:
+  // Gives a history to values from inside the piece, for a recorded pass. The piece's own node cannot: it would lead
+  // the engine to sources that such a value does not follow from, whose hooks would run and whose graphs be freed.
+  class Part final : public torch::autograd::Node {
+   public:
+    Part(uint64_t turn, std::vector<Edge>&& edges, FusedBackward& whole, const Piece& part, int64_t rank)
+        : Node(turn, std::move(edges)), owner_(whole.getptr()), whole_(whole), part_(part), rank_(rank) {
+      whole_.roster_.join(*this, part_.steps);
+    }
+    ~Part() override { whole_.roster_.quit(*this); }
+
+    std::string name() const override { return "FusedPartBackward"; }
+    Tensors apply(Tensors&& gradients) override { return whole_.run_for(*this, part_, rank_, std::move(gradients)); }
+
+   private:
+    const NodePointer owner_;
+    FusedBackward& whole_;
+    const Piece& part_;
+    const int64_t rank_;  // the formulas of a later pass send their terms sooner
+  };
+
+  // For this node or one of its parts, which stands for `own`.
+  Tensors run_for(const Node& node, const Piece& own, int64_t rank, Tensors gradients) {
+    Request request{.is_recorded = c10::GradMode::is_enabled()};
+    std::vector<Value> arguments;
+    arguments.reserve(gradients.size() + plan_.saved.size() + 8);
+    const auto seed = [&](StepId id, at::Tensor gradient) {
+      if (gradient.defined()) request.seeds.push_back(id), arguments.emplace_back(std::move(gradient));
+    };
+    const std::shared_ptr<Relay> relay = roster_.relay_for(node);
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      relay ? relay->leave(own.roots[i], std::move(gradients[i]), rank) : seed(own.roots[i], std::move(gradients[i]));
+    }
+    if (relay) {
+      relay->arrive(own.steps);
+      for (StepId id : own.steps) relay->is_awaited(id) ? request.wanted.push_back(id) : seed(id, relay->take(id));
+    }
+    Tensors of_sources(own.sources.size());
+    if (request.seeds.empty()) return of_sources;
+    for (size_t i = 0; i < own.sources.size(); ++i) {
+      if (node.task_should_compute_output(i)) request.wanted.push_back(own.sources[i]);
+    }
+
+    autodiff::Integers sizes;
+    const Variant& variant = plan_.variant(*run_, request, sizes);
+    Tensors read = unpack(variant, relay.get());
+    if (request.is_recorded) read = with_history(variant, sizes, std::move(read));
+    Tensors results =
+        call(variant.derived, sizes, std::move(arguments), std::move(read), variant.backward.results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      const StepId id = variant.backward.results[i];
+      if (relay && relay->is_awaited(id)) {
+        relay->leave(id, std::move(results[i]));
+      } else {
+        of_sources.at(std::ranges::find(own.sources, id) - own.sources.begin()) = std::move(results[i]);
+      }
+    }
+    return of_sources;
+  }
+
+  Tensors call(const DerivedCode& derived, std::span<const int64_t> sizes, std::vector<Value> arguments, Tensors read,
+               size_t count) const {
+    for (at::Tensor& tensor : read) arguments.emplace_back(std::move(tensor));
+    derived.add_settings(sizes, run_->numbers, arguments);
+    std::vector<Value> results(count);
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    run_for_engine([&] { run_apart(derived.code, arguments, results); });
+    Tensors tensors;
+    tensors.reserve(count);
+    for (Value& result : results) tensors.push_back(std::move(result).take_tensor());
+    return tensors;
+  }
+
   // What it lets go of here is freed at its last use in the pass.
-  void unpack(const Variant& variant, std::vector<Value>& arguments) {
+  Tensors unpack(const Variant& variant, Relay* relay) {
     const std::lock_guard lock(mutex_);
+    const autodiff::Backward& backward = variant.backward;
     const auto is_spent = [&](const Variant* earlier) {
-      return std::ranges::find_first_of(variant.freed, earlier->freed) != variant.freed.end();
+      return std::ranges::find_first_of(backward.freed, earlier->backward.freed) != backward.freed.end();
     };
     TORCH_CHECK(saved_.size() == plan_.saved.size() && std::ranges::none_of(spent_, is_spent),
                 torch::autograd::ERR_BACKWARD_TWICE);
-    const Tensors recorded = variant.choice.back() ? unpack_with_history(variant) : Tensors();
-    for (size_t place : variant.unpacked) {
-      arguments.emplace_back(recorded.empty() ? saved_[place].unpack(getptr()) : recorded[plan_.saved[place]]);
-      TORCH_CHECK(arguments.back().is_tensor(),
+    Tensors tensors;
+    tensors.reserve(backward.saved.size());
+    for (StepId id : backward.saved) {
+      const bool is_known = relay && relay->unpacked.contains(id);
+      tensors.push_back(is_known ? relay->unpacked[id] : saved_[place_of(id, plan_.saved)].unpack(getptr()));
+      TORCH_CHECK(tensors.back().defined(),
                   "one of the variables needed for gradient computation has been modified by an inplace operation");
+      if (relay) relay->unpacked[id] = tensors.back();
     }
-    if (torch::autograd::get_current_graph_task_keep_graph()) return;
-    for (size_t place : variant.released) saved_[place] = SavedVariable();
+    if (torch::autograd::get_current_graph_task_keep_graph()) return tensors;
     spent_.push_back(&variant);
-    has_just_released_ = true;
+    for (StepId id : backward.saved) {
+      const size_t place = place_of(id, plan_.saved);
+      int32_t readers = plan_.readers[place];
+      for (const Variant* pass : spent_) readers -= pass->readers[place];
+      if (readers > 0) continue;
+      saved_[place] = SavedVariable();
+      if (relay) relay->unpacked.erase(id);
+    }
+    return tensors;
   }
 
-  // By step. Values from inside the piece get nodes only now, since most backward passes are not recorded.
-  Tensors unpack_with_history(const Variant& variant) {
-    const RegionPlan& region = *run_->region;
-    const autodiff::Piece& piece = plan_.piece;
-    Tensors tensors(region.trace.size());
-    std::vector<Edge> edges(tensors.size());
+  // What a recorded pass reads. Parts are made only now, since most passes are not recorded.
+  Tensors with_history(const Variant& variant, std::span<const int64_t> sizes, Tensors saved) {
+    const autodiff::Backward& backward = variant.backward;
+    const Trace& trace = run_->region->trace;
+    Tensors restored;
+    if (variant.restoring) {
+      const c10::NoGradGuard unrecorded;
+      restored = call(*variant.restoring, sizes, {}, saved, backward.restored.size());
+    }
+    const std::vector<Edge> edges = add_parts(backward.parts, sizes);
+    Tensors read;
+    for (StepId id : backward.read) {
+      const bool is_saved = std::ranges::binary_search(backward.saved, id);
+      at::Tensor& tensor =
+          read.emplace_back(is_saved ? saved[place_of(id, backward.saved)] : restored[place_of(id, backward.restored)]);
+      if (is_saved && tensor.requires_grad()) continue;
+      tensor = tensor.tensor_data();
+      if (trace.steps[id].tracked) torch::autograd::impl::set_gradient_edge(tensor, edges[id]);
+    }
+    return read;
+  }
+
+  // Gives the edge of each step.
+  std::vector<Edge> add_parts(const std::vector<Piece>& parts, std::span<const int64_t> sizes) {
+    const Trace& trace = run_->region->trace;
+    const Piece& piece = plan_.piece;
+    std::vector<Edge> edges(trace.size());
     for (size_t i = 0; i < piece.sources.size(); ++i) edges[piece.sources[i]] = next_edge(i);
     for (uint32_t i = 0; i < piece.roots.size(); ++i) edges[piece.roots[i]] = {getptr(), i};
-    for (size_t place = 0; place < saved_.size(); ++place) {
-      at::Tensor& tensor = tensors[plan_.saved[place]];
-      try {
-        tensor = saved_[place].unpack(getptr());
-      } catch (const c10::Error&) {
-        // One that has been overwritten is an error only to a pass that reads it.
-        if (std::ranges::binary_search(variant.unpacked, place)) throw;
+    roster_.join(*this, piece.steps);
+    const int64_t rank = ++recorded_passes_;
+    for (const Piece& part : parts) {
+      const uint64_t turn = sequence_nr() + 1 + place_of(part.steps.back(), piece.steps);
+      const NodePointer node = make_node<Part>(turn, edges_to_sources(part, edges), *this, part, rank);
+      for (StepId root : part.roots) {
+        edges[root] = {node, add_input(*node, trace.steps[root], trace.device, sizes)};
       }
-      if (tensor.defined() && !tensor.requires_grad()) tensor = tensor.tensor_data();
+      announce(node);
     }
-    autodiff::Integers sizes;
-    region.trace.sizes.evaluate(run_->leaves, sizes);
-    add_nodes(plan_.nodes_within(region), run_, spent_, sizes, tensors, edges);
-    return tensors;
+    return edges;
   }
 
   const NodePlan& plan_;
   const std::shared_ptr<const RegionRun> run_;
   std::vector<SavedVariable> saved_;
-  Passes spent_;
-  bool has_just_released_ = false;
+  c10::SmallVector<const Variant*, 1> spent_;
+  std::atomic<bool> has_just_run_ = false;
+  std::atomic<int64_t> recorded_passes_ = 0;
+  Roster roster_;
 };
-
-void add_nodes(const std::list<NodePlan>& plans, const std::shared_ptr<const RegionRun>& run, const Passes& spent,
-               std::span<const int64_t> sizes, Tensors& tensors, std::vector<Edge>& edges) {
-  const Trace& trace = run->region->trace;
-  for (const NodePlan& plan : plans) {
-    std::vector<Edge> next;
-    next.reserve(plan.piece.sources.size());
-    for (StepId source : plan.piece.sources) next.push_back(edges[source]);
-    const auto node = make_node<FusedBackward>(std::move(next), plan, run, spent);
-    for (StepId root : plan.piece.roots) {
-      const autodiff::Step& step = trace.steps[root];
-      const at::Tensor& tensor = tensors[root];
-      edges[root] = {node, node->num_inputs()};
-      if (!tensor.defined()) {
-        c10::DimVector shape;
-        for (autodiff::Size size : step.shape) shape.push_back(sizes[size.id()]);
-        node->add_input_metadata(at::TensorOptions(step.dtype).device(trace.device), c10::fromIntArrayRefSlow(shape),
-                                 false, false, step.dtype);
-      } else if (step.observed && step.external && plan.piece.roots.size() > 1) {
-        node->add_input_metadata(tensor);
-        torch::autograd::set_history(tensor, make_node<Entrance>(std::vector{edges[root]}));
-      } else {
-        torch::autograd::set_history(tensor, node);
-      }
-    }
-    node->save(tensors);
-    announce(decltype(Edge::function)(node));
-  }
-}
 
 bytecode::Code assemble_derived(Function function, bool is_recorded) {
   lower_derived(function, is_recorded);
@@ -264,7 +333,24 @@ RegionPlan::~RegionPlan() = default;
 
 void record(const std::shared_ptr<const RegionRun>& run, std::span<const int64_t> sizes, Tensors& tensors,
             std::vector<Edge>& edges) {
-  add_nodes(run->region->nodes, run, {}, sizes, tensors, edges);
+  for (const NodePlan& plan : run->region->nodes) {
+    const auto node = make_node<FusedBackward>(edges_to_sources(plan.piece, edges), plan, run);
+    for (StepId root : plan.piece.roots) {
+      const autodiff::Step& step = run->region->trace.steps[root];
+      const at::Tensor& tensor = tensors[root];
+      edges[root] = {node, node->num_inputs()};
+      if (!tensor.defined()) {
+        add_input(*node, step, run->region->trace.device, sizes);
+      } else if (step.observed && step.external && plan.piece.roots.size() > 1) {
+        node->add_input_metadata(tensor);
+        torch::autograd::set_history(tensor, make_node<Entrance>(std::vector{edges[root]}));
+      } else {
+        torch::autograd::set_history(tensor, node);
+      }
+    }
+    node->save(tensors);
+    announce(NodePointer(node));
+  }
 }
 
 }  // namespace torchscribe::autograd

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "ir/link.h"
+#include "passes/circumstances.h"
 #include "passes/constant_tensors.h"
 #include "passes/pipeline.h"
 #include "passes/signature.h"
@@ -51,14 +52,6 @@ bool any_may_require_grad(std::span<const Value> values) {
 
 bool still_holds(const Setting& setting) {
   return same_constant(settings::read(setting.name, setting.value), setting.value);
-}
-
-bool uses_cuda(const Function& function) {
-  return std::ranges::any_of(function.variables, [](const Variable& variable) {
-    const bool is_known = !variable.facts.device.is_none();
-    return is_known ? variable.facts.device.as_device().is_cuda()
-                    : variable.constant.is_tensor() && variable.constant.as_tensor().is_cuda();
-  });
 }
 
 std::vector<size_t> slots_read(const Function& function, const std::vector<bool>& except) {

@@ -1,5 +1,6 @@
 """Reductions, softmax and norms inside kernels."""
 
+import itertools
 import math
 
 import pytest
@@ -10,10 +11,12 @@ import torchscribe as ts
 
 
 def layouts(*shape, dtype=torch.float32):
-    """Row-major, column-major, and with gaps."""
+    """Row-major, column-major, with gaps, and expanded from one row or one value."""
     yield torch.randn(shape, dtype=dtype)
     yield torch.randn(shape[::-1], dtype=dtype).permute(*reversed(range(len(shape))))
     yield torch.randn(*shape, 2, dtype=dtype)[..., 0]
+    yield torch.randn(shape[-1], dtype=dtype).expand(shape)
+    yield torch.randn((), dtype=dtype).expand(shape)
 
 
 def test_row_reductions_share_one_kernel(agrees):
@@ -29,6 +32,18 @@ def test_row_reductions_share_one_kernel(agrees):
             agrees(program, function, torch.randn(rows, columns), atol=1e-4)
     for x in layouts(41, 19):
         agrees(program, function, x)
+
+
+@pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 1), (1, 2)], ids=str)
+def test_sums_of_expanded_tensors(agrees, dims):
+    def function(x):
+        return x.sum(dims) * 2
+
+    program = ts.script(function)
+    for shape, kept in itertools.product([(5, 2, 3), (3, 7, 40)], itertools.product([0, 1], repeat=3)):
+        x = torch.randint(1, 9, [size if keeps else 1 for size, keeps in zip(shape, kept)]).float()
+        # Two dimensions fuse only where their strides let them merge.
+        agrees(program, function, x.expand(shape), runs="all fused" if len(dims) == 1 else None)
 
 
 def test_a_thousand_sizes_need_few_kernels():

@@ -1,5 +1,6 @@
 """Operators that are differentiated together, beside all that eager's autograd lets a caller see and do."""
 
+import concurrent.futures
 import contextlib
 import copy
 import gc
@@ -13,6 +14,7 @@ from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import torchscribe as ts
 from torchscribe import _C
@@ -199,6 +201,123 @@ def test_a_recorded_pass_checks_only_what_it_reads(index):
         return torch.autograd.grad(slope.sum(), x)
 
     assert isinstance(agrees(function, use), str) == bool(index)
+
+
+def in_a_new_thread(work):
+    """There the engine numbers its nodes from zero, as it does for a GPU, and so runs them in another order."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def two_layers(x, a, b):
+    hidden = (x @ a).sin()
+    return (hidden @ b).mul(hidden).cos() + 1
+
+
+@pytest.mark.parametrize("record", [lambda work: work(), in_a_new_thread], ids=["here", "in_a_new_thread"])
+@pytest.mark.parametrize("with_output", [False, True])
+@pytest.mark.parametrize("passes", [1, 3])
+def test_a_second_pass_takes_each_derivative_once(record, with_output, passes):
+    def use(f):
+        sources = [leaf(size, 3, dtype=torch.float64) for size in (5, 3, 3)]
+        for _ in range(1000):  # so that this thread's numbers are the higher
+            sources[0].neg()
+        y = f(*sources)
+        slopes = [record(lambda: torch.autograd.grad(y, sources[0], y.detach(), create_graph=True)[0])] * passes
+        slopes[1:] = [torch.autograd.grad(y.sum(), sources[0], create_graph=True)[0] for _ in slopes[1:]]
+        loss = sum(slope.square().sum() for slope in slopes) + (y.sum() if with_output else 0)
+        with FlopCounterMode(display=False) as counter:
+            curves = torch.autograd.grad(loss, sources)
+        return curves, counter.get_total_flops()
+
+    assert agrees(two_layers, use)[1] > 0
+
+
+def test_terms_of_a_second_derivative_meet_before_an_infinite_slope():
+    def use(f):
+        y = f(x := torch.zeros(3, requires_grad=True), w := leaf(3))
+        (slope,) = torch.autograd.grad(y.sum(), w, create_graph=True)
+        return torch.autograd.grad(2 * slope.sum() - (y / w.detach()).sum(), x)
+
+    assert agrees(lambda x, w: (x.sqrt() + 1) * w, use)[0].isposinf().all()
+
+
+def test_a_second_pass_reaches_only_what_the_first_has_read():
+    def use(f):
+        inputs, calls = [leaf(3) for _ in range(3)], []
+        (slope,) = torch.autograd.grad(f(*inputs).sum(), inputs[0], create_graph=True)
+        for index, tensor in enumerate(inputs):
+            tensor.register_hook(lambda g, index=index: calls.append(index))
+        slope.sum().backward()
+        return sorted(calls)
+
+    assert agrees(lambda x, w, bias: (x * w).sin() + bias, use) == [0, 1]
+
+
+def test_a_second_pass_that_names_an_output_which_it_does_not_reach():
+    def use(f):
+        y = f(x := leaf(5, 3), a := leaf(3, 3), leaf(3, 3))
+        torch.autograd.grad(y.sum(), x, create_graph=True)[0].sum().backward(inputs=[y, a])
+        return a.grad
+
+    agrees(two_layers, use, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("retains", [False, True])
+def test_a_second_pass_uses_up_the_steps_that_it_takes(retains):
+    def use(f):
+        y = f(x := leaf(5, 3), leaf(3, 3), leaf(3, 3)).sum()
+        torch.autograd.grad(y, x, create_graph=True)[0].sum().backward(retain_graph=retains)
+        return torch.autograd.grad(y, x)
+
+    assert isinstance(agrees(two_layers, use), str) != retains
+
+
+def test_a_second_pass_frees_what_was_saved():
+    x = leaf(5, 3) * 1
+    memory, y = StorageWeakRef(x.untyped_storage()), ts.script(two_layers)(x, a := leaf(3, 3), leaf(3, 3))
+    del x
+    loss = torch.autograd.grad(y.sum(), a, create_graph=True)[0].sum()
+    loss.backward()
+    assert memory.expired()
+
+
+def test_a_second_pass_that_fails_keeps_nothing_alive():
+    x, a = leaf(5, 3) * 1, leaf(3, 3)
+    memory, y = StorageWeakRef(x.untyped_storage()), ts.script(two_layers)(x, a, leaf(3, 3))
+    loss = torch.autograd.grad(y.sum(), a, create_graph=True)[0].square().sum() + y.sum()
+    y.register_hook(lambda g: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        torch.autograd.grad(loss, a, create_graph=True)
+    del x, y, loss
+    gc.collect()
+    assert memory.expired()
+
+
+@pytest.mark.parametrize("with_output", [False, True])
+def test_a_second_pass_through_a_checkpoint(with_output):
+    def use(f):
+        y = checkpoint(f, *(sources := [leaf(5, 3), leaf(3, 3), leaf(3, 3)]), use_reentrant=False)
+        (slope,) = torch.autograd.grad(y.sum(), sources[0], create_graph=True)
+        return torch.autograd.grad(slope.square().sum() + (y.sum() if with_output else 0), sources)
+
+    agrees(two_layers, use, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [F.logsigmoid, torch.square, lambda x: F.gelu(x, approximate="tanh"), lambda x: x * F.mse_loss(x, x.detach() + 1)],
+)
+def test_third_derivatives_far_out(function):
+    def use(f):
+        x = torch.tensor([[-1000, -10, 0.5], [2, 10, 40]], dtype=torch.float64, requires_grad=True)
+        results = [f(x)]
+        for first in (1, 1, torch.inf):
+            seed = torch.tensor([[1, 2], [first, 3], [4, 5]], dtype=torch.float64).t()
+            results += torch.autograd.grad(results[-1], x, seed, create_graph=True)
+        return [(result, result.sign(), result.stride()) for result in results[1:]]
+
+    agrees(lambda x: function(x * 1) * 3, use)
 
 
 def test_inference_mode_records_nothing_whatever_the_grad_mode():
@@ -559,6 +678,21 @@ def test_short_dimensions_are_taken_apart():
     assert sorted(sizes) == [160, 180]
 
 
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_part_that_is_not_taken_still_gives_nan_for_an_infinite_slope(inside):
+    def function(a, b):
+        first = (a[:, None] * b[None]).sqrt()[..., 0].sum()
+        return torch.autograd.grad(first, a)[0] if inside else first
+
+    def use(f):
+        a, b = torch.ones(90, 2), torch.ones(80, 2)
+        a[3, 1] = 0
+        result = f(a.requires_grad_(), b)
+        return result if inside else torch.autograd.grad(result, a)[0]
+
+    assert agrees(function, use).isnan().sum() == 1
+
+
 # Training
 
 
@@ -654,6 +788,7 @@ def in_each_order(*shape):
         (lambda a, b: F.batch_norm(a, b.detach(), b.detach().abs(), b), (5, 4), (4,)),
         (lambda a, b: a.sin() * a[:, -1:] + b, (5, 4), (5, 4)),
         (lambda a, b: a.sin() * b + a.cumsum(0), (5, 4), (5, 4)),
+        (lambda a, b: a[:9] + b[:, :9], (5, 4), (5, 4)),
     ],
 )
 def test_gradients_have_eagers_strides(function, left, right):
@@ -676,6 +811,8 @@ def test_gradients_have_eagers_strides(function, left, right):
     "function",
     [
         lambda a, b: a * a[-1, 0] * b,
+        lambda a, b: (a * b.sum(0) / 5).square(),
+        lambda a, b: torch.minimum(a, b) * torch.tensordot(a, b[:, None] * b, 1),
         lambda a, b: F.layer_norm(a * 2, (4,), b, b),
         lambda a, b: F.batch_norm(a, b.detach(), b.detach().abs(), b, b) * 3,
     ],

@@ -21,6 +21,11 @@ def run(tool, *arguments):
     return result.returncode, result.stdout + result.stderr
 
 
+def test_derivatives_of_every_order_agree_with_eager():
+    status, output = run("fuzz-orders", "--count", 300, "--no-compiler")
+    assert status == 0 and int(re.search(r"(\d+) pass", output)[1]) > 200 and " 0 strides" in output, output
+
+
 def test_generated_programs_agree_with_eager(tmp_path):
     status, output = run("fuzz", "--count", 110, "--out", tmp_path)
     assert status == 0 and "110 programs" in output, output

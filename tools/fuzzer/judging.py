@@ -48,14 +48,14 @@ def execute(source: str, names: dict[str, Any]) -> dict[str, Any]:
     return vars(module)
 
 
-def _case_in(source: str) -> Case:
+def case_in(source: str) -> Case:
     execute(source, {})
     return harness._declared.pop()
 
 
 def as_conformance_case(source: str) -> str:
     """The conformance runner wants to be told if eager raises in any of the calls that it makes."""
-    case = _case_in(source)
+    case = case_in(source)
     target, calls = case.target(), [(call, mode) for mode in (True, False) * 3 for call in case.calls()]
     is_module = isinstance(target, torch.nn.Module)
     keys = {key for call, mode in calls for key, _ in observe(target, call, mode, is_module, [])}
@@ -193,7 +193,7 @@ def compile_under_limit(source: str, divisor: int) -> None:
     """Compiles with a part of the limit on operators. For a child process, since the limit stays lowered."""
     evaluator.MOST_OPERATORS //= divisor
     with contextlib.suppress(torchscribe.CompileError):
-        torchscribe.script(_case_in(source).target())
+        torchscribe.script(case_in(source).target())
 
 
 def _with_errors_in_order(source: str) -> str:
@@ -213,18 +213,18 @@ def _gelu_has_two_answers() -> bool:
 
 def judge(source: str, saves: bool) -> Verdict:
     try:
-        case = _case_in(source)
+        case = case_in(source)
         case.target(), case.calls()
     except Exception as error:
         return Verdict("invalid", repr(error))
     try:
         verdict = _judge(case, saves)
         if verdict.kind == "wrong" and ": raised: expected" in verdict.detail:
-            is_order = _judge(_case_in(_with_errors_in_order(source)), saves).kind == "pass"
+            is_order = _judge(case_in(_with_errors_in_order(source)), saves).kind == "pass"
             return verdict._replace(kind="excused") if is_order else verdict
         if verdict.kind == "wrong" and "gelu" in source and _gelu_has_two_answers():
             with torch.backends.mkldnn.flags(enabled=False):
-                is_onednns = _judge(_case_in(source), saves).kind == "pass"
+                is_onednns = _judge(case_in(source), saves).kind == "pass"
             return verdict._replace(kind="excused") if is_onednns else verdict
         return verdict
     except Exception as error:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from layer_checks import dispatched
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 import torchscribe as ts
@@ -87,6 +88,21 @@ def test_operands_whose_device_is_known_only_at_run_time(cuda):
     program, inputs = ts.freeze(ts.script(Steps().eval())), (*operands(torch.float32), None)
     assert_close(program(*inputs), Steps()(*inputs), rtol=1e-4, atol=1e-5)
     assert OF_PYTORCH not in dispatched(program, *inputs)
+
+
+def test_attention_on_the_cpu_keeps_its_kernel_in_a_program_that_uses_cuda(cuda):
+    class Mixed(Attend):
+        def forward(self, query, key, value, other):
+            found = {0: query}
+            for turn in range(key.size(0)):
+                found[turn + 1] = super().forward(found[turn], key, value, None)
+            return found[key.size(0)], other + 1
+
+    program = ts.freeze(ts.script(Mixed().eval()))
+    inputs = *(tensor.cpu() for tensor in operands(torch.float32)), torch.ones(3).cuda()
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # which the emulator turns off
+        assert_close(program(*inputs), Mixed()(*inputs), rtol=1e-4, atol=1e-5)
+        assert OF_PYTORCH not in dispatched(program, *inputs)
 
 
 def test_operands_that_do_not_fit_raise_as_in_eager(cuda):

@@ -1,0 +1,132 @@
+"""Differentiates runs of operators up to three times, and compares every order with eager.
+
+A seed decides the program, how its passes follow each other, and how their gradients lie in memory: by rows, by
+columns, or as one expanded value. For half the seeds, the first and the last pass get a gradient that holds an
+infinity.
+
+Verdicts:
+  raised     both sides raise the same class of error
+  wrong      a value, a missing gradient or an error differs, or an element is finite on one side only
+  excused    it would be wrong, but so is eager itself when its inputs move by a few ulps, as at a kink
+  nan        an element is not finite on either side, but differs, as NaN from an infinity
+  strides    a result lies in memory in another order
+
+The exit status is 0 if none is wrong.
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import torchscribe
+
+from . import derivatives
+from .judging import case_in
+
+Results = list[Tensor | None]
+Pass = Callable[[Sequence[Tensor | None]], Results]
+
+# From a recorded pass and the program's outputs, what the last pass starts at.
+WAYS: list[Callable[[Pass, Results], Results]] = [
+    lambda recorded, y: recorded(y[:1]),
+    lambda recorded, y: recorded(y[:1]) + y,
+    lambda recorded, y: recorded(y[:1]) + recorded(y),
+    lambda recorded, y: (first := recorded(y[:1])) + recorded(first),
+    lambda recorded, y: recorded(recorded(y[:1])) + y,
+]
+LAYOUTS: list[Callable[[Tensor], Tensor]] = [
+    lambda g: g,
+    lambda g: g.t().contiguous().t(),
+    lambda g: g.view(-1)[0].expand(g.shape),
+]
+
+
+def differentiate(module: Any, case: Any, seed: int, ulps: int = 0) -> Results:
+    torch.manual_seed(seed)
+    arguments = case.calls()[0].args
+    for matrix in arguments[:2]:
+        matrix.data.mul_(1 + ulps * 2**-52)
+    outputs = list(module(*arguments))
+    sources = [x for x in (*arguments[:2], *(p for _, p in sorted(module.named_parameters()))) if x.requires_grad]
+    rest, layout = divmod(seed, len(LAYOUTS))
+    rest, way = divmod(rest, len(WAYS))
+
+    def backward(roots: Sequence[Tensor | None], is_infinite: bool = False, **options: bool) -> Results:
+        tracked = [root for root in roots if root is not None and root.requires_grad]
+        gradients = [torch.randn(root.shape).double() for root in tracked]
+        for gradient in gradients if is_infinite else ():
+            gradient.view(-1)[0] = torch.inf
+        gradients = [*map(LAYOUTS[layout], gradients)]
+        return [*torch.autograd.grad(tracked, sources, gradients, allow_unused=True, **options)] if tracked else []
+
+    first = backward(outputs[:1], rest % 2 == 1, retain_graph=True)
+    middle = WAYS[way](lambda roots: backward(roots, create_graph=True), outputs)
+    return [*outputs, *first, *middle, *backward(middle, rest % 2 == 1)]
+
+
+def compare(got: Tensor | None, want: Tensor | None) -> str:
+    if got is None or want is None:
+        return "pass" if got is want else "wrong"
+    finite = want.isfinite()
+    scale = 1 + float(want.detach().nan_to_num(0, 0, 0).abs().max())
+    if not torch.equal(got.isfinite(), finite) or not torch.allclose(got[finite], want[finite], 1e-6, 1e-6 * scale):
+        return "wrong"
+    if not torch.allclose(got[~finite], want[~finite], equal_nan=True):
+        return "nan"
+    return "pass" if got.squeeze().stride() == want.squeeze().stride() else "strides"
+
+
+def judge(seed: int) -> str:
+    case = case_in(derivatives.program(seed))
+    outcomes: list[Any] = []
+    for module in (torchscribe.script(case.target()), case.target()):
+        try:
+            outcomes.append(differentiate(module, case, seed))
+        except (RuntimeError, ValueError) as error:
+            outcomes.append(type(error))
+    got, want = outcomes
+    if not isinstance(got, list) or not isinstance(want, list):
+        return "raised" if got is want else "wrong"
+    verdicts = set(map(compare, got, want)) if len(got) == len(want) else {"wrong"}
+    if "wrong" in verdicts and len(got) == len(want):
+        faults = [place for place, verdict in enumerate(map(compare, got, want)) if verdict == "wrong"]
+        nudged = [differentiate(case.target(), case, seed, ulps) for ulps in (1, 2, 3)]
+        if all(any(compare(other[place], want[place]) == "wrong" for other in nudged) for place in faults):
+            return "excused"
+    return next((verdict for verdict in ("wrong", "nan", "strides") if verdict in verdicts), "pass")
+
+
+def main() -> int:
+    formatter = argparse.RawTextHelpFormatter
+    parser = argparse.ArgumentParser("tools/fuzz-orders", description=__doc__, formatter_class=formatter)
+    add = parser.add_argument
+    add("-n", "--count", type=int, default=1000, help="how many programs (default: 1000)")
+    add("--seed", type=int, default=0, help="the first seed; the others follow it (default: 0)")
+    add("--no-compiler", action="store_true", help="interpret the kernels instead of building them, which is quicker")
+    add("-v", "--verbose", action="store_true", help="print each program that differs")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    if options.no_compiler:
+        os.environ["TORCHSCRIBE_CC"] = os.environ["TORCHSCRIBE_CACHE_DIR"] = os.devnull
+    counts: collections.Counter[str] = collections.Counter()
+    for seed in range(options.seed, options.seed + options.count):
+        counts[verdict := judge(seed)] += 1
+        if verdict not in ("pass", "raised"):
+            print(f"{verdict:8}seed {seed}", derivatives.program(seed) if options.verbose else "", flush=True)
+    kinds = "pass", "raised", "excused", "strides", "nan", "wrong"
+    print(f"{options.count} programs: " + ", ".join(f"{counts[kind]} {kind}" for kind in kinds))
+    return 1 if counts["wrong"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
