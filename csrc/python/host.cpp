@@ -61,6 +61,25 @@ class PythonHost final : public Host {
     });
   }
 
+  void add_hook(const Value& tensor, std::function<Value(Value)> hook) const override {
+    const auto from_python = [hook = std::move(hook)](py::handle given) {
+      Mirror own;
+      Value gradient = own.to_value(given);
+      try {
+        const py::gil_scoped_release released;
+        gradient = hook(std::move(gradient));
+      } catch (const ProgramError& error) {
+        set_python_error(error, active_mirror ? *active_mirror : own);
+        throw py::error_already_set();
+      }
+      return own.to_python(gradient);
+    };
+    run_in_python([&](Mirror&) {
+      Mirror().to_python(tensor).attr("register_hook")(py::cpp_function(from_python, py::name("hook")));
+      return Value();
+    });
+  }
+
   void pass_to_engine(const ProgramError& error) const override {
     if (active_mirror) return;
     const py::gil_scoped_acquire gil;

@@ -156,6 +156,12 @@ void backward(Args in) {
 
 void register_hook(Args in) {
   in[1].as_opaque<Closure>();  // a wrong operand fails here, not in some later backward pass
+  // PyTorch keeps the hooks of C++ and of Python apart. On a leaf each kind drops the other, and elsewhere they would
+  // run out of order.
+  const auto& node = in[0].as_tensor().grad_fn();
+  if (const Host* host = Host::installed(); host && (!node || !node->tensor_pre_hooks().empty())) {
+    return host->add_hook(in[0], [hook = in[1]](Value gradient) { return hook.as_opaque<Closure>()({gradient}); });
+  }
   in[0].as_tensor().register_hook([hook = in[1]](const at::Tensor& gradient) {
     return run_for_engine([&] { return optional_tensor(hook.as_opaque<Closure>()({gradient})); });
   });

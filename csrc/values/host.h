@@ -1,6 +1,7 @@
 // How a program reaches the language that embeds it.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "values/error.h"
@@ -18,6 +19,8 @@ class Host {
   virtual Value call(const Value& symbol, const Value& args, const Value& kwargs) const = 0;
   // Calls a function of `torchscribe._services`, on copies of the arguments.
   virtual Value serve(const char* name, std::vector<Value> arguments) const = 0;
+  // Gives a tensor a hook among the host's own. The hook takes a gradient or None, and gives one of those.
+  virtual void add_hook(const Value& tensor, std::function<Value(Value)> hook) const = 0;
   // For an error on its way into PyTorch's autograd engine: throws what the host's binding of that engine understands,
   // unless a program is waiting for it.
   virtual void pass_to_engine(const ProgramError& error) const = 0;

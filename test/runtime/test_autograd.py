@@ -266,3 +266,36 @@ def test_fusion_leaves_a_callers_gradient_as_it_is_in_eager():
     x.requires_grad_()
     got, want = (torch.autograd.grad(one(x), x)[0] for one in (program, function))
     assert torch.equal(got, want) and got.stride() == want.stride()
+
+
+@pytest.mark.parametrize("is_leaf", [False, True])
+@pytest.mark.parametrize("turns", ["pu", "up", "upu", "pup", "ppu"])
+def test_hooks_of_a_program_and_of_its_user_all_run_in_order(is_leaf, turns):
+    def triple(x):
+        x.register_hook(lambda g: g * 3)
+
+    def slope(hook_up):
+        source = torch.ones(2, requires_grad=True)
+        x = source if is_leaf else source * 1
+        for turn in turns:
+            hook_up(x) if turn == "p" else x.register_hook(lambda g: g + 1)
+        return torch.autograd.grad(x.sum(), source)[0].tolist()
+
+    assert slope(ts.script(triple)) == slope(triple)
+
+
+def test_an_error_in_a_leafs_hook_reaches_the_program_and_its_caller():
+    def refuse(g):
+        raise KeyError("no slope")
+
+    def function(x):
+        x.register_hook(refuse)
+        try:
+            (x * 2).sum().backward()
+        except KeyError as error:
+            return error.args[0]
+
+    x = torch.ones(2, requires_grad=True)
+    assert ts.script(function)(x) == "no slope"
+    with pytest.raises(KeyError, match="no slope"):
+        x.sum().backward()
