@@ -103,9 +103,13 @@ Backward::Backward(const Plan& plan, const Piece& piece, const Request& request)
     restoring = emit({.given = saved, .wanted = restored, .first = first});
     std::vector<bool> stops(first);
     for (StepId id = 0; id < first; ++id) stops[id] = !has(piece.steps, id) || has(piece.roots, id);
-    parts = partition_by_reach(read, stops);
+    ties = trace.ties;
+    StepIds reached = read;
+    for (const Tie& tie : ties) reached.insert(reached.end(), tie.steps.begin(), tie.steps.end());
+    parts = partition_by_reach(reached, stops);
   }
   emission.given.insert(emission.given.end(), read.begin(), read.end());
+  for (const Tie& tie : ties) emission.given.push_back(tie.zero);
   emitted = emit(emission);
 }
 

@@ -40,8 +40,9 @@ struct Backward {
   StepIds freed;    // those of them that eager could not pass through again
   StepIds saved;    // what they need
   StepIds results;  // those of the wanted that get a gradient
-  Emitted emitted;  // from the gradients of the seeds, and then `read`
+  Emitted emitted;  // from the gradients of the seeds, then `read`, and then the zeros of `ties`
   StepIds read;
+  std::vector<Tie> ties;
 
   // A recorded pass reads the very values that eager has saved, so that their gradients meet those of the forward pass.
   // Any other computes them again on its way, and reads what is saved.

@@ -105,7 +105,7 @@ Traced of_convolution(const Slope& d) {
   if (d.wanted == 2) {
     Shape shape(sides + 1, 1);
     shape[0] = d.g().size(1);
-    return always_recorded(reshape(sum_to(d.g(), shape), {shape[0]}));
+    return tied(reshape(sum_to(d.g(), shape), {shape[0]}), d, {0, 1});
   }
   const Arguments wanted = {d.wanted == 0, d.wanted == 1, false};
   return append({.op = &get_operator("aten::convolution_backward"),

@@ -156,11 +156,11 @@ Traced by_eagers_operator(const Slope& d, std::string_view name, Arguments argum
   const Arguments& in = d.step().arguments;
   const auto is_tracked = [&](size_t i) { return in[i].is_tensor() && in[i].tensor()->tracked; };
   arguments.push_back(Arguments{is_tracked(0), is_tracked(weight_place), false});
-  return always_recorded(append({.op = &get_operator(name),
-                                 .arguments = std::move(arguments),
-                                 .dtype = d.g()->dtype,
-                                 .shape = in[d.wanted].tensor()->shape,
-                                 .result = d.wanted == weight_place}));
+  return append({.op = &get_operator(name),
+                 .arguments = std::move(arguments),
+                 .dtype = d.g()->dtype,
+                 .shape = in[d.wanted].tensor()->shape,
+                 .result = d.wanted == weight_place});
 }
 
 // It has been saved only if the input's gradient needs it.
@@ -183,9 +183,9 @@ Traced of_recorded_layer_norm(const Slope& d) {
 Traced of_row_norm(const Slope& narrow) {
   const Slope d = narrow.widened();
   for (const Argument& operand : d.step().arguments) d.watch(operand);
-  if (d.wanted == 3) return always_recorded(sum_to(d.g(), d[1].sizes()));
+  if (d.wanted == 3) return tied(sum_to(d.g(), d[1].sizes()), d, {0, 2, 3});
   const bool centers = d.step().op->name == "aten::layer_norm";
-  if (centers && d.is_recorded()) return of_recorded_layer_norm(d);
+  if (centers && d.is_recorded()) return tied(of_recorded_layer_norm(d), d, {0, 2, 3});
   const Dims dims = last_dims(d.g(), std::ssize(d[1].sizes()));
   const Argument epsilon = epsilon_of(*d.step().op, d.step().arguments);
   const Traced x = centers ? d.x() - mean(d.x(), dims) : d.x();
@@ -220,17 +220,17 @@ Traced of_batch_norm(const Slope& narrow) {
   shape[0] = d.g().size(1);
   const auto by_channel = [&](Traced values) { return reshape(values, shape); };
   const auto total = [&](Traced all) { return reshape(sum_to(all, shape), {shape[0]}); };
-  if (d.wanted == 2) return always_recorded(total(d.g()));
+  if (d.wanted == 2) return tied(total(d.g()), d, {0, 1});
   const Traced scale = apply("rsqrt", {d[4] + d[7]});
   const Argument& weight = d.step().arguments[1];
   // Its own node gives a second derivative eager's strides.
   if (Trace::current().recording == Trace::Recording::ByEngine && weight.is_tensor() && weight.tensor()->tracked) {
     const Arguments arguments = {d.g(), d.x(), weight_or_ones(d, 1), d[3], d[4], d[3], scale, false, d[7]};
-    return by_eagers_operator(d, "aten::native_batch_norm_backward", arguments, 1);
+    return tied(by_eagers_operator(d, "aten::native_batch_norm_backward", arguments, 1), d, {0, 1});
   }
-  if (d.wanted == 1) return always_recorded(total(d.g() * (d.x() - by_channel(d.x(3)))) * scale);
-  return in_format_of(d.step().arguments[0].tensor(),
-                      d.g() * by_channel(always_recorded(d[1].is_none() ? scale : scale * d[1])));
+  if (d.wanted == 1) return tied(total(d.g() * (d.x() - by_channel(d.x(3)))) * scale, d, {0, 1});
+  const Traced gradient = d.g() * by_channel(d[1].is_none() ? scale : scale * d[1]);
+  return in_format_of(d.step().arguments[0].tensor(), tied(gradient, d, {0, 1}));
 }
 
 Argument batch_norm(const Operator& op, const Arguments& in) {

@@ -126,6 +126,13 @@ struct Step {
   bool is_view() const { return nature == Nature::View || nature == Nature::MaybeView; }
 };
 
+// A 0-d zero that autograd takes to follow from some steps, though it sends them no gradient.
+struct Tie {
+  StepId zero;
+  c10::ScalarType dtype;
+  StepIds steps;
+};
+
 struct Trace {
   // While it lives, Traced and Size refer to this trace.
   class Scope {
@@ -148,6 +155,7 @@ struct Trace {
   c10::Device device = c10::kCPU;
 
   StepIds watched;  // by the derivatives so far
+  std::vector<Tie> ties;
 
   // For the steps to come.
   bool grad_enabled = true;

@@ -1,6 +1,7 @@
 #include "runtime/backward_node.h"
 
 #include <ATen/SequenceNumber.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/function.h>
@@ -103,10 +104,10 @@ void announce(const Pointer& node) {
   if constexpr (requires { fire_node_creation_hooks(node); }) fire_node_creation_hooks(node);
 }
 
-std::vector<Edge> edges_to_sources(const Piece& piece, std::span<const Edge> edges) {
+std::vector<Edge> edges_to(const StepIds& steps, std::span<const Edge> edges) {
   std::vector<Edge> next;
-  next.reserve(piece.sources.size());
-  for (StepId source : piece.sources) next.push_back(edges[source]);
+  next.reserve(steps.size());
+  for (StepId id : steps) next.push_back(edges[id]);
   return next;
 }
 
@@ -124,6 +125,13 @@ struct Entrance final : torch::autograd::Node {
   using Node::Node;
   std::string name() const override { return "FusedOutputBackward"; }
   Tensors apply(Tensors&& gradients) override { return std::move(gradients); }
+};
+
+// Leads the engine to its edges with no gradient, so that their hooks are called with none.
+struct TieBackward final : torch::autograd::Node {
+  using Node::Node;
+  std::string name() const override { return "FusedTieBackward"; }
+  Tensors apply(Tensors&&) override { return Tensors(num_outputs()); }
 };
 
 // The node of a piece, which holds what the piece has saved.
@@ -277,6 +285,10 @@ class FusedBackward final : public torch::autograd::Node {
       tensor = tensor.tensor_data();
       if (trace.steps[id].tracked) torch::autograd::impl::set_gradient_edge(tensor, edges[id]);
     }
+    for (const auto& [_, dtype, steps] : backward.ties) {
+      read.push_back(at::zeros({}, at::TensorOptions(dtype).device(trace.device)));
+      torch::autograd::set_history(read.back(), make_node<TieBackward>(edges_to(steps, edges)));
+    }
     return read;
   }
 
@@ -291,7 +303,7 @@ class FusedBackward final : public torch::autograd::Node {
     const int64_t rank = ++recorded_passes_;
     for (const Piece& part : parts) {
       const uint64_t turn = sequence_nr() + 1 + place_of(part.steps.back(), piece.steps);
-      const NodePointer node = make_node<Part>(turn, edges_to_sources(part, edges), *this, part, rank);
+      const NodePointer node = make_node<Part>(turn, edges_to(part.sources, edges), *this, part, rank);
       for (StepId root : part.roots) {
         edges[root] = {node, add_input(*node, trace.steps[root], trace.device, sizes)};
       }
@@ -334,7 +346,7 @@ RegionPlan::~RegionPlan() = default;
 void record(const std::shared_ptr<const RegionRun>& run, std::span<const int64_t> sizes, Tensors& tensors,
             std::vector<Edge>& edges) {
   for (const NodePlan& plan : run->region->nodes) {
-    const auto node = make_node<FusedBackward>(edges_to_sources(plan.piece, edges), plan, run);
+    const auto node = make_node<FusedBackward>(edges_to(plan.piece.sources, edges), plan, run);
     for (StepId root : plan.piece.roots) {
       const autodiff::Step& step = run->region->trace.steps[root];
       const at::Tensor& tensor = tensors[root];

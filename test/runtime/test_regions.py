@@ -837,3 +837,25 @@ def test_a_product_with_a_number_is_used_up_by_a_backward_pass(function):
         return y.backward(), y.backward()
 
     assert outcome(use, ts.script(function)) == outcome(use, function) == "raised ['a second time']"
+
+
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w, b: F.layer_norm(x + 1, (3,), w, b + 1) + 1,
+        lambda x, w, b: F.batch_norm(x + 1, b.detach(), w.detach().exp(), w, b) + 1,
+        lambda x, w, b: F.conv1d(x[:, :, None] + 1, w.expand(3, 3)[:, :, None], b) + 1,
+    ],
+)
+def test_a_second_pass_calls_the_hooks_that_get_no_gradient(function, place):
+    def use(f):
+        sources, calls = [leaf(4, 3), leaf(3), leaf(3)], torch.zeros(3, 2)
+        y = f(*sources)
+        (slope,) = torch.autograd.grad(y, sources[place], leaf(*y.shape), create_graph=True)
+        for source, counts in zip(sources, calls, strict=True):
+            source.register_hook(lambda g, counts=counts: counts.__setitem__(int(g is None), 1))
+        slope.sum().backward()
+        return calls
+
+    assert agrees(function, use).any()

@@ -6,7 +6,7 @@ infinity.
 
 Verdicts:
   raised     both sides raise the same class of error
-  wrong      a value, a missing gradient or an error differs, or an element is finite on one side only
+  wrong      a value, a missing gradient, an error or the hooks called differ, or only one side is finite
   excused    it would be wrong, but so is eager itself when its inputs move by a few ulps, as at a kink
   nan        an element is not finite on either side, but differs, as NaN from an infinity
   strides    a result lies in memory in another order
@@ -70,7 +70,11 @@ def differentiate(module: Any, case: Any, seed: int, ulps: int = 0) -> Results:
 
     first = backward(outputs[:1], rest % 2 == 1, retain_graph=True)
     middle = WAYS[way](lambda roots: backward(roots, create_graph=True), outputs)
-    return [*outputs, *first, *middle, *backward(middle, rest % 2 == 1)]
+    calls: list[int] = []
+    for place, source in enumerate(sources):
+        source.register_hook(lambda _, place=place: calls.append(place))
+    last = backward(middle, rest % 2 == 1)
+    return [*outputs, *first, *middle, *last, torch.tensor([*map(calls.count, range(len(sources))), 0.0])]
 
 
 def compare(got: Tensor | None, want: Tensor | None) -> str:
