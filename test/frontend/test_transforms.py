@@ -6,6 +6,7 @@ import pytest
 import torch
 from assembly import reloaded
 from torch import func, nn
+from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
@@ -115,3 +116,35 @@ class Doubles(torch.autograd.Function):
 def test_a_custom_function_is_refused_inside():
     with pytest.raises(ts.CompileError, match="custom `Function`"):
         ts.script(lambda x: func.vmap(lambda row: Doubles.apply(row))(x))
+
+
+def test_a_mask_is_built_by_indexing_under_vmap():
+    def mask(groups):
+        def allows(row, query, key):
+            return (groups[row, query] == groups[row][key]) & (groups[0, -1] != groups[row, key])
+
+        for dims in ((None, None, 0), (None, 0, None), (0, None, None)):
+            allows = func.vmap(allows, dims)
+        positions = torch.arange(groups.size(1))
+        with TransformGetItemToIndex():
+            return allows(torch.arange(groups.size(0)), positions, positions)
+
+    program = reloaded(ts.script(mask))
+    for groups in (torch.randint(3, (2, 5)), torch.randint(3, (3, 7))):
+        assert torch.equal(program(groups), mask(groups))
+
+
+@pytest.mark.parametrize("index", [1, True, (1, -1), [0, 2], (slice(1), 0), (None, 1), torch.tensor(2)], ids=str)
+def test_an_index_gathers_only_inside_its_mode(index):
+    def pick(x):
+        return x[index]
+
+    def function(x):
+        before = pick(x)
+        with TransformGetItemToIndex():
+            inside, is_overridden = pick(x), torch.overrides.has_torch_function((x,))
+        after = pick(x)
+        x.add_(10)  # shows which are views
+        return before, inside, after, is_overridden
+
+    assert_close(ts.script(function)(torch.arange(9).view(3, 3)), function(torch.arange(9).view(3, 3)))

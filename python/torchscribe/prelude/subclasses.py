@@ -8,6 +8,7 @@ import torch
 
 from ..frontend.model.registry import replaces
 from .primitives import overriders_among, plain_tensor, was_given, with_class
+from .transforms import GATHERING
 
 _SWITCHED_OFF: list[bool] = []  # only compiled code writes it, and puts it back
 _INSIDE_MODE: list[bool] = []  # likewise
@@ -35,14 +36,14 @@ def is_enabled() -> bool:
 
 
 def has_override_or_mode(has_override: bool, has_no_mode: bool) -> bool:
-    return (has_override or not (_INSIDE_MODE or has_no_mode)) and is_enabled()
+    return (has_override or not (_INSIDE_MODE or (has_no_mode and not GATHERING))) and is_enabled()
 
 
 @replaces(torch.overrides.handle_torch_function)
 def hand_over(public_api: Any, relevant_args: Any, *args: Any, **kwargs: Any) -> Any:
     if overriders := overriders_among(tuple(relevant_args)):
         return dispatch(public_api, overriders, args, kwargs)
-    _INSIDE_MODE.append(True)  # that of a default device, which calls the function again
+    _INSIDE_MODE.append(True)  # a mode calls the function again
     try:
         return public_api(*args, **kwargs)
     finally:

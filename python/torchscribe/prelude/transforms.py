@@ -16,6 +16,7 @@ _level = operator("transform::level", t.INT)
 _swap_forward_grad = operator("mode::swap_forward_grad", t.BOOL)
 _functorch: Any = torch._C._functorch
 _OPEN: list[tuple[str, Any]] = []  # the kind and the scope of each; only compiled code writes it, and puts it back
+GATHERING: list[bool] = []  # likewise
 
 
 def _replaces_binding(name: str) -> Any:
@@ -114,6 +115,32 @@ def is_forward_grad_enabled() -> bool:
 class SetForwardGrad:
     def __init__(self, mode: bool) -> None:
         self.prev = _swap_forward_grad(mode)
+
+
+@replaces("torch._dynamo._trace_wrapped_higher_order_op.TransformGetItemToIndex")
+class Gathering:
+    """The mode under which `vmap` builds attention masks. An index that is one number then gathers, like any tensor."""
+
+    def __enter__(self) -> Gathering:
+        GATHERING.append(True)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        GATHERING.pop()
+
+
+def _flattened(index: Any) -> list[Any]:
+    return [leaf for part in index for leaf in _flattened(part)] if isinstance(index, (tuple, list)) else [index]
+
+
+def gather(x: torch.Tensor, index: Any) -> Any:
+    parts = _flattened(index)
+    if not all([isinstance(part, (torch.Tensor, int)) for part in parts]):  # noqa: C419 - as above
+        return x[index]
+    if not parts:
+        unsupported("an empty index is not supported under `TransformGetItemToIndex`")
+    positions = [torch.tensor(int(part), device=x.device) if isinstance(part, int) else part for part in parts]
+    return torch.ops.aten.index(x, positions)
 
 
 @replaces(

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from ...prelude import transforms
 from ...prelude.arrays import Array
-from ..machine import objects, residual
+from ..machine import objects, overriding, residual
 from ..machine.evaluator import Evaluator
 from ..model import registry
 from ..model import types as t
@@ -115,6 +116,8 @@ def array_dtype(array: Any) -> torch.dtype:
 
 @registry.intrinsic(torch.Tensor.__getitem__)
 def _get_item(ev: Evaluator, tensor: Value, index: Value) -> Value:
+    if not overriding.is_past_modes(ev.frame) and objects.items(ev, transforms.GATHERING):
+        return calls.call(ev, transforms.gather, (tensor, index))
     op = "tensor::view_index" if _is_basic(ev, index) else "tensor::index"
     return ev.emit(op, tensor, as_data(ev, index), gives=t.TENSOR, errors=residual.OPERATOR_ERRORS)
 

@@ -13,7 +13,6 @@ from ..aten import settings
 from ..machine import objects, overriding, residual, wrappers
 from ..machine.evaluator import Evaluator
 from ..model import types as t
-from ..model.frames import Frame
 from ..model.registry import intrinsic
 from ..model.values import Dynamic, Value, class_of, same
 from ..semantics import attributes, calls, native_attributes
@@ -27,16 +26,10 @@ def _overriders(ev: Evaluator, values: Value) -> Value:
 @intrinsic(torch.overrides.has_torch_function_variadic, torch.overrides.has_torch_function_unary, takes_spreads=True)
 def _is_overridden(ev: Evaluator, *values: Value, depth: int = 0) -> Value:
     has_override = bool(overriding.overriders(ev, values, depth))
-    if _would_come_back(ev.frame):
+    if overriding.is_past_modes(ev.frame):
         return has_override and calls.call(ev, subclasses.is_enabled)
     has_no_mode = ev.query("py::is", settings.default_device(ev), None, gives=t.BOOL)  # a default device is a mode
     return calls.call(ev, subclasses.has_override_or_mode, (has_override, has_no_mode))
-
-
-def _would_come_back(frame: Frame) -> bool:
-    """PyTorch's functional modules ask only in order to hand over, and a default device hands the call back."""
-    is_pytorchs = frame.globals.get("__name__", "").startswith("torch.")
-    return frame.code.is_hidden or (is_pytorchs and "handle_torch_function" in frame.globals)
 
 
 intrinsic(torch.overrides.has_torch_function)(lambda ev, values: _is_overridden(ev, values, depth=1))

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..._boxes import overrides_torch
+from ..model.frames import Frame
 from ..model.values import ATOMS, Choice, Dynamic, Spread, Value, class_of, leaves
 from . import objects
 from .evaluator import Evaluator
@@ -43,6 +44,12 @@ def as_reported(callee: Any) -> Any:
     except TypeError:
         return callee
     return found[0] if type(found) is list else callee
+
+
+def is_past_modes(frame: Frame) -> bool:
+    """PyTorch's functional modules ask only in order to hand over, and a mode hands the call back."""
+    is_pytorchs = frame.globals.get("__name__", "").startswith("torch.")
+    return frame.code.is_hidden or (is_pytorchs and "handle_torch_function" in frame.globals)
 
 
 def overriders(ev: Evaluator, values: Iterable[Value], depth: int = 1) -> list[Value]:
