@@ -51,11 +51,13 @@ class Quiet {
     if (pthread_create(&thread, nullptr, keep_idle_team, nullptr) == 0) keeper_ = thread;
   }
 
+  static bool lasts() { return coarse_milliseconds() < until_; }
+
  private:
   static void* keep_idle_team(void*) {
 #pragma omp parallel num_threads(team_size_)
     asm volatile("");
-    while (coarse_milliseconds() < until_) std::this_thread::sleep_for(std::chrono::milliseconds(kWindow));
+    while (lasts()) std::this_thread::sleep_for(std::chrono::milliseconds(kWindow));
     return nullptr;
   }
 
@@ -95,5 +97,7 @@ void adapt_to_crowding() {
   seen = *schedule;
   if (running > 0 && 3 * waiting > running) Quiet::begin(now);
 }
+
+bool is_crowded() { return Quiet::lasts(); }
 
 }  // namespace torchscribe

@@ -8,4 +8,7 @@ namespace torchscribe {
 // instead of spinning. Their number stays, since the order of PyTorch's sums depends on it.
 void adapt_to_crowding();
 
+// Whether OpenMP's threads sleep for that reason now, so that it takes long to wake one.
+bool is_crowded();
+
 }  // namespace torchscribe
