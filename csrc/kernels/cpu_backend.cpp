@@ -10,7 +10,6 @@
 #include "kernels/c_compiler.h"
 #include "kernels/render.h"
 #include "kernels/sweeps.h"
-#include "system/crowding.h"
 #include "system/integers.h"
 
 namespace torchscribe::kernels {
@@ -23,7 +22,6 @@ constexpr int64_t kTransposedColumns = 64;
 // Below this many elements, waking other threads costs more than it saves.
 constexpr int64_t kSerialElements = 32768;
 constexpr int64_t kSerialCostlyElements = 8192;
-constexpr int64_t kSerialCrowdedElements = 1 << 19;
 // Their number depends on the row alone, so the result does not depend on the threads.
 constexpr int64_t kMostPieces = 256;
 // Up to this much memory for saved values lies on the stack.
@@ -97,9 +95,7 @@ class CpuLauncher final : public Launcher {
         if (entry_(corner.data.data(), loops.tile.data(), own_numbers, height, width) != 0) succeeded = false;
       }
     };
-    // The tiles stay the same, so the load does not change the result.
-    const int64_t serial = std::max(serial_elements_, is_crowded() ? kSerialCrowdedElements : 0);
-    const int64_t grain = divide_up(serial, tiling.tile_rows * tiling.tile_columns * loops.depth);
+    const int64_t grain = divide_up(serial_elements_, tiling.tile_rows * tiling.tile_columns * loops.depth);
     if (scatter_ < 0) {
       at::parallel_for(0, tiling.count, grain,
                        [&](int64_t begin, int64_t end) { run_tiles(begin, end, numbers.data()); });
