@@ -193,9 +193,12 @@ INLINE VEC OF(log1p)(VEC x) {
   return OF(blend)((INTS)(x == 0), x, OF(log_edges)(sum, OF(add_octaves)(k, rest + lost)));
 }
 
-// sin(x + quarters pi/2). Large arguments need more digits of pi than three terms hold, and go to libm.
+// sin(x + quarters pi/2). Large arguments need more digits of pi than three terms hold, and go to libm. Its
+// double functions, rounded, give eager's floats more often than its float ones do.
 static __attribute__((noinline, unused)) VEC OF(sine_by_lane)(VEC x, int quarters, VEC found, NUM limit) {
-  EACH_LANE if (LIBM(fabs)(x[lane]) > limit) { found[lane] = quarters ? LIBM(cos)(x[lane]) : LIBM(sin)(x[lane]); }
+  EACH_LANE if (LIBM(fabs)(x[lane]) > limit) {
+    found[lane] = (NUM)(quarters ? LIBM_64(cos)(x[lane]) : LIBM_64(sin)(x[lane]));
+  }
   return found;
 }
 INLINE VEC OF(sine)(VEC x, int quarters) {

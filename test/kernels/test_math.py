@@ -43,6 +43,14 @@ def test_float64_against_eager(chain):
         assert_within_4_ulp(name, got, getattr(torch, name)(x))
 
 
+def test_huge_float32_angles_round_once(chain):
+    """The result often scales another huge angle, where one ulp is many turns."""
+    x = torch.rand(5000).add(1) * 1e25
+    sine, cosine = chain(lambda aten, x: [aten.sin(x), aten.cos(x)]).run(x)
+    assert torch.equal(sine, x.double().sin().float())
+    assert torch.equal(cosine, x.double().cos().float())
+
+
 def test_float32_power(chain):
     x = arguments(torch.float32, 20_000).double().float()  # with no signalling NaNs
     y = torch.where(torch.rand(len(x)) < 0.5, torch.randn(len(x)) * 8, torch.randint(-9, 9, (len(x),)))
