@@ -110,7 +110,7 @@ def main() -> int:
         if verdict.kind == "crashed":
             verdict = after_crash(source, verdict)
         counts.update(
-            {verdict.kind: 1, "calls": verdict.calls, "returns": verdict.returns, "frozen": verdict.is_frozen}
+            {verdict.kind: 1, "calls": verdict.calls, "returns": verdict.returns, "frozen": int(verdict.is_frozen)}
         )
         if verdict.kind in FAILURES or (verdict.kind != "pass" and options.only):
             if counts["shrunk"] < options.shrink and verdict.kind != "invalid":
