@@ -68,6 +68,13 @@ constexpr std::string_view kFold = R"(#pragma GCC unroll 4
     {2} = splat_{0}({2}[0]);
 )";
 
+// {0}: the element; {1}: the result; {2}: the fold of any other row.
+constexpr std::string_view kSumOfFew = R"(    if (IS_FEW(columns)) {
+      {1} = sum_of_few_{0}({1});
+    } else {
+{2}    }
+)";
+
 // {0}: the buffer; {1}: the first of its numbers.
 constexpr std::string_view kLookup = R"(  const number* const lookup{0} = numbers + {1};
   const index_t extent{0} = lookup{0}[0].as_i64, pitch{0} = lookup{0}[1].as_i64, wrap{0} = lookup{0}[2].as_i64;
@@ -182,7 +189,7 @@ class CRenderer {
       std::string pass_text = fill(kColumnLoop, {several, single}), to_totals, from_totals;
       for (Register id : reductions) {
         const Element element = kernel_.body[id].element;
-        pass_text += fill(kFold, {element_name(element), bits_of(element), name(id, 0), combine(id, "x", "y")});
+        pass_text += fold_lanes(id);
         const std::string total = fill("totals[{0} * pieces + k].as_{1}",
                                        {to_string(id), element == Element::Bool ? "i32" : element_name(element)});
         const std::string spread = fill("splat_{0}({1})", {element_name(element), total});
@@ -222,6 +229,13 @@ class CRenderer {
 
   std::string combine(Register id, const std::string& a, const std::string& b) const {
     return render_operation(kernel_.body[id].combine, kernel_.body[id].element, a, b);
+  }
+
+  std::string fold_lanes(Register id) const {
+    const Element element = kernel_.body[id].element;
+    const std::string fold = fill(kFold, {element_name(element), bits_of(element), name(id, 0), combine(id, "x", "y")});
+    const bool is_rounded_sum = kernel_.body[id].combine == Op::Add && is_float(element);
+    return is_rounded_sum ? fill(kSumOfFew, {element_name(element), name(id, 0), fold}) : fold;
   }
 
   std::string start(Register id, const std::string& variable) const {

@@ -25,6 +25,16 @@ INLINE VEC OF(fma)(VEC a, VEC b, VEC c) {
 #endif
   return a;
 }
+// A row of a few terms, such as the coordinates of a point, is added in eager's order. The other lanes hold zeros.
+#define IS_FEW(terms) ((terms) < 8 && (terms) <= LANES)
+INLINE VEC OF(sum_of_few)(VEC x) {
+  NUM sum = x[0];
+#pragma GCC unroll 3
+  for (int lane = 4; lane < (LANES < 7 ? LANES : 7); ++lane) sum += x[lane];
+#pragma GCC unroll 3
+  for (int lane = 1; lane < (LANES < 4 ? LANES : 4); ++lane) sum += x[lane];
+  return OF(splat)(sum);
+}
 INLINE VEC OF(sqrt)(VEC x) { return UNARY(sqrt, "vsqrt", "", x); }
 INLINE VEC OF(rint)(VEC x) { return UNARY(rint, X86_ROUND, "$8, ", x); }
 INLINE VEC OF(floor)(VEC x) { return UNARY(floor, X86_ROUND, "$9, ", x); }

@@ -34,6 +34,20 @@ def test_row_reductions_share_one_kernel(agrees):
         agrees(program, function, x)
 
 
+def test_a_few_terms_are_added_in_eagers_order(agrees):
+    def function(x):
+        return (x * 2).sum(-1), (x * 2).mean(-1)
+
+    program = ts.script(function)
+    assert agrees(program, function, torch.tensor([[1e8, -1e8, 1]] * 2))[0].tolist() == [2, 2]
+    for columns in (2, 3, 4):
+        agrees(program, function, torch.randn(200, columns), rtol=0, atol=0)
+    fit_a_vector = 7 if torch.backends.cpu.get_cpu_capability().startswith("AVX") else 4
+    for columns in range(2, fit_a_vector + 1):
+        for x in torch.randn(20, 2, columns):
+            agrees(program, function, x, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 1), (1, 2)], ids=str)
 def test_sums_of_expanded_tensors(agrees, dims):
     def function(x):

@@ -6,7 +6,8 @@
 namespace torchscribe::kernels::routines::TORCHSCRIBE_ISA::TORCHSCRIBE_WIDTH {
 namespace {
 
-template <typename Vector, typename Bits, Vector (*kCombine)(Vector, Vector)>
+// kOfFew, if given, combines the lanes of a short row.
+template <typename Vector, typename Bits, Vector (*kCombine)(Vector, Vector), Vector (*kOfFew)(Vector) = nullptr>
 struct Fold {
   static Routine routine(Folding folding) {
     constexpr Routine kRoutines[] = {along_columns, down_rows, note_piece, join_pieces};
@@ -19,7 +20,7 @@ struct Fold {
 
   INLINE Vector of_all(Vector start, const char* from, int64_t step, int64_t count) {
     Vector total = start;
-    for (; count >= 4;) {
+    while (count > 4) {  // up to four go in turn, as in eager
       Vector a = start, b = start, c = start, d = start;
       for (const int64_t end = count > kRun ? count - kRun : 0; count >= end + 4; count -= 4, from += 4 * step) {
         a = kCombine(a, read<Vector>(from)), b = kCombine(b, read<Vector>(from + step));
@@ -35,6 +36,9 @@ struct Fold {
     Vector total = of_all(start, row, step, columns / LANES);
     if (const int rest = columns % LANES) {
       total = NUMBERED(Bits) < rest ? kCombine(total, read<Vector>(row + columns / LANES * step)) : total;
+    }
+    if constexpr (kOfFew != nullptr) {
+      if (IS_FEW(columns)) return kOfFew(total);
     }
 #pragma GCC unroll 4
     for (int apart = LANES / 2; apart > 0; apart /= 2) total = kCombine(total, SWAPPED(total, Bits, apart));

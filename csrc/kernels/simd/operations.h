@@ -88,14 +88,15 @@ struct OF(Routines) {
 
   static Routine fold(Op combine, Folding folding) {
     switch (combine) {
-      case Op::Add: return Fold<VEC, INTS, add>::routine(folding);
       case Op::Mul: return Fold<VEC, INTS, multiply>::routine(folding);
       case Op::Max: return Fold<VEC, INTS, OF(max)>::routine(folding);
       case Op::Min: return Fold<VEC, INTS, OF(min)>::routine(folding);
 #if IS_FLOAT
+      case Op::Add: return Fold<VEC, INTS, add, OF(sum_of_few)>::routine(folding);
       case Op::Maximum: return Fold<VEC, INTS, OF(maximum)>::routine(folding);
       case Op::Minimum: return Fold<VEC, INTS, OF(minimum)>::routine(folding);
 #else
+      case Op::Add: return Fold<VEC, INTS, add>::routine(folding);
       case Op::And: return Fold<VEC, INTS, both>::routine(folding);
       case Op::Or: return Fold<VEC, INTS, either>::routine(folding);
 #endif
