@@ -158,12 +158,13 @@ Expr on_gelu(Call& call, Expr g, Expr x, ScalarType) {
   return g * (times(plus(share, 1), 0.5) + times(x, 0.5) * (x.literal(1) - share * share) * pace);
 }
 
-Expr on_tanh(Call&, Expr g, Expr y, ScalarType) { return g * (y.literal(1) - y * y); }
+// Near 1 the difference cancels, so the square is not rounded first. Nor is it in eager.
+Expr on_tanh(Call&, Expr g, Expr y, ScalarType) { return g * (-y).fma(y, y.literal(1)); }
 Expr on_sigmoid(Call&, Expr g, Expr y, ScalarType) { return g * (y.literal(1) - y) * y; }
 
 Expr on_softplus(Call& call, Expr g, Expr x, ScalarType wide) {
-  const Expr scaled = x * call.setting(2, wide);
-  return (call.setting(3, wide) < scaled).select(g, g * sigmoid(scaled));
+  const Expr scaled = x * call.setting(2, wide), grown = scaled.apply(Op::Exp);
+  return (call.setting(3, wide) < scaled).select(g, g * grown / plus(grown, 1));
 }
 
 int32_t on_elu(Call& call) {

@@ -82,3 +82,14 @@ def test_angle_in_every_quadrant_and_on_every_axis(chain, dtype):
     [got] = chain(lambda aten, y, x: [aten.neg(aten.atan2(y, x))]).run(y, x)
     assert_within_4_ulp("atan2", got, -torch.atan2(y.double(), x.double()))
     assert torch.equal(got.signbit()[~got.isnan()], ~y.signbit()[~got.isnan()])
+
+
+def test_the_gradient_of_tanh_keeps_its_digits_near_one(chain):
+    y = torch.linspace(3, 8, 5000).tanh()
+    chain(lambda aten, g, y: [aten.tanh_backward(aten.neg(g), y)]).check(torch.randn(5000), y, rtol=1e-6, atol=0)
+
+
+def test_the_gradient_of_softplus_overflows_where_eagers_does(chain):
+    g, x = torch.tensor([1e36, 1e36, 1, 1] * 8), torch.tensor([15.0, 1, 95, 101] * 8)
+    (found,) = chain(lambda aten, g, x: [aten.softplus_backward(aten.neg(g), x, 1, 100)]).check(g, x, rtol=1e-6, atol=0)
+    assert found[:4].isfinite().tolist() == [False, True, False, True]
