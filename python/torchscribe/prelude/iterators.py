@@ -1,7 +1,7 @@
 """The iterators of `builtins` and `itertools`.
 
-The commonest are classes, not generators: a class has the same form before its first item as after, so a loop over it
-needs no peeled iteration.
+One that Python lets go on after an error is a class, since an error ends a generator. A class also has the same form
+before its first item as after, so a loop over it needs no peeled iteration.
 """
 
 from __future__ import annotations
@@ -74,18 +74,34 @@ class Count(_Iterator):
         return current
 
 
-def by_index(sequence: Any) -> Iterator[Any]:
-    for index in itertools.count():
-        try:
-            item = sequence[index]
-        except IndexError:
-            return
-        yield item
+class ByIndex(_Iterator):
+    def __init__(self, sequence: Any) -> None:
+        self.sequence, self.index, self.is_over = sequence, 0, False
+
+    def __next__(self) -> Any:
+        if not self.is_over:
+            try:
+                item = self.sequence[self.index]
+                self.index += 1
+                return item
+            except (IndexError, StopIteration):
+                self.is_over = True
+        raise StopIteration
 
 
-def until(produce: Any, sentinel: Any) -> Iterator[Any]:
-    while (item := produce()) != sentinel:
-        yield item
+class Until(_Iterator):
+    def __init__(self, produce: Any, sentinel: Any) -> None:
+        self.produce, self.sentinel, self.is_over = produce, sentinel, False
+
+    def __next__(self) -> Any:
+        if not self.is_over:
+            try:
+                if not (item := self.produce()) == self.sentinel:
+                    return item
+            except StopIteration:
+                pass
+            self.is_over = True
+        raise StopIteration
 
 
 @replaces(list.__reversed__)
@@ -112,23 +128,39 @@ def reverse(sequence: Any) -> Any:
 
 
 @replaces(filter)
-def keep(predicate: Any, iterable: Any) -> Iterator[Any]:
-    return (item for item in iterable if (item if predicate is None else predicate(item)))
+class Filter(_Iterator):
+    def __init__(self, predicate: Any, iterable: Any) -> None:
+        self.predicate, self.source = predicate, iter(iterable)
+
+    def __next__(self) -> Any:
+        for item in self.source:
+            if item if self.predicate is None else self.predicate(item):
+                return item
+        raise StopIteration
 
 
 @replaces(itertools.filterfalse)
 def drop(predicate: Any, iterable: Any) -> Iterator[Any]:
-    return (item for item in iterable if not (item if predicate is None else predicate(item)))
+    return Filter(lambda item: not (item if predicate is None else predicate(item)), iterable)
 
 
 @replaces(itertools.chain.from_iterable)
-def flatten(iterables: Any) -> Iterator[Any]:
-    return (item for iterable in iterables for item in iterable)
+class Flatten(_Iterator):
+    def __init__(self, iterables: Any) -> None:
+        self.sources = (iter(iterable) for iterable in iterables)  # an error in finding the next one ends it all
+        self.source: Iterator[Any] = iter(())
+
+    def __next__(self) -> Any:
+        while True:
+            for item in self.source:
+                return item
+            self.source = iter(())
+            self.source = next(self.sources)
 
 
 @replaces(itertools.chain)
 def chain(*iterables: Any) -> Iterator[Any]:
-    return flatten(iterables)
+    return Flatten(iterables)
 
 
 @replaces(itertools.repeat)
@@ -140,7 +172,7 @@ def repeat(item: Any, times: Any = None) -> Iterator[Any]:
 def cycle(iterable: Any) -> Iterator[Any]:
     is_of_layers = isinstance(iterable, list) and is_known(len(iterable)) and len(iterable) and callable(iterable[0])
     if hasattr(iterable, "__next__") or (isinstance(iterable, (list, dict)) and not is_of_layers):
-        return _recording_cycle(iter(iterable))
+        return _RecordingCycle(iter(iterable))
     return _repeating(tuple(iterable))  # one form throughout, which a loop of run-time length needs for layers
 
 
@@ -148,12 +180,20 @@ def _repeating(items: Any) -> Iterator[Any]:
     return (items[index % len(items)] for index in (itertools.count() if items else ()))
 
 
-def _recording_cycle(source: Iterator[Any]) -> Iterator[Any]:
-    items = []
-    for item in source:
-        items.append(item)
-        yield item
-    yield from _repeating(items)
+class _RecordingCycle(_Iterator):
+    def __init__(self, source: Iterator[Any]) -> None:
+        self.source, self.repeated = source, 0
+        self.items: list[Any] = []
+
+    def __next__(self) -> Any:
+        if not self.repeated:
+            for item in self.source:
+                self.items.append(item)
+                return item
+        self.repeated += 1
+        if not self.items:
+            raise StopIteration
+        return self.items[(self.repeated - 1) % len(self.items)]
 
 
 @replaces(itertools.islice)
@@ -169,17 +209,19 @@ def islice(iterable: Any, *bounds: Any) -> Iterator[Any]:
 
 
 @replaces(itertools.accumulate)
-def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
-    source, total = iter(iterable), initial
-    if initial is None:
-        try:
-            total = next(source)
-        except StopIteration:
-            return
-    yield total
-    for item in source:
-        total = total + item if func is None else func(total, item)
-        yield total
+class Accumulate(_Iterator):
+    def __init__(self, iterable: Any, func: Any = None, *, initial: Any = None) -> None:
+        self.source, self.function = iter(iterable), func
+        self.total, self.has_begun = initial, False
+
+    def __next__(self) -> Any:
+        if self.has_begun:
+            item = next(self.source)
+            self.total = self.total + item if self.function is None else self.function(self.total, item)
+        elif self.total is None:
+            self.total = next(self.source)
+        self.has_begun = True
+        return self.total
 
 
 @replaces(itertools.product)
@@ -241,39 +283,57 @@ def _batches(source: Any, size: int, strict: bool) -> Iterator[Any]:
 
 @replaces(itertools.starmap)
 def starmap(function: Any, iterable: Any) -> Iterator[Any]:
-    return (function(*arguments) for arguments in iterable)
+    return Map(lambda arguments: function(*arguments), iterable)
 
 
 @replaces(itertools.compress)
 def compress(data: Any, selectors: Any) -> Iterator[Any]:
-    return (item for item, is_kept in zip(data, selectors, strict=False) if is_kept)
+    return Map(lambda pair: pair[0], Filter(lambda pair: pair[1], Zip(data, selectors)))
 
 
 @replaces(itertools.takewhile)
-def takewhile(predicate: Any, iterable: Any) -> Iterator[Any]:
-    for item in iterable:
-        if not predicate(item):
-            return
-        yield item
+class TakeWhile(_Iterator):
+    def __init__(self, predicate: Any, iterable: Any) -> None:
+        self.predicate, self.source, self.is_over = predicate, iter(iterable), False
+
+    def __next__(self) -> Any:
+        if not self.is_over and self.predicate(item := next(self.source)):
+            return item
+        self.is_over = True
+        raise StopIteration
 
 
 @replaces(itertools.dropwhile)
-def dropwhile(predicate: Any, iterable: Any) -> Iterator[Any]:
-    is_dropping = True
-    for item in iterable:
-        is_dropping = is_dropping and bool(predicate(item))
-        if not is_dropping:
-            yield item
+class DropWhile(_Iterator):
+    def __init__(self, predicate: Any, iterable: Any) -> None:
+        self.predicate, self.source, self.has_begun = predicate, iter(iterable), False
+
+    def __next__(self) -> Any:
+        for item in self.source:
+            if self.has_begun or not self.predicate(item):
+                self.has_begun = True
+                return item
+        raise StopIteration
+
+
+class _Padded(_Iterator):
+    """Gives `_MISSING` from the first time that its source stops."""
+
+    def __init__(self, iterable: Any) -> None:
+        self.source, self.is_over = iter(iterable), False
+
+    def __next__(self) -> Any:
+        if not self.is_over:
+            for item in self.source:
+                return item
+        self.is_over = True
+        return _MISSING
 
 
 @replaces(itertools.zip_longest)
 def zip_longest(*iterables: Any, fillvalue: Any = None) -> Iterator[Any]:
-    sources = [iter(iterable) for iterable in iterables]
-    while True:
-        row = [next(source, _MISSING) for source in sources]
-        if all([item is _MISSING for item in row]):  # noqa: C419
-            return
-        yield tuple([fillvalue if item is _MISSING else item for item in row])
+    rows = TakeWhile(lambda row: not all([item is _MISSING for item in row]), Zip(*Map(_Padded, iterables)))  # noqa: C419
+    return (tuple([fillvalue if item is _MISSING else item for item in row]) for row in rows)
 
 
 @replaces(itertools.groupby)

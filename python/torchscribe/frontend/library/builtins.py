@@ -172,7 +172,7 @@ intrinsic(types.MethodType)(lambda ev, function, instance: bind(function, instan
 
 @intrinsic(iter)
 def _iter(ev: Evaluator, source: Value, sentinel: Value = ABSENT) -> Value:
-    return iteration.iterate(ev, source) if sentinel is ABSENT else calls.call(ev, iterators.until, (source, sentinel))
+    return iteration.iterate(ev, source) if sentinel is ABSENT else calls.call(ev, iterators.Until, (source, sentinel))
 
 
 @intrinsic(*methods("__eq__", *_COMPARED_BY_IDENTITY))
@@ -300,6 +300,9 @@ def _or_stop(ev: Evaluator, action: Any, default: Value = ABSENT) -> Value:
 
 @intrinsic(next, *(m for cls in iteration.ITERATOR_CLASSES for m in methods("__next__", cls)))
 def _next(ev: Evaluator, iterator: Value, default: Value = ABSENT) -> Value:
+    iterator = ev.need(iterator)
+    if default is ABSENT and class_of(iterator) not in iteration.ITERATOR_CLASSES:
+        return iteration.call_next(ev, iterator)
     return _or_stop(ev, lambda: iteration.advance(ev, iterator), default)
 
 

@@ -36,10 +36,10 @@ def resume(ev: Evaluator, generator: Value, arrival: Arrival) -> Value:
     frame = Frame(code, record.slots[GLOBALS].target, record, ev.position)
     frame.cells = binding.cells_of(ev, record.slots)
     frame.route = None if point is None else (code.routes[point], arrival)
-    exits, raises = len(ev.exits), len(ev.raises)
-    ends = walker.run_frame(ev, frame)
+    exits = len(ev.exits)
+    ends, leaks = unwinding.catch(ev, StopIteration, lambda: ev.join(walker.run_frame(ev, frame)))
     ev.exits += [end._replace(kind="stop") for end in ev.take_exits(exits, "return") + ends]
-    for leaked in unwinding.take_raises(ev, raises, StopIteration):
+    for leaked in leaks:
         ev.run(functools.partial(_replace_stop, ev, leaked.value), leaked.path)
     return ev.join(ev.take_exits(exits, "yield"))
 
@@ -73,8 +73,9 @@ def close(ev: Evaluator, generator: Value) -> Value:
     if point is None or point is FINISHED or not frames.has_cleanup(record.slots[CODE].routes[point]):
         ev.heap.write(record, RESUME, FINISHED)
         return None
-    exits, raises = len(ev.exits), len(ev.raises)
-    for end in ev.run(lambda: resume(ev, generator, Arrival(objects.new_exception(ev, GeneratorExit, ()), True))):
+    exits, arrival = len(ev.exits), Arrival(objects.new_exception(ev, GeneratorExit, ()), True)
+    yields, closed = unwinding.catch(ev, GeneratorExit, lambda: resume(ev, generator, arrival))
+    for end in yields:
         ev.run(lambda: ev.throw(RuntimeError, "generator ignored GeneratorExit"), end.path)
     returned = [end if _close_gives_the_result() else end._replace(value=None) for end in ev.take_exits(exits, "stop")]
-    return ev.join(returned + [end._replace(value=None) for end in unwinding.take_raises(ev, raises, GeneratorExit)])
+    return ev.join(returned + [end._replace(value=None) for end in closed])

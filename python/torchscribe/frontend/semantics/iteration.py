@@ -59,7 +59,7 @@ def iterate(ev: Evaluator, iterable: Value) -> Value:
             return calls.call(ev, method)
         if attributes.class_attribute(ev, class_of(one), "__getitem__") is ABSENT:
             ev.throw(TypeError, f"'{class_of(one).__name__}' object is not iterable")
-        return calls.call(ev, iterators.by_index, (one,))
+        return calls.call(ev, iterators.ByIndex, (one,))
 
     if type(iterable := ev.narrow(iterable)) is Choice and residual.is_plain(ev, iterable):
         options = list(leaves(iterable, ev.narrow))
@@ -81,13 +81,16 @@ def _advance(ev: Evaluator, iterator: Value) -> Value:
         return _advance_cursor(ev, iterator)
     if type(iterator) is Generator:
         return generators.resume(ev, iterator, generators.Arrival(None))
+    ends, stops = unwinding.catch(ev, StopIteration, lambda: call_next(ev, iterator))
+    ev.exits += [stop._replace(kind="stop", value=None) for stop in stops]
+    return ev.join(ends)
+
+
+def call_next(ev: Evaluator, iterator: Value) -> Value:
+    """The `__next__` of an object, which says that there is no item by raising."""
     if type(iterator) is not Dynamic and not objects.is_modelled(type(iterator)):
         raise ev.error("this iterator was made before the program ran, and compiling must not use it up")
-    start = len(ev.raises)
-    ends = ev.run(lambda: operators.call_special(ev, iterator, "__next__", (), "'{}' object is not an iterator"))
-    for raised in unwinding.take_raises(ev, start, StopIteration):
-        ev.run(lambda: ev.leave("stop", attributes.get(ev, raised.value, "value")), raised.path)  # noqa: B023
-    return ev.join(ends)
+    return operators.call_special(ev, iterator, "__next__", (), "'{}' object is not an iterator")
 
 
 def _advance_cursor(ev: Evaluator, iterator: Value) -> Value:

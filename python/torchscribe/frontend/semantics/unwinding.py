@@ -8,6 +8,7 @@ with whatever the block changes marked unknown. If it reads any of that, the blo
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
@@ -48,17 +49,31 @@ def raise_value(ev: Evaluator, error: Value, prepare: Callable[[Value], Value] =
     raise AssertionError("every alternative has left")
 
 
-def take_raises(ev: Evaluator, start: int, cls: Any) -> list[Exit]:
-    """Takes the parked `raise`s since `start` whose exception is known to be of a class."""
-    recent = ev.raises[start:]
-    ev.raises[start:] = [raised for raised in recent if not is_a(raised.value, cls)]
-    return [raised for raised in recent if is_a(raised.value, cls)]
+def catch(ev: Evaluator, cls: type, body: Callable[[], Value]) -> tuple[list[Exit], list[Exit]]:
+    """For a protocol that answers by raising `cls`. Gives the normal end of `body`, and the paths on which it does."""
+    entry, first_raise, first_site = ev.heap.version, len(ev.raises), len(ev.sites)
+    ends = ev.run(body)
+    if (first_raise, first_site) == (len(ev.raises), len(ev.sites)):
+        return ends, []
+    raises, ev.raises[first_raise:] = ev.raises[first_raise:], []
+    if sites := _take_sites(ev, first_site, (cls,)):
+        raises += land(ev, states_of(ev, entry, sites))
+
+    def let_others_pass(error: Dynamic) -> Value:
+        return ev.branch(error_matches(ev, error, cls), lambda: error, lambda: ev.leave("raise", error))
+
+    caught = []
+    for raised in raises:
+        if type(error := raised.value) is Dynamic and error.kind == "error" and _may_be(_classes_of(error), (cls,)):
+            caught += ev.run(functools.partial(let_others_pass, error), raised.path)
+        else:
+            (caught if is_a(error, cls) else ev.raises).append(raised)
+    return ends, caught
 
 
-def catching(ev: Evaluator, cls: Any, action: Callable[[], Value], instead: Value) -> Value:
-    start = len(ev.raises)
-    ends = ev.run(action)
-    return ev.join(ends + [raised._replace(value=instead) for raised in take_raises(ev, start, cls)])
+def catching(ev: Evaluator, cls: type, action: Callable[[], Value], instead: Value) -> Value:
+    ends, caught = catch(ev, cls, action)
+    return ev.join(ends + [raised._replace(value=instead) for raised in caught])
 
 
 def emit_raise(ev: Evaluator, raised: Exit, handler: Block | None = None) -> t.Type:
@@ -84,10 +99,21 @@ def _may_be(raised: Collection[type], wanted: Classes) -> bool:
     return residual.FromSignal in raised and any(cls in _OF_SIGNALS or cls.__module__ != "builtins" for cls in wanted)
 
 
+def _take_sites(ev: Evaluator, start: int, wanted: Classes) -> list[Site]:
+    """Takes the operators since `start` that may raise one of the `wanted` classes."""
+    recent = ev.sites[start:]
+    errors = {some for some in {site.errors for site in recent} if _may_be(some, wanted)}
+    ev.sites[start:] = [site for site in recent if site.errors not in errors]
+    return [site for site in recent if site.errors in errors]
+
+
+def _classes_of(error: Dynamic) -> list[type]:
+    return [shape.variety.cls for shape in t.contents_of(error.shape).parts["[classes]"]]
+
+
 def error_matches(ev: Evaluator, error: Dynamic, cls: type) -> Value:
     """`isinstance` for an operator's error, whose class is known only at run time."""
-    possible = t.contents_of(error.shape).parts["[classes]"]
-    classes = [shape.variety.cls for shape in possible]
+    classes = _classes_of(error)
     if all(issubclass(one, cls) for one in classes):
         return True
     if not _may_be(classes, (cls,)):
@@ -100,8 +126,7 @@ _ERROR = t.Variety("error", BaseException)
 
 def is_from_unseen_code(value: Dynamic) -> bool:
     """Whether it is an error that a call of other code raised, which may be of any class."""
-    possible = t.contents_of(value.shape).parts["[classes]"] if value.kind == "error" else ()
-    return any(shape.variety.cls in (BaseException, residual.FromSignal) for shape in possible)
+    return value.kind == "error" and any(cls in (BaseException, residual.FromSignal) for cls in _classes_of(value))
 
 
 def _error_type(classes: frozenset[type]) -> t.Type:
@@ -200,11 +225,7 @@ def guard(
             group = [end for raised in group for end in ev.run(_at_run_time(ev, raised.value), raised.path)]
         failures.append(group)
 
-    recent, ev.sites[first_site:] = ev.sites[first_site:], []
-    errors = {s.errors for s in recent}
-    errors = {some for some in errors if _may_be(some, classes)}
-    ev.sites += [site for site in recent if site.errors not in errors]
-    if sites := [site for site in recent if site.errors in errors]:
+    if sites := _take_sites(ev, first_site, classes):
         states = states_of(ev, entry, sites)
         if len(states) > (_MOST_MERGED_STATES if caught else 1) and not is_careful:
             states = {_blurred(ev, node, entry, began, list(states)): sites}
