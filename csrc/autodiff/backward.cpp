@@ -182,7 +182,7 @@ std::vector<Need> needs_of(StepId id) {
   }
   for (StepId value : trace.watched) {
     fuse_only_if(trace.steps[value].overwritten_by < 0 || trace.steps[value].overwritten_by == id);
-    if (trace.steps[trace.base_of(value)].external) needs.push_back({value, false});
+    if (trace.is_exposed(value)) needs.push_back({value, false});
   }
   trace.steps.resize(first);
   return needs;

@@ -53,9 +53,9 @@ class Emitter {
   // Each step stands for all later ones that compute the same.
   void find_equals() {
     std::unordered_multimap<size_t, StepId> known;
+    for (StepId id = 0; id < trace_.size(); ++id) equal_.push_back(id), first_of_call_.push_back(id);
     for (StepId id = 0; id < trace_.size(); ++id) {
       const Step& step = trace_.steps[id];
-      equal_.push_back(id), first_of_call_.push_back(id);
       Arguments& arguments = arguments_.emplace_back(step.arguments);
       size_t hash = std::hash<const void*>()(step.op);
       for (Argument& argument : arguments) {

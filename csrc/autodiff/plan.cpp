@@ -35,6 +35,7 @@ StepIds read_before(StepId first, const StepIds& results) {
 
 Plan::Plan(const Region& region, std::span<const Value> given, std::optional<c10::ScalarType> autocast)
     : traversal(trace_region(region, given, autocast)) {
+  add_snapshots();
   const Trace& trace = Trace::current();
   const StepId count = trace.size();
   std::vector<bool> is_input(count), is_root(count);
@@ -60,7 +61,9 @@ Plan::Plan(const Region& region, std::span<const Value> given, std::optional<c10
   for (const Piece& piece : pieces) {
     for (StepId root : piece.roots) fixed[root] = true;
   }
-  const std::vector<bool> saved = choose_saved_for_passes(needs, is_root, fixed);
+  std::vector<Need> all;
+  for (const std::vector<Need>& own : needs) all.insert(all.end(), own.begin(), own.end());
+  const std::vector<bool> saved = choose_saved(all, fixed, /*others_may_write=*/true);
   for (StepId id = 0; id < count; ++id) {
     for (StepId value : reads.emplace_back(saved_for(needs[id], saved))) outlasts[value] = true;
   }
@@ -100,7 +103,6 @@ Backward::Backward(const Plan& plan, const Piece& piece, const Request& request)
   if (request.is_recorded) {
     read = read_before(first, emission.wanted);
     std::ranges::set_difference(read, saved, std::back_inserter(restored));
-    restoring = emit({.given = saved, .wanted = restored, .first = first});
     std::vector<bool> stops(first);
     for (StepId id = 0; id < first; ++id) stops[id] = !has(piece.steps, id) || has(piece.roots, id);
     ties = trace.ties;
@@ -108,6 +110,8 @@ Backward::Backward(const Plan& plan, const Piece& piece, const Request& request)
     for (const Tie& tie : ties) reached.insert(reached.end(), tie.steps.begin(), tie.steps.end());
     parts = partition_by_reach(reached, stops);
   }
+  compute_from_snapshots(first, saved);
+  if (request.is_recorded) restoring = emit({.given = saved, .wanted = restored, .first = first});
   emission.given.insert(emission.given.end(), read.begin(), read.end());
   for (const Tie& tie : ties) emission.given.push_back(tie.zero);
   emitted = emit(emission);

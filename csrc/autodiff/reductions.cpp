@@ -69,10 +69,13 @@ Traced of_mean(const Slope& d) { return of_sum(d) / Argument(extent(d.x(), dims_
 
 Traced mean(Traced x, const Dims& dims) { return reduce(get_operator("aten::mean.dim"), {x, dims, true}, of_mean); }
 
-// Ties share the gradient. The extreme is found again, so that it is an element even of a recomputed operand.
+bool is_exposed(Traced x) { return Trace::current().is_exposed(x.id); }
+
+// Ties share the gradient. Where the operand may be computed again, so is the extreme, which has to be its element.
 Traced of_extreme(const Slope& d) {
   d.watch_result();
-  const Traced best = reduce(*d.step().op, {detach(d.x()), dims_of(d), true}, nullptr);
+  const Traced best =
+      is_exposed(d.x()) ? kept(d, detach(d.y())) : reduce(*d.step().op, {detach(d.x()), dims_of(d), true}, nullptr);
   const Traced mask = compare("eq", d.x(), best);
   return kept(d, d.g()) / sum(mask, dims_of(d), true) * mask;
 }
@@ -169,17 +172,28 @@ Argument weight_or_ones(const Slope& d, size_t place) {
   return in[0].tensor()->tracked ? d[place] : full(in[place].tensor()->shape, 1, d.g()->dtype);
 }
 
+// The mean of each row, and the inverse of its spread.
+StepIds statistics_of(const Operator& op, const Arguments& in) {
+  const Traced x = cast(detach(in[0].tensor()), kernels::computed_in(in[0].tensor()->dtype));
+  const Dims dims = last_dims(x, std::ssize(in[1].sizes()));
+  const Traced center = mean(x, dims), deviation = op.name == "aten::layer_norm" ? x - center : x;
+  return {center.id, apply("rsqrt", {mean(deviation * deviation, dims) + epsilon_of(op, in)}).id};
+}
+
 // Eager's second derivative takes the statistics for constants, which shows in its third. Only its own node does alike.
 Traced of_recorded_layer_norm(const Slope& d) {
   const Traced x = d.x();
   Step statistic{&get_operator("aten::native_layer_norm"), {detach(x), d[1], {}, {}, d[4]}, x->dtype, x->shape};
   std::fill(statistic.shape.end() - std::ssize(d[1].sizes()), statistic.shape.end(), 1);
-  const auto result = [&](int32_t which) { return statistic.result = which, append(statistic); };
+  const auto result = [&](int32_t which) {
+    if (is_exposed(x) && !kernels::is_reduced(x->dtype)) return row_major(Traced{d.step().statistics[which - 1]});
+    return statistic.result = which, append(statistic);
+  };
   return by_eagers_operator(d, "aten::native_layer_norm_backward",
                             {d.g(), x, d[1], result(1), result(2), weight_or_ones(d, 2), {}}, 2);
 }
 
-// The statistics are computed again, which costs less than to save them: the row is in the cache.
+// The statistics are computed again, which costs less than to save them, unless the row may have been overwritten.
 Traced of_row_norm(const Slope& narrow) {
   const Slope d = narrow.widened();
   for (const Argument& operand : d.step().arguments) d.watch(operand);
@@ -188,8 +202,11 @@ Traced of_row_norm(const Slope& narrow) {
   if (centers && d.is_recorded()) return tied(of_recorded_layer_norm(d), d, {0, 2, 3});
   const Dims dims = last_dims(d.g(), std::ssize(d[1].sizes()));
   const Argument epsilon = epsilon_of(*d.step().op, d.step().arguments);
-  const Traced x = centers ? d.x() - mean(d.x(), dims) : d.x();
-  const Traced scale = apply("rsqrt", {mean(x * x, dims) + epsilon}), unit = x * scale;
+  const bool are_saved = is_exposed(d.step().arguments[0].tensor()) && !d.is_recorded();
+  const StepIds& statistics = d.step().statistics;
+  const Traced x = centers ? d.x() - (are_saved ? Traced{statistics[0]} : mean(d.x(), dims)) : d.x();
+  const Traced scale = are_saved ? Traced{statistics[1]} : apply("rsqrt", {mean(x * x, dims) + epsilon});
+  const Traced unit = x * scale;
   if (d.wanted == 2) return d.g() * unit;
   const Traced g = d[2].is_none() ? d.g() : d.g() * d[2];
   return row_major(((centers ? g - mean(g, dims) : g) - unit * mean(g * unit, dims)) * scale);
@@ -202,8 +219,12 @@ Argument row_norm(const Operator& op, const Arguments& in) {
   for (const Argument& weight : std::span(in).subspan(2))
     fuse_only_if(!weight.is_tensor() || weight.tensor()->shape == row);
   fuse_only_if(op.name == "aten::layer_norm" || !kernels::is_reduced(x->dtype));  // releases round it differently
-  if (op.name == "aten::layer_norm" || !Trace::current().device.is_cpu())
-    return like_input(op, in, Nature::Reduction, of_row_norm);
+  if (op.name == "aten::layer_norm" || !Trace::current().device.is_cpu()) {
+    StepIds statistics = statistics_of(op, in);
+    const Traced result = like_input(op, in, Nature::Reduction, of_row_norm);
+    result->statistics = std::move(statistics);
+    return result;
+  }
   // Eager has no kernel for it there, and takes these steps.
   shared_float(in);
   const Traced squares = mean(apply("pow.Tensor_Scalar", {x, 2}), last_dims(x, std::ssize(row)));

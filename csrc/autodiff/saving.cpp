@@ -62,32 +62,37 @@ int64_t bytes_of(const Step& step) {
   return static_cast<int64_t>(std::min(bytes, 0x1p44));
 }
 
-// A pass runs a step if it starts at one of the step's roots, and is asked for the gradient of one of its sources.
-class Passes {
- public:
-  explicit Passes(const std::vector<bool>& is_root) : roots_(is_root.size()), sources_(is_root.size()) {
-    const auto count = static_cast<StepId>(is_root.size());
-    for (StepId id = count; id-- > 0;) {
-      if (is_root[id]) roots_[id].insert(id);
-      for (StepId operand : gradient_takers(id)) roots_[operand].insert(roots_[id].begin(), roots_[id].end());
-    }
-    for (StepId id = 0; id < count; ++id) {
-      for (StepId operand : gradient_takers(id)) {
-        sources_[id].insert(sources_[operand].begin(), sources_[operand].end());
-        if (Traced{operand}->nature == Nature::Input || Traced{operand}->observed) sources_[id].insert(operand);
-      }
-    }
+// What a later pass reads to compute a step again. A view is to show a write, as eager's would.
+StepIds operands_afterwards(const Step& step) {
+  StepIds ids = step.operands();
+  for (StepId& id : ids) {
+    if (!step.is_view() && Traced{id}->snapshot >= 0) id = Traced{id}->snapshot;
   }
-
-  bool runs_whenever(StepId one, StepId other) const {
-    return std::ranges::includes(roots_[one], roots_[other]) && std::ranges::includes(sources_[one], sources_[other]);
-  }
-
- private:
-  std::vector<std::set<StepId>> roots_, sources_;
-};
+  return ids;
+}
 
 }  // namespace
+
+void add_snapshots() {
+  Trace& trace = Trace::current();
+  for (StepId id = 0, count = trace.size(); id < count; ++id) {
+    if (!trace.is_exposed(id)) continue;
+    Step& step = trace.steps[id];
+    Step copy{&get_operator("aten::clone"), {Traced{id}}, step.dtype, step.shape, Nature::Pointwise};
+    copy.is_flat = true;
+    step.snapshot = append(std::move(copy)).id;
+  }
+}
+
+void compute_from_snapshots(StepId end, const StepIds& saved) {
+  for (Step& step : Trace::current().steps | std::views::take(end)) {
+    step.for_each_operand([&](StepId id, size_t place, size_t item) {
+      if (step.is_view() || !std::ranges::binary_search(saved, Traced{id}->snapshot)) return;
+      Argument& argument = step.arguments[place];
+      (argument.is_tensor() ? argument : argument.items[item]).id = Traced{id}->snapshot;
+    });
+  }
+}
 
 std::vector<bool> choose_saved(std::span<const Need> needs, const std::vector<bool>& fixed, bool others_may_write) {
   const Trace& trace = Trace::current();
@@ -104,21 +109,27 @@ std::vector<bool> choose_saved(std::span<const Need> needs, const std::vector<bo
     for (StepId operand : step.operands()) in_memory[trace.base_of(operand)] = true;
   }
 
+  for (const Step& step : trace.steps | std::views::take(others_may_write ? count : 0)) {
+    if (step.snapshot >= 0) pinned[step.snapshot] = true;
+  }
+
   // Flow enters a step where it is read, and leaves it for its operands.
   const auto entrance = [](StepId id) { return 2 * id + 2; };
   Network network(2 * count + 2);
   for (StepId id = 0; id < count; ++id) {
     const Step& step = trace.steps[id];
-    const bool is_shared = trace.steps[trace.base_of(id)].external && !is_mere_view(id);
+    const bool is_shared = trace.is_exposed(id) && !is_mere_view(id);
     const bool is_made = step.nature == Nature::Input || step.nature == Nature::Opaque;
     int64_t cost = (bytes_of(step) + kTensorOverhead) * (is_made || in_memory[id] ? kCostInMemory : kCostOtherwise);
-    if (is_shared) cost = needed[id] || !others_may_write ? 0 : Network::kUnlimited;
+    if (is_shared) cost = 0;
     if (needed[id]) network.connect(Network::kSource, entrance(id));
     network.connect(entrance(id), entrance(id) + 1, is_mere_view(id) ? Network::kUnlimited : cost);
     if (is_made || is_shared || pinned[id] || step.nature == Nature::Reduction) {
       network.connect(entrance(id) + 1, Network::kSink);
     } else {
-      for (StepId operand : step.operands()) network.connect(entrance(id) + 1, entrance(operand));
+      for (StepId operand : others_may_write ? operands_afterwards(step) : step.operands()) {
+        network.connect(entrance(id) + 1, entrance(operand));
+      }
     }
   }
   const std::vector<bool> reached = network.cut();
@@ -127,47 +138,19 @@ std::vector<bool> choose_saved(std::span<const Need> needs, const std::vector<bo
   return saved;
 }
 
-std::vector<bool> choose_saved_for_passes(std::vector<std::vector<Need>> needs, const std::vector<bool>& roots,
-                                          const std::vector<bool>& fixed) {
-  const Trace& trace = Trace::current();
-  const Passes passes(roots);
-  std::vector<StepIds> savers(needs.size());  // in eager
-  for (StepId id = 0; id < std::ssize(needs); ++id) {
-    for (const Need& need : needs[id]) savers[trace.base_of(need.value)].push_back(id);
-  }
-  while (true) {
-    std::vector<Need> all;
-    for (const std::vector<Need>& own : needs) all.insert(all.end(), own.begin(), own.end());
-    const std::vector<bool> saved = choose_saved(all, fixed, /*others_may_write=*/true);
-    bool is_settled = true;
-    for (StepId id = 0; id < std::ssize(needs); ++id) {
-      const auto is_safe = [&](StepId value) {
-        const StepId base = trace.base_of(value);
-        return !trace.steps[base].external ||
-               std::ranges::any_of(savers[base], [&](StepId saver) { return passes.runs_whenever(saver, id); });
-      };
-      for (Need& need : needs[id]) {
-        if (need.in_memory || std::ranges::all_of(saved_for({&need, 1}, saved), is_safe)) continue;
-        need.in_memory = true, is_settled = false;
-      }
-    }
-    if (is_settled) return saved;
-  }
-}
-
 StepIds saved_for(std::span<const Need> needs, const std::vector<bool>& saved) {
   std::set<StepId> open;
   for (const Need& need : needs) open.insert(need.value);
-  StepIds found;
+  std::set<StepId> found;
   while (!open.empty()) {
     const StepId id = open.extract(std::prev(open.end())).value();
     if (saved[id]) {
-      found.insert(found.begin(), id);
+      found.insert(id);
     } else {
-      for (StepId operand : Traced{id}->operands()) open.insert(operand);
+      for (StepId operand : operands_afterwards(Trace::current().steps[id])) open.insert(operand);
     }
   }
-  return found;
+  return {found.begin(), found.end()};
 }
 
 }  // namespace torchscribe::autodiff

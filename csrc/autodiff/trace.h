@@ -110,6 +110,8 @@ struct Step {
   int32_t phase = 0;       // how many backward passes had begun inside the region
   int32_t writes = 0;      // its version counter
   StepId overwritten_by = -1;
+  StepId snapshot = -1;  // a copy that no other code can write, for steps that are computed again from this one
+  StepIds statistics;    // of a norm's rows, as the forward pass found them
   LocationId location = kNoLocation;
 
   // Calls `visit(id, argument, item)` for each tensor among the arguments.
@@ -149,6 +151,8 @@ struct Trace {
   StepId size() const { return static_cast<StepId>(steps.size()); }
   // The step whose memory a view shares, or may share.
   StepId base_of(StepId id) const;
+  // Whether code outside the region can write its memory. Through `.data`, autograd would not know.
+  bool is_exposed(StepId id) const { return steps[base_of(id)].external; }
 
   std::deque<Step> steps;
   SizeTable sizes;

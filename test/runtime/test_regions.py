@@ -675,7 +675,7 @@ def test_short_dimensions_are_taken_apart():
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
         ts.script(function)(leaf(90, 2), leaf(80, 2))
-    assert sorted(sizes) == [160, 180]
+    assert sorted(sizes) == [80, 80, 90, 90, 160, 180]  # the inputs, and a snapshot of each column
 
 
 @pytest.mark.parametrize("inside", [False, True])
@@ -859,3 +859,31 @@ def test_a_second_pass_calls_the_hooks_that_get_no_gradient(function, place):
         return calls
 
     assert agrees(function, use).any()
+
+
+RECOMPUTED = {
+    "chain": lambda x, w: (x * 2).sin() * x * w,
+    "broadcast": lambda x, w: ((x[:, None] * w).tanh() * x[None]).sum(1),
+    "columns": lambda x, w: (x[:, :1] * w).sigmoid() * x[:, 1:2] + x,
+    "extreme": lambda x, w: x * x.amax(0) * w,
+    "layer_norm": lambda x, w: F.layer_norm(x, (40,), w) * 2,
+    "rms_norm": lambda x, w: F.rms_norm(x, (40,), w) * 2,
+    "result": lambda x, w: (y := (x * w).exp(), (y * 2).cos().mul(y).sum()),
+}
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("name", RECOMPUTED)
+def test_a_write_through_data_changes_only_what_eager_has_saved(name, create_graph):
+    """As when a hand-written optimizer steps between two backward passes. Autograd does not see such a write."""
+
+    def use(function):
+        x, w = leaf(30, 40, dtype=torch.float64), leaf(40, dtype=torch.float64)
+        result = function(x, w)
+        outputs = result if isinstance(result, tuple) else (result,)
+        assert not is_compiled(function) or "FusedBackward" in nodes_behind(*outputs)
+        for tensor in (x, w, outputs[0]):
+            tensor.data.add_(torch.rand_like(tensor))
+        return torch.autograd.grad(outputs, (x, w), [torch.randn_like(y) for y in outputs], create_graph=create_graph)
+
+    agrees(RECOMPUTED[name], use)
