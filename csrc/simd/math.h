@@ -9,6 +9,7 @@ static const float EXPM1_f32[] = {0.00138827561f, 0.00836652553f, 0.0416671962f,
 static const float LOG_f32[] = {0.298717939f, 0.399775398f, 0.666667764f};
 static const float SIN_f32[] = {-0.000195130559f, 0.00833214762f, -0.166666545f};
 static const float COS_f32[] = {2.43850657e-5f, -0.00138867076f, 0.0416666216f, -0.5f};
+static const float TANH_f32[] = {-0.0061885998f, 0.0210142468f, -0.0538392379f, 0.133324713f, -0.333333145f};
 static const float ERF_f32[] = {7.88913715e-5f, -0.000802084592f, 0.00518953577f, -0.0268544447f,
                                 0.112836002f,   -0.376126271f,    0.128379166f};
 static const float LOG_ERFC_f32[] = {0.000185570942f, -0.00182615317f, 0.00989088105f, -0.0415006838f,
@@ -45,6 +46,10 @@ static const double COS_f64[] = {-1.1352993919850919e-11,
                                  -0.0013888888888862222,
                                  0.04166666666666648,
                                  -0.5};
+static const double TANH_f64[] = {-1.8931666637285127e-5, 8.24089182448359e-5,    -0.00023275207802787688,
+                                  0.000588198769327083,   -0.0014554835927200146, 0.0035920829111311856,
+                                  -0.008863231707886887,  0.021869488331952246,   -0.05396825396190208,
+                                  0.13333333333323466,    -0.3333333333333328};
 static const double ERF_f64[] = {-7.801206828419116e-10, 1.3722984763845902e-8,  -1.6209177579375208e-7,
                                  1.64475178510626e-6,    -1.4924744673218898e-5, 0.00012055295320760416,
                                  -0.0008548325989696137, 0.005223977607423227,   -0.026866170643276156,
@@ -104,13 +109,15 @@ INLINE VEC OF(expm1)(VEC x) {
   VEC half = OF(fma)(q, half_scale, half_scale - (NUM)0.5);
   return OF(blend)((INTS)(OF(fabs)(x) < ONE_BIT / 4), x, half + half);
 }
+// Near 0 it adds a small term to x, and near 1 takes one from 1, so that x - tanh(x) and 1 - tanh(x) keep their digits.
 INLINE VEC OF(tanh)(VEC x) {
   UINTS biased;
   VEC size = OF(min)(OF(splat)(OF(SATURATED) / 2), OF(fabs)(x));
   VEC q = OF(exp_parts)(size + size, BIAS, &biased);
   VEC scale = OF(from_exponent)(biased);
-  VEC grown = OF(fma)(q, scale, scale - 1);
-  return (VEC)((INTS)(grown / (grown + 2)) | OF(sign_bit)(x));
+  VEC near = OF(fma)(POLY(OF(TANH), size * size), size * size * size, size);
+  VEC far = 1 - 2 / OF(fma)(q, scale, scale + 1);
+  return (VEC)((INTS)OF(blend)((INTS)(size < (NUM)0.5625), near, far) | OF(sign_bit)(x));
 }
 INLINE VEC OF(erf)(VEC x) {
   UINTS biased;

@@ -43,6 +43,13 @@ def test_float64_against_eager(chain):
         assert_within_4_ulp(name, got, getattr(torch, name)(x))
 
 
+def test_tanh_rounds_small_and_large_arguments_as_eager_does(chain):
+    """What is left of `x - tanh(x)` and `1 - tanh(x)` is their last bits."""
+    for x in torch.rand(100_000) * 0.03, torch.rand(100_000) * 6 + 4:
+        (got,) = chain(lambda aten, x: [aten.neg(aten.tanh(x))]).run(x)
+        assert (got != -x.double().tanh().float()).float().mean() < 0.002
+
+
 def test_huge_float32_angles_round_once(chain):
     """The result often scales another huge angle, where one ulp is many turns."""
     x = torch.rand(5000).add(1) * 1e25
