@@ -193,16 +193,10 @@ bool is_used_up(StepId step, std::span<const Need> needs) {
   return !needs.empty() || name.starts_with("aten::mul.") || name.starts_with("aten::div.");
 }
 
-StepIds gradient_takers(StepId step) {
-  StepIds takers;
-  for (Operand operand : tracked_operands(Trace::current().steps[step])) takers.push_back(operand.id);
-  return takers;
-}
-
 void mark_ancestors(std::vector<bool>& marked, const std::vector<bool>& stops) {
   for (auto id = static_cast<StepId>(marked.size()); id-- > 0;) {
     if (!marked[id] || stops[id]) continue;
-    for (StepId operand : gradient_takers(id)) marked[operand] = true;
+    for (Operand operand : tracked_operands(Trace::current().steps[id])) marked[operand.id] = true;
   }
 }
 

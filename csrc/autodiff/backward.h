@@ -30,9 +30,6 @@ std::vector<Need> needs_of(StepId step);
 // Whether a second backward pass through the step raises in eager, which also saves a factor that is a number.
 bool is_used_up(StepId step, std::span<const Need> needs);
 
-// The operands to which the step passes a gradient on.
-StepIds gradient_takers(StepId step);
-
 // Marks all that is tracked and that the marked steps follow from, down to those at which it `stops`.
 void mark_ancestors(std::vector<bool>& marked, const std::vector<bool>& stops);
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "autodiff/steps.h"
+#include "autodiff/strides.h"
 
 namespace torchscribe::autodiff {
 namespace {
@@ -62,6 +63,12 @@ struct Factor {
     return shape;
   }
 
+  Factor saved_as_matrices(const Labels& batch, const Labels& rows, const Labels& columns) const {
+    const Traced x = arranged(batch + rows + columns);
+    const Shape folded = {product_of(sizes(batch)), product_of(sizes(rows)), product_of(sizes(columns))};
+    return {as_saved(x, x->shape, folded), batch + rows + columns};
+  }
+
   Traced as_matrices(const Labels& batch, const Labels& rows, const Labels& columns) const {
     Shape shape = sizes(batch);
     const Traced x = arranged(batch + rows + columns);
@@ -109,6 +116,8 @@ Traced contract(Factor a, Factor b, const Labels& output) {
   const auto is_unit = [&](char label) { return a.size(label) == 1; };
   if (!left.empty() && std::ranges::any_of(output, is_unit) && std::ranges::none_of(output, follows_left))
     std::swap(a, b), std::swap(left, right);
+  if (b.tensor->tracked) a = a.saved_as_matrices(batch, left, summed);
+  if (a.tensor->tracked) b = b.saved_as_matrices(batch, summed, right);
 
   // A batch of vectors gives a product little to reuse, and a kernel follows whatever strides they have.
   if (!batch.empty() && (left.empty() || right.empty()) && !kernels::is_reduced(a.tensor->dtype)) {
@@ -181,12 +190,14 @@ Argument tensordot(const Operator&, const Arguments& in) {
     const char label = a.labels[wrap_dim(of_a[i].fixed(), a.tensor.rank())];
     const char other = std::exchange(b.labels[wrap_dim(of_b[i].fixed(), b.tensor.rank())], label);
     fuse_only_if(std::erase(left, label) == 1 && std::erase(right, other) == 1);
-    if (!(a.size(label) == b.size(label))) {
-      fuse_only_if(a.size(label) == 1 || b.size(label) == 1);
-      (a.size(label) == 1 ? b : a).sum_along(label);
-    }
+    // Eager does so even if both have size 1, and saves the sum.
+    if (a.size(label) == 1 || b.size(label) == 1) (b.size(label) == 1 ? a : b).sum_along(label);
+    fuse_only_if(a.size(label) == b.size(label));
     summed += label;
   }
+  // For a single number, eager multiplies the operands as they lie, and takes no copy.
+  const auto is_flat = [&](const Factor& x) { return can_view(x.arranged(summed), {product_of(x.sizes(summed))}); };
+  fuse_only_if(!(product_of(a.sizes(left)) * product_of(b.sizes(right)) == 1) || (is_flat(a) && is_flat(b)));
   const Traced product = matmul(a.as_matrices({}, left, summed), b.as_matrices({}, summed, right));
   product->is_hidden = true;
   Shape shape = a.sizes(left);

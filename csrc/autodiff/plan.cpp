@@ -61,6 +61,9 @@ Plan::Plan(const Region& region, std::span<const Value> given, std::optional<c10
   for (const Piece& piece : pieces) {
     for (StepId root : piece.roots) fixed[root] = true;
   }
+  for (const Step& step : trace.steps) {
+    if (step.snapshot >= 0) fixed[step.snapshot] = true;
+  }
   std::vector<Need> all;
   for (const std::vector<Need>& own : needs) all.insert(all.end(), own.begin(), own.end());
   const std::vector<bool> saved = choose_saved(all, fixed, /*others_may_write=*/true);

@@ -8,12 +8,32 @@ namespace torchscribe::autodiff {
 namespace {
 
 Shape leading(Traced x, int64_t dropped) { return {x->shape.begin(), x->shape.end() - std::min(dropped, x.rank())}; }
-Traced as_matrix(Traced x) { return reshape(x, {product_of(leading(x, 1)), x.size(-1)}); }
+Shape matrix_shape(Traced x) { return {product_of(leading(x, 1)), x.size(-1)}; }
+Traced as_matrix(Traced x) { return reshape(x, matrix_shape(x)); }
 Traced flipped(Traced x) { return transpose(x, -2, -1); }
 
 // With one term in each sum it is pointwise, and fuses.
 Traced multiply(Traced a, Traced b) { return a.size(-1) == 1 ? row_major(a * b) : matmul(a, b); }
 Traced multiply_by_columns(Traced a, Traced b) { return flipped(multiply(flipped(b), flipped(a))); }
+
+// Whether eager takes `x` for a single matrix, and folds the batch of the other into rows.
+bool is_one_matrix(Traced x, Traced other) {
+  return x->tracked && other.rank() > 2 &&
+         (x.rank() == 2 || (x.rank() == 3 && other.rank() == 3 && x.size(0) == 1 && !(other.size(0) == 1)));
+}
+
+Traced saved_as_rows(Traced x) { return as_saved(x, x->shape, matrix_shape(x)); }
+
+// An operand of `matmul`, which is saved if the other is tracked.
+Traced saved_beside(Traced x, Traced other, bool is_left) {
+  if (!other->tracked || x.rank() < 3) return x;
+  if (other.rank() == 1 || is_one_matrix(other, x))
+    return is_left ? saved_as_rows(x) : flipped(saved_as_rows(flipped(x)));
+  Shape expanded = broadcast(leading(x, 2), leading(other, 2));
+  const Shape folded = {product_of(expanded), x.size(-2), x.size(-1)};
+  expanded.insert(expanded.end(), {x.size(-2), x.size(-1)});
+  return as_saved(x, expanded, folded);
+}
 
 // In eager, the gradient of a column-major operand of `mm` is column-major, and that of any other is row-major. A batch
 // that meets a matrix becomes one matrix, and is transposed for that if it is on the right.
@@ -24,14 +44,11 @@ Traced of_product(Traced g, Traced a, Traced b, bool of_left) {
     return matmul(flipped(as_matrix(a)), reshape(g, {product_of(g->shape)}));
   }
   if (a.rank() == 1) {
-    if (!of_left && b.rank() > 2) return flipped(of_product(g, flipped(b), a, true));
+    const bool is_folded = b.rank() > 2 && (a->tracked || can_view(flipped(b), matrix_shape(flipped(b))));
+    if (!of_left && is_folded) return flipped(of_product(g, flipped(b), a, true));
     const Traced gradient = of_product(unsqueeze(g, -2), unsqueeze(a, 0), b, of_left);
     return of_left ? squeeze(gradient, -2) : gradient;
   }
-  const auto is_one_matrix = [](Traced x, Traced other) {
-    return x->tracked && other.rank() > 2 &&
-           (x.rank() == 2 || (x.rank() == 3 && other.rank() == 3 && x.size(0) == 1 && !(other.size(0) == 1)));
-  };
   if (is_one_matrix(a, b)) {
     return reshape(flipped(of_product(flipped(g), flipped(b), flipped(as_matrix(a)), !of_left)),
                    (of_left ? a : b)->shape);
@@ -63,7 +80,7 @@ template <int64_t kLeft, int64_t kRight>
 Argument product_of_ranks(const Operator& op, const Arguments& in) {
   const Traced a = in[0].tensor(), b = in[1].tensor();
   fuse_only_if(kLeft == 0 || (a.rank() == kLeft && b.rank() == kRight && leading(a, 2) == leading(b, 2)));
-  return product(op, in);
+  return product(op, {saved_beside(a, b, true), saved_beside(b, a, false)});
 }
 
 Traced of_linear(const Slope& d) {
@@ -78,7 +95,8 @@ Argument linear(const Operator& op, const Arguments& in) {
   fuse_only_if(in[2].is_none() || in[2].tensor()->shape == Shape{weight.size(0)});
   Shape shape = x->shape;
   shape.back() = weight.size(0);
-  return append({&op, in, shared_float(in), shape, Nature::Opaque, Layout::Contiguous, of_linear});
+  const Arguments operands = {saved_beside(x, weight, true), weight, in[2]};
+  return append({&op, operands, shared_float(in), shape, Nature::Opaque, Layout::Contiguous, of_linear});
 }
 
 Argument add_product(const Operator&, const Arguments& in) {

@@ -173,8 +173,7 @@ Argument weight_or_ones(const Slope& d, size_t place) {
 }
 
 // The mean of each row, and the inverse of its spread.
-StepIds statistics_of(const Operator& op, const Arguments& in) {
-  const Traced x = cast(detach(in[0].tensor()), kernels::computed_in(in[0].tensor()->dtype));
+StepIds statistics_of(Traced x, const Operator& op, const Arguments& in) {
   const Dims dims = last_dims(x, std::ssize(in[1].sizes()));
   const Traced center = mean(x, dims), deviation = op.name == "aten::layer_norm" ? x - center : x;
   return {center.id, apply("rsqrt", {mean(deviation * deviation, dims) + epsilon_of(op, in)}).id};
@@ -186,7 +185,7 @@ Traced of_recorded_layer_norm(const Slope& d) {
   Step statistic{&get_operator("aten::native_layer_norm"), {detach(x), d[1], {}, {}, d[4]}, x->dtype, x->shape};
   std::fill(statistic.shape.end() - std::ssize(d[1].sizes()), statistic.shape.end(), 1);
   const auto result = [&](int32_t which) {
-    if (is_exposed(x) && !kernels::is_reduced(x->dtype)) return row_major(Traced{d.step().statistics[which - 1]});
+    if (is_exposed(d.step().arguments[0].tensor())) return row_major(Traced{d.step().statistics[which - 1]});
     return statistic.result = which, append(statistic);
   };
   return by_eagers_operator(d, "aten::native_layer_norm_backward",
@@ -201,12 +200,10 @@ Traced of_row_norm(const Slope& narrow) {
   const bool centers = d.step().op->name == "aten::layer_norm";
   if (centers && d.is_recorded()) return tied(of_recorded_layer_norm(d), d, {0, 2, 3});
   const Dims dims = last_dims(d.g(), std::ssize(d[1].sizes()));
-  const Argument epsilon = epsilon_of(*d.step().op, d.step().arguments);
   const bool are_saved = is_exposed(d.step().arguments[0].tensor()) && !d.is_recorded();
-  const StepIds& statistics = d.step().statistics;
-  const Traced x = centers ? d.x() - (are_saved ? Traced{statistics[0]} : mean(d.x(), dims)) : d.x();
-  const Traced scale = are_saved ? Traced{statistics[1]} : apply("rsqrt", {mean(x * x, dims) + epsilon});
-  const Traced unit = x * scale;
+  const StepIds statistics = are_saved ? d.step().statistics : statistics_of(d.x(), *d.step().op, d.step().arguments);
+  const Traced center{statistics[0]}, scale{statistics[1]};
+  const Traced unit = (centers ? d.x() - center : d.x()) * scale;
   if (d.wanted == 2) return d.g() * unit;
   const Traced g = d[2].is_none() ? d.g() : d.g() * d[2];
   return row_major(((centers ? g - mean(g, dims) : g) - unit * mean(g * unit, dims)) * scale);
@@ -220,7 +217,7 @@ Argument row_norm(const Operator& op, const Arguments& in) {
     fuse_only_if(!weight.is_tensor() || weight.tensor()->shape == row);
   fuse_only_if(op.name == "aten::layer_norm" || !kernels::is_reduced(x->dtype));  // releases round it differently
   if (op.name == "aten::layer_norm" || !Trace::current().device.is_cpu()) {
-    StepIds statistics = statistics_of(op, in);
+    StepIds statistics = statistics_of(cast(detach(x), kernels::computed_in(x->dtype)), op, in);
     const Traced result = like_input(op, in, Nature::Reduction, of_row_norm);
     result->statistics = std::move(statistics);
     return result;

@@ -62,13 +62,9 @@ int64_t bytes_of(const Step& step) {
   return static_cast<int64_t>(std::min(bytes, 0x1p44));
 }
 
-// What a later pass reads to compute a step again. A view is to show a write, as eager's would.
-StepIds operands_afterwards(const Step& step) {
-  StepIds ids = step.operands();
-  for (StepId& id : ids) {
-    if (!step.is_view() && Traced{id}->snapshot >= 0) id = Traced{id}->snapshot;
-  }
-  return ids;
+// What a later pass reads for an operand, to compute a step again. A view is to show a write, as eager's would.
+StepId read_afterwards(const Step& step, StepId operand) {
+  return step.is_view() || Traced{operand}->snapshot < 0 ? operand : Traced{operand}->snapshot;
 }
 
 }  // namespace
@@ -78,6 +74,11 @@ void add_snapshots() {
   for (StepId id = 0, count = trace.size(); id < count; ++id) {
     if (!trace.is_exposed(id)) continue;
     Step& step = trace.steps[id];
+    if (step.is_copied) {
+      step.op = &get_operator("aten::clone"), step.nature = Nature::Pointwise, step.layout = Layout::Contiguous;
+      step.arguments = {step.arguments[0], Value(c10::MemoryFormat::Contiguous)};
+      continue;
+    }
     Step copy{&get_operator("aten::clone"), {Traced{id}}, step.dtype, step.shape, Nature::Pointwise};
     copy.is_flat = true;
     step.snapshot = append(std::move(copy)).id;
@@ -87,9 +88,9 @@ void add_snapshots() {
 void compute_from_snapshots(StepId end, const StepIds& saved) {
   for (Step& step : Trace::current().steps | std::views::take(end)) {
     step.for_each_operand([&](StepId id, size_t place, size_t item) {
-      if (step.is_view() || !std::ranges::binary_search(saved, Traced{id}->snapshot)) return;
+      const StepId read = read_afterwards(step, id);
       Argument& argument = step.arguments[place];
-      (argument.is_tensor() ? argument : argument.items[item]).id = Traced{id}->snapshot;
+      if (std::ranges::binary_search(saved, read)) (argument.is_tensor() ? argument : argument.items[item]).id = read;
     });
   }
 }
@@ -109,10 +110,6 @@ std::vector<bool> choose_saved(std::span<const Need> needs, const std::vector<bo
     for (StepId operand : step.operands()) in_memory[trace.base_of(operand)] = true;
   }
 
-  for (const Step& step : trace.steps | std::views::take(others_may_write ? count : 0)) {
-    if (step.snapshot >= 0) pinned[step.snapshot] = true;
-  }
-
   // Flow enters a step where it is read, and leaves it for its operands.
   const auto entrance = [](StepId id) { return 2 * id + 2; };
   Network network(2 * count + 2);
@@ -127,8 +124,8 @@ std::vector<bool> choose_saved(std::span<const Need> needs, const std::vector<bo
     if (is_made || is_shared || pinned[id] || step.nature == Nature::Reduction) {
       network.connect(entrance(id) + 1, Network::kSink);
     } else {
-      for (StepId operand : others_may_write ? operands_afterwards(step) : step.operands()) {
-        network.connect(entrance(id) + 1, entrance(operand));
+      for (StepId operand : step.operands()) {
+        network.connect(entrance(id) + 1, entrance(others_may_write ? read_afterwards(step, operand) : operand));
       }
     }
   }
@@ -147,7 +144,7 @@ StepIds saved_for(std::span<const Need> needs, const std::vector<bool>& saved) {
     if (saved[id]) {
       found.insert(id);
     } else {
-      for (StepId operand : operands_afterwards(Trace::current().steps[id])) open.insert(operand);
+      for (StepId operand : Traced{id}->operands()) open.insert(read_afterwards(Trace::current().steps[id], operand));
     }
   }
   return {found.begin(), found.end()};

@@ -5,7 +5,8 @@
 
 namespace torchscribe::autodiff {
 
-// Gives each exposed step of the present trace its snapshot, which is taken only if it is saved.
+// Gives each exposed step of the present trace its snapshot, which is taken only if it is saved. One that is a copy in
+// eager becomes a copy.
 void add_snapshots();
 
 // Has the steps before `end` read the snapshots among `saved`. No gradient can be taken through them from then on.

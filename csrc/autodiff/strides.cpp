@@ -16,10 +16,15 @@ using kernels::Geometry;
 // Works with the example's sizes. The order of the strides is the same for every call that the trace serves.
 class Follower {
  public:
+  static c10::DimVector sizes_of(const Shape& shape) {
+    c10::DimVector sizes;
+    for (Size size : shape) sizes.push_back(size == 1 ? 1 : size.example());
+    return sizes;
+  }
+
   const Geometry& of(Traced x) {
     if (const auto found = known_.find(x.id); found != known_.end()) return found->second;
-    c10::DimVector sizes;
-    for (Size size : x->shape) sizes.push_back(size == 1 ? 1 : size.example());
+    const c10::DimVector sizes = sizes_of(x->shape);
     Geometry geometry = kernels::row_major_geometry(sizes);
     if (x->layout != Layout::Contiguous) {
       if (!x->places.empty()) geometry.strides = of_input(x->places, sizes);
@@ -106,6 +111,19 @@ Traced in_format_of(Traced model, Traced x) {
   const bool is_image = x.rank() == 4;
   return permute(row_major(permute(x, is_image ? Dims{0, 2, 3, 1} : Dims{0, 2, 3, 4, 1})),
                  is_image ? Dims{0, 3, 1, 2} : Dims{0, 4, 1, 2, 3});
+}
+
+bool can_view(Traced x, const Shape& shape) {
+  if (x->layout == Layout::Contiguous) return true;
+  const auto [sizes, strides] = Follower().of(x);
+  return at::detail::computeStride(sizes, strides, Follower::sizes_of(shape)).has_value();
+}
+
+Traced as_saved(Traced x, const Shape& expanded, const Shape& folded) {
+  if (can_view(expand(x, expanded), folded)) return x;
+  const Traced same = alias(x);
+  same->is_copied = true;
+  return same;
 }
 
 }  // namespace torchscribe::autodiff

@@ -112,6 +112,11 @@ void Slope::watch(const Argument& value) const {
   if (value.is_tensor()) Trace::current().watched.push_back(value.id);
 }
 
+Traced Slope::x_as_it_was() const {
+  const Traced x = step().arguments[0].tensor();
+  return read(x->snapshot >= 0 ? Traced{x->snapshot} : detach(x));
+}
+
 Slope Slope::widened() const {
   Slope slope = *this;
   slope.widens_ = true;

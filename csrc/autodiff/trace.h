@@ -104,6 +104,7 @@ struct Step {
   bool observed = false;   // someone may hook it or ask for its gradient
   bool external = false;   // code outside the region can write it
   bool is_hidden = false;  // an operator makes it on the way, and gives a view of it
+  bool is_copied = false;  // it is a view, where eager takes a copy and saves that
   bool spent = false;      // a backward pass inside the region has freed what it saved
   int32_t input = -1;      // its position among the region's inputs
   Dims places;             // of an input's dimensions in memory
@@ -182,6 +183,8 @@ class Slope {
   Traced g() const { return read(gradient_); }
   Traced y() const { return read(result_); }
   Traced x(size_t i = 0) const { return read(step().arguments[i].tensor()); }
+  // For what eager works out from the first operand in its forward pass, so that a later write does not show in it.
+  Traced x_as_it_was() const;
   // A tensor or a number.
   Argument operator[](size_t i) const { return step().arguments[i].is_tensor() ? x(i) : step().arguments[i]; }
   const Step& step() const { return *result_.operator->(); }

@@ -171,12 +171,17 @@ Traced sigmoid_gradient(const Slope& d) { return d.wanted == 0 ? gate(d) : d.g()
 
 // The first negation gives the result the strides that eager's has, which follow from the gradient's alone.
 Traced log_sigmoid(const Slope& narrow) {
+  // On the CPU, eager keeps the size of each element from the forward pass, and reads only its sign again.
+  const auto tail = [](const Slope& d) {
+    return -apply("abs", {autodiff::Trace::current().device.is_cpu() ? d.x_as_it_was() : autodiff::detach(d.x())});
+  };
   if (narrow.is_recorded()) {
-    const Traced buffer = apply("exp", {-apply("abs", {autodiff::detach(narrow.x())})});
+    const Traced buffer = apply("exp", {tail(narrow)});
     return autodiff::left_to_eager("aten::log_sigmoid_backward", {narrow.g(), narrow.x(), buffer}, narrow.x());
   }
   const Slope d = narrow.widened();
-  return -d.g() * -apply("sigmoid", {-d.x()});
+  const Traced share = apply("sigmoid", {tail(d)});
+  return -d.g() * autodiff::where(compare("lt", d.x(), 0), share - 1, -share);
 }
 
 Traced silu(const Slope& narrow) {

@@ -132,6 +132,20 @@ def test_derivatives_at_kinks_ties_zeros_and_infinities(chain, start):
 
 
 @pytest.mark.parametrize("start", range(0, len(DIFFERENTIABLE), 8))
+def test_derivatives_read_what_eager_has_saved(chain, start):
+    def after_a_write(outputs, inputs):
+        for x in inputs:
+            x.data.neg_().mul_(0.5)
+        slopes = torch.autograd.grad(outputs, inputs, list(map(torch.ones_like, outputs)), materialize_grads=True)
+        for x in inputs:
+            x.data.neg_().mul_(2)
+        return slopes
+
+    pairs = torch.cartesian_prod(*[torch.tensor([-4, -0.83, -0.31, 0.27, 0.91, 2.41, 7])] * 2)
+    assert_derivatives_agree(after_a_write, *differentiated(chain, start, *pairs.T))
+
+
+@pytest.mark.parametrize("start", range(0, len(DIFFERENTIABLE), 8))
 def test_second_derivatives_at_kinks_ties_and_zeros(chain, start):
     program, names, inputs = differentiated(chain, start, *torch.cartesian_prod(*[torch.arange(-3.0, 5)] * 2).T)
 

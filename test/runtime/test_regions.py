@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import copy
+import functools
 import gc
 import itertools
 import threading
@@ -869,6 +870,8 @@ RECOMPUTED = {
     "layer_norm": lambda x, w: F.layer_norm(x, (40,), w) * 2,
     "rms_norm": lambda x, w: F.rms_norm(x, (40,), w) * 2,
     "result": lambda x, w: (y := (x * w).exp(), (y * 2).cos().mul(y).sum()),
+    "logsigmoid": lambda x, w: F.logsigmoid(x) * w,
+    "copying_reshape": lambda x, w: x.t().reshape(30, 40).sin() * w,
 }
 
 
@@ -887,3 +890,83 @@ def test_a_write_through_data_changes_only_what_eager_has_saved(name, create_gra
         return torch.autograd.grad(outputs, (x, w), [torch.randn_like(y) for y in outputs], create_graph=create_graph)
 
     agrees(RECOMPUTED[name], use)
+
+
+def test_a_narrow_layer_norm_keeps_its_statistics_for_a_recorded_pass():
+    def use(function):
+        x, w = leaf(30, 40, dtype=torch.bfloat16), leaf(40)
+        result = function(x, w)
+        x.data.add_(torch.rand_like(x))
+        return torch.autograd.grad(result, x, torch.randn_like(result), create_graph=True)
+
+    agrees(RECOMPUTED["layer_norm"], use)
+
+
+def product(a, b):
+    return (a @ b).tanh()
+
+
+def contraction(equation):
+    return lambda a, b: torch.einsum(equation, a, b).tanh()
+
+
+PRODUCTS = {
+    "batch_and_matrix": (product, (2, 3, 4), (4, 5)),
+    "matrix_and_batch": (product, (5, 3), (2, 3, 4)),
+    "batch_and_vector": (product, (2, 3, 4), (4,)),
+    "vector_and_batch": (product, (3,), (2, 3, 4)),
+    "batches": (product, (2, 3, 4), (2, 4, 5)),
+    "batch_of_one": (product, (2, 3, 4), (1, 4, 5)),
+    "one_and_batch": (product, (1, 3, 4), (2, 4, 5)),
+    "heads": (product, (2, 3, 4, 5), (2, 3, 5, 2)),
+    "shared_heads": (product, (2, 3, 4, 5), (2, 1, 5, 2)),
+    "linear": (lambda a, b: F.linear(a, b).tanh(), (2, 3, 4), (5, 4)),
+    "biased": (lambda a, b: F.linear(a, b, b.sum(1)).tanh(), (2, 3, 4), (5, 4)),
+    "einsum": (contraction("bhqd,bhkd->bhqk"), (2, 3, 4, 5), (2, 3, 2, 5)),
+    "einsum_of_vectors": (contraction("bhd,bhkd->bhk"), (2, 3, 5), (2, 3, 2, 5)),
+    "einsum_of_rows": (contraction("abd,kd->abk"), (2, 3, 5), (4, 5)),
+    "tensordot": (lambda a, b: torch.tensordot(a, b, 2).tanh(), (2, 3, 4), (3, 4, 5)),
+    "tensordot_of_one": (lambda a, b: torch.tensordot(a, b, 1).tanh(), (2, 1), (1, 5)),
+}
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "first_swapped": lambda x: x.transpose(0, 1).contiguous().transpose(0, 1),
+    "last_swapped": lambda x: x.mT.contiguous().mT,
+    "cut": lambda x: torch.cat([x, x], 1)[:, : x.size(1)],
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_product_sees_a_later_write_only_where_eager_has_taken_no_copy(name):
+    eager, *shapes = PRODUCTS[name]
+
+    def use(function, layout, written, through_data):
+        operands = [torch.randn(shape, dtype=torch.float64) for shape in shapes]
+        operands = [(LAYOUTS[layout](x) if x.dim() > 1 else x).requires_grad_() for x in operands]
+        result = function(*operands)
+        assert not is_compiled(function) or nodes_behind(result) == ["FusedBackward"]
+        (operands[written].data if through_data else operands[written].detach()).mul_(3)
+        first = torch.autograd.grad(result.sum(), operands, create_graph=True)
+        return first, torch.autograd.grad(sum(slope.square().sum() for slope in first), operands)
+
+    for layout, written, through_data in itertools.product(LAYOUTS, (0, 1), (False, True)):
+        agrees(eager, functools.partial(use, layout=layout, written=written, through_data=through_data))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_gradient_of_a_batch_beside_a_constant_vector_has_eagers_strides(layout):
+    def use(function):
+        batch = LAYOUTS[layout](torch.randn(2, 3, 4)).requires_grad_()
+        return torch.autograd.grad(function(torch.randn(3), batch), batch, torch.randn(2, 4))
+
+    agrees(product, use, check_stride=True)
+
+
+def test_a_whole_contraction_takes_no_copy():
+    def use(function):
+        a, b = leaf(3, 4), torch.randn(4, 3).t().requires_grad_()
+        result = function(a, b)
+        b.data.mul_(3)
+        return torch.autograd.grad(result, (a, b))
+
+    agrees(lambda a, b: torch.tensordot(a, b, 2) * 2, use)

@@ -2,7 +2,7 @@
 
 A seed decides the program, how its passes follow each other, and how their gradients lie in memory: by rows, by
 columns, or as one expanded value. For half the seeds, the first and the last pass get a gradient that holds an
-infinity.
+infinity. In one seed in three, inputs, weights and outputs are written through `.data` before the first pass.
 
 Verdicts:
   raised     both sides raise the same class of error
@@ -59,6 +59,9 @@ def differentiate(module: Any, case: Any, seed: int, ulps: int = 0) -> Results:
     sources = [x for x in (*arguments[:2], *(p for _, p in sorted(module.named_parameters()))) if x.requires_grad]
     rest, layout = divmod(seed, len(LAYOUTS))
     rest, way = divmod(rest, len(WAYS))
+    rest, has_infinity = divmod(rest, 2)
+    for tensor in (*arguments[:2], *sources, *outputs) if rest % 3 == 0 else ():
+        tensor.data.copy_(tensor.data * (1 + torch.rand(tensor.shape)))
 
     def backward(roots: Sequence[Tensor | None], is_infinite: bool = False, **options: bool) -> Results:
         tracked = [root for root in roots if root is not None and root.requires_grad]
@@ -68,12 +71,12 @@ def differentiate(module: Any, case: Any, seed: int, ulps: int = 0) -> Results:
         gradients = [*map(LAYOUTS[layout], gradients)]
         return [*torch.autograd.grad(tracked, sources, gradients, allow_unused=True, **options)] if tracked else []
 
-    first = backward(outputs[:1], rest % 2 == 1, retain_graph=True)
+    first = backward(outputs[:1], bool(has_infinity), retain_graph=True)
     middle = WAYS[way](lambda roots: backward(roots, create_graph=True), outputs)
     calls: list[int] = []
     for place, source in enumerate(sources):
         source.register_hook(lambda _, place=place: calls.append(place))
-    last = backward(middle, rest % 2 == 1)
+    last = backward(middle, bool(has_infinity))
     return [*outputs, *first, *middle, *last, torch.tensor([*map(calls.count, range(len(sources))), 0.0])]
 
 
