@@ -9,7 +9,7 @@ static const float EXPM1_f32[] = {0.00138827561f, 0.00836652553f, 0.0416671962f,
 static const float LOG_f32[] = {0.298717939f, 0.399775398f, 0.666667764f};
 static const float SIN_f32[] = {-0.000195130559f, 0.00833214762f, -0.166666545f};
 static const float COS_f32[] = {2.43850657e-5f, -0.00138867076f, 0.0416666216f, -0.5f};
-static const float TANH_f32[] = {-0.0061885998f, 0.0210142468f, -0.0538392379f, 0.133324713f, -0.333333145f};
+static const float COTH_f32[] = {-0.000188460774f, 0.00210729036f, -0.0222207928f, 0.333333263f};
 static const float ERF_f32[] = {7.88913715e-5f, -0.000802084592f, 0.00518953577f, -0.0268544447f,
                                 0.112836002f,   -0.376126271f,    0.128379166f};
 static const float LOG_ERFC_f32[] = {0.000185570942f, -0.00182615317f, 0.00989088105f, -0.0415006838f,
@@ -46,10 +46,9 @@ static const double COS_f64[] = {-1.1352993919850919e-11,
                                  -0.0013888888888862222,
                                  0.04166666666666648,
                                  -0.5};
-static const double TANH_f64[] = {-1.8931666637285127e-5, 8.24089182448359e-5,    -0.00023275207802787688,
-                                  0.000588198769327083,   -0.0014554835927200146, 0.0035920829111311856,
-                                  -0.008863231707886887,  0.021869488331952246,   -0.05396825396190208,
-                                  0.13333333333323466,    -0.3333333333333328};
+static const double COTH_f64[] = {1.7748859929344807e-9,  -2.175432844848157e-8, 2.190077453220605e-7,
+                                  -2.1643205599822168e-6, 2.1377781925897676e-5, -0.0002116402094934518,
+                                  0.002116402116250592,   -0.022222222222216974, 0.33333333333333326};
 static const double ERF_f64[] = {-7.801206828419116e-10, 1.3722984763845902e-8,  -1.6209177579375208e-7,
                                  1.64475178510626e-6,    -1.4924744673218898e-5, 0.00012055295320760416,
                                  -0.0008548325989696137, 0.005223977607423227,   -0.026866170643276156,
@@ -109,15 +108,16 @@ INLINE VEC OF(expm1)(VEC x) {
   VEC half = OF(fma)(q, half_scale, half_scale - (NUM)0.5);
   return OF(blend)((INTS)(OF(fabs)(x) < ONE_BIT / 4), x, half + half);
 }
-// Near 0 it adds a small term to x, and near 1 takes one from 1, so that x - tanh(x) and 1 - tanh(x) keep their digits.
+// With |x| = h + k ln 4 and h coth h = 1 + c, exp(2 |x|) is 16^k (1 + c + h) / (1 + c - h). The result is a small step
+// down from |x| where k is 0, and from 1 elsewhere, so that x - tanh(x) and 1 - tanh(x) keep their digits.
 INLINE VEC OF(tanh)(VEC x) {
-  UINTS biased;
-  VEC size = OF(min)(OF(splat)(OF(SATURATED) / 2), OF(fabs)(x));
-  VEC q = OF(exp_parts)(size + size, BIAS, &biased);
-  VEC scale = OF(from_exponent)(biased);
-  VEC near = OF(fma)(POLY(OF(TANH), size * size), size * size * size, size);
-  VEC far = 1 - 2 / OF(fma)(q, scale, scale + 1);
-  return (VEC)((INTS)OF(blend)((INTS)(size < (NUM)0.5625), near, far) | OF(sign_bit)(x));
+  VEC size = OF(min)(OF(splat)(OF(SATURATED) / 2), OF(fabs)(x)), one = OF(splat)(1);
+  VEC sum = OF(fma)(size, OF(splat)(0.7213475204444817), OF(splat)(WHOLE)), k = sum - WHOLE;
+  VEC h = OF(fma)(k, OF(splat)(-1.3862943611198906), size);
+  VEC c = POLY(OF(COTH), h * h) * (h * h), below = c + 1 - h;
+  VEC both = OF(fma)((VEC)(((UINTS)sum << (FRACTION_BITS + 2)) + (UINTS)one), c + 1 + h, below);
+  VEC half_step = OF(blend)((INTS)(k == 0), h * c, below) / both;
+  return (VEC)((INTS)OF(fma)(half_step, OF(splat)(-2), OF(blend)((INTS)(k == 0), h, one)) | OF(sign_bit)(x));
 }
 INLINE VEC OF(erf)(VEC x) {
   UINTS biased;
