@@ -95,8 +95,12 @@ Argument linear(const Operator& op, const Arguments& in) {
   fuse_only_if(in[2].is_none() || in[2].tensor()->shape == Shape{weight.size(0)});
   Shape shape = x->shape;
   shape.back() = weight.size(0);
-  const Arguments operands = {saved_beside(x, weight, true), weight, in[2]};
-  return append({&op, operands, shared_float(in), shape, Nature::Opaque, Layout::Contiguous, of_linear});
+  const Traced saved = saved_beside(x, weight, true);
+  // Eager rounds the product of an input that it has copied, and then adds the bias.
+  const bool adds_later = saved.id != x.id && in[2].is_tensor() && kernels::is_reduced(x->dtype);
+  const Arguments operands = {saved, weight, adds_later ? Argument() : in[2]};
+  const Traced y = append({&op, operands, shared_float(in), shape, Nature::Opaque, Layout::Contiguous, of_linear});
+  return adds_later ? y + in[2] : y;
 }
 
 Argument add_product(const Operator&, const Arguments& in) {

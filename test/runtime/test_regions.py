@@ -970,3 +970,12 @@ def test_a_whole_contraction_takes_no_copy():
         return torch.autograd.grad(result, (a, b))
 
     agrees(lambda a, b: torch.tensordot(a, b, 2) * 2, use)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_narrow_linear_layer_rounds_its_bias_as_eager_does(layout):
+    def use(function):
+        x = LAYOUTS[layout](torch.randn(4, 5, 8, dtype=torch.bfloat16))
+        return function(x, leaf(6, 8, dtype=x.dtype), leaf(6, dtype=x.dtype))
+
+    agrees(lambda x, weight, bias: F.linear(x, weight, bias) * 2, use, rtol=0, atol=0)
