@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "autodiff/steps.h"
+#include "ir/pointwise.h"
 
 namespace torchscribe::autodiff {
 namespace {
@@ -154,9 +155,9 @@ Gradients differentiate(std::span<const Seed> seeds, const StepIds& inputs, cons
     // whose gradient can then take the memory of the saved input.
     std::vector<size_t> turns(operands.size());
     std::iota(turns.begin(), turns.end(), 0);
-    const bool has_one_formula = step.op->name == "aten::atan2";  // which keeps the order of the arguments
+    const bool keeps_order = step.op->row && step.op->row->has_joint_derivative;
     std::ranges::stable_sort(turns, {}, [&](size_t i) {
-      const std::string name = has_one_formula ? "" : step.op->arguments[operands[i].argument].name;
+      const std::string name = keeps_order ? "" : step.op->arguments[operands[i].argument].name;
       return std::pair(step.nature == Nature::Opaque && name == "input", name);
     });
     std::vector<Traced> shares(operands.size());

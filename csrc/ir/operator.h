@@ -69,6 +69,7 @@ enum class Intrinsic : uint8_t {
   ReleaseLock,
   ThreadValue,
   AsBuffer,
+  WouldRegister,
   Setting,
   EnterDevice,
   ExitDevice,

@@ -47,6 +47,7 @@ struct PointwiseRow {
   std::optional<EpilogueForm> (*epilogue)(const Node&) = nullptr;
   Effects::Raises raises = Effects::Raises::OnMisuse;
   Effects::Operands operands = Effects::Operands::Read;
+  bool has_joint_derivative = false;  // eager works out all operands' gradients at once, in their order
 };
 
 // By an operator's full name, such as "aten::add.Tensor". An in-place form has the row of the plain one.

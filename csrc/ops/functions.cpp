@@ -224,7 +224,7 @@ const PointwiseRow kRows[] = {
     {"erf", {}, Floating, gives_floats<just<Op::Erf>>, slope::erf},
     {"sigmoid", {}, Floating, gives_floats<sigmoid>, slope::sigmoid, activates<Activation::Sigmoid>},
     {"atan", {}, Floating, gives_floats<just<Op::Atan>>, slope::atan},
-    {"atan2", {}, Floating, angle, slope::atan2},
+    {.name = "atan2", .gives = Floating, .formula = angle, .derivative = slope::atan2, .has_joint_derivative = true},
     {"logaddexp", {}, SharedFloat, log_add_exp, slope::logaddexp},
 
     {"silu", {}, SharedFloat, takes_floats<silu>, slope::silu, activates<Activation::Silu>},

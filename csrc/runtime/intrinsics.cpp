@@ -38,10 +38,14 @@ Value thread_value(const Value& reader, const Value& compiled) {
   return reader.as_symbol().host ? Host::installed()->serve("read_thread_value", {reader}) : compiled;
 }
 
-// Only Python can tell an `nn.Buffer` from another tensor.
+// Only Python can tell an `nn.Buffer` or a `Parameter` from another tensor.
 Value as_buffer(const at::Tensor& tensor, bool is_persistent) {
   if (const Host* host = Host::installed()) host->serve("mark_buffer", {tensor, is_persistent});
   return tensor;
+}
+
+Value would_register(const Value& tensor, const Value& is_persistent) {
+  return Host::installed() ? Host::installed()->serve("would_register", {tensor, is_persistent}) : Value(false);
 }
 
 // In nanoseconds, from the same origins as Python's `time` and `monotonic`.
@@ -75,6 +79,7 @@ Value run_intrinsic(Intrinsic intrinsic, Args in, CodeCache& cache, LocationId l
     case Intrinsic::Table: return make_table(in[0], in[1]);
     case Intrinsic::ThreadValue: return thread_value(in[0], in[1]);
     case Intrinsic::AsBuffer: return as_buffer(in[0].as_tensor(), in[1].as_bool());
+    case Intrinsic::WouldRegister: return would_register(in[0], in[1]);
     case Intrinsic::Warn: messages::warn(caller, in[0], in[1], in[2].as_int()); break;
     case Intrinsic::FilterWarnings: messages::filter_warnings(in); break;
     case Intrinsic::EnterWarningScope: return messages::enter_warning_scope();

@@ -34,6 +34,12 @@ def mark_buffer(tensor: torch.Tensor, persistent: bool) -> None:
     vars(tensor).update(persistent=persistent, _is_buffer=True)
 
 
+def would_register(tensor: torch.Tensor, is_persistent: bool | None) -> bool:
+    """Whether assigning it would change what a name of a module is. `is_persistent` is None unless that is a buffer."""
+    is_new_buffer = isinstance(tensor, torch.nn.Buffer) and vars(tensor)["persistent"] != is_persistent
+    return is_new_buffer or isinstance(tensor, torch.nn.Parameter)
+
+
 def text(value: object) -> str:
     return repr(value)
 

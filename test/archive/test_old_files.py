@@ -31,7 +31,8 @@ IR = """jump branch return raise unreachable unwind from class( symbol( slice( c
     mode::swap_attention_backends random::make_generator ts::manual_seed py::caught py::print ts::call ts::closure
     autograd::grad autograd::backward autograd::register_hook autograd::attach autograd::checkpoint ts::poll
     mode::setting mode::enter_device mode::exit_device lock::acquire lock::release warnings::warn warnings::filter
-    warnings::enter_scope warnings::exit_scope logging::is_enabled logging::log tensor::widen ts::as_buffer"""
+    warnings::enter_scope warnings::exit_scope logging::is_enabled logging::log tensor::widen ts::as_buffer
+    ts::would_register"""
 
 
 def metadata(key):

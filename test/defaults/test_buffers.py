@@ -134,3 +134,63 @@ def test_a_buffer_that_is_lost_sight_of_is_not_taken_for_plain(forward):
 def test_whether_an_argument_is_a_buffer_is_not_guessed():
     with pytest.raises(ts.CompileError, match="is a Buffer"):
         ts.script(lambda x: isinstance(x, nn.Buffer))
+
+
+class Keeping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last = torch.zeros(4)
+        self.saved = nn.Buffer(torch.zeros(4))
+        self.other = nn.Buffer(torch.ones(4))
+
+
+def as_an_attribute(self, x):
+    self.last = x
+
+
+def as_a_buffer(self, x):
+    self.saved = x.contiguous()
+
+
+def on_one_path(self, x):
+    self.last = x if x.sum() > 0 else None
+
+
+def on_a_later_turn(self, x):
+    held = x + 1
+    for _ in range(len(x)):
+        self.last, held = held, x
+
+
+@pytest.mark.parametrize("finish", [lambda program: program, ts.freeze, reloaded], ids=["plain", "frozen", "loaded"])
+@pytest.mark.parametrize("forward", [as_an_attribute, as_a_buffer, on_one_path, on_a_later_turn])
+def test_an_argument_that_eager_would_register_raises(forward, finish):
+    cls = type("Keeper", (Keeping,), {"forward": forward})
+    program, eager = finish(ts.script(cls().eval())), cls()
+    program(X), eager(X)
+    torch.testing.assert_close(program.state_dict(), eager.state_dict())
+    for member in (nn.Parameter(X), nn.Buffer(X, persistent=False)):
+        with pytest.raises(RuntimeError, match="cannot register"):
+            program(member)
+
+
+def test_buffers_of_one_persistence_may_change_places():
+    class Swapping(Keeping):
+        def forward(self, x):
+            self.saved, self.other = self.other, self.saved
+            self.other += x
+            self.saved = x
+
+    program, eager = ts.script(Swapping()), Swapping()
+    for _ in range(3):
+        program(nn.Buffer(X.clone())), eager(nn.Buffer(X.clone()))
+        torch.testing.assert_close(program.state_dict(), eager.state_dict())
+
+
+def test_a_rebound_buffer_is_not_kept_as_an_attribute():
+    class Shifting(Keeping):
+        def forward(self, x):
+            self.earlier, self.saved = self.saved, x + 1
+
+    with pytest.raises(RuntimeError, match="`earlier` is given"):
+        ts.script(Shifting())(X)

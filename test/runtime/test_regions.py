@@ -11,6 +11,7 @@ import threading
 import pytest
 import torch
 import torch.nn.functional as F
+from fuzzer.orders import Dropping
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -979,11 +980,6 @@ def test_a_narrow_linear_layer_rounds_its_bias_as_eager_does(layout):
         return function(x, leaf(6, 8, dtype=x.dtype), leaf(6, dtype=x.dtype))
 
     agrees(lambda x, weight, bias: F.linear(x, weight, bias) * 2, use, rtol=0, atol=0)
-
-
-class Dropping(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x: x.clone())
-    backward = staticmethod(lambda ctx, g: None)
 
 
 @pytest.mark.parametrize("second", range(3))

@@ -9,7 +9,7 @@ only if, eager's does.
 Verdicts:
   raised     both sides raise the same class of error
   wrong      a value, NaN or infinity, the order in memory, a missing gradient, an error or the hooks called differ
-  excused    it would be wrong, but so is eager itself when its inputs move by a few ulps, as at a kink
+  excused    each element that differs does so in eager too when its inputs move by a few ulps, as at a kink
 
 The exit status is 0 if none is wrong.
 """
@@ -110,12 +110,14 @@ def differentiate(module: Any, case: Any, seed: int, ulps: int = 0) -> Results:
     return [*outputs, *first, *middle, *last, hooked, spent, failed, further]
 
 
-def agrees(got: Tensor | None, want: Tensor | None) -> bool:
+def differences(got: Tensor | None, want: Tensor | None) -> Tensor:
+    """For each element, whether it differs. All do if the tensors differ in anything else."""
     if got is None or want is None:
-        return got is want
+        return torch.tensor(got is not want)
+    if got.shape != want.shape or got.squeeze().stride() != want.squeeze().stride():
+        return torch.tensor(True)
     scale = 1 + float(want.detach().nan_to_num(0, 0, 0).abs().max())
-    is_close = torch.allclose(got, want, 1e-6, 1e-6 * scale, equal_nan=True)
-    return is_close and got.squeeze().stride() == want.squeeze().stride()
+    return ~torch.isclose(got, want, 1e-6, 1e-6 * scale, equal_nan=True)
 
 
 def judge(seed: int) -> str:
@@ -131,11 +133,13 @@ def judge(seed: int) -> str:
         return "raised" if got is want else "wrong"
     if len(got) != len(want):
         return "wrong"
-    if not (faults := [place for place, is_right in enumerate(map(agrees, got, want)) if not is_right]):
+    faults = [*map(differences, got, want)]
+    if not any(fault.any() for fault in faults):
         return "pass"
-    nudged = [differentiate(case.target(), case, seed, ulps) for ulps in (1, 2, 3)]
-    is_excused = all(any(not agrees(other[place], want[place]) for other in nudged) for place in faults)
-    return "excused" if is_excused else "wrong"
+    for ulps in (1, 2, 3):
+        moved = map(differences, differentiate(case.target(), case, seed, ulps), want)
+        faults = [fault & ~excused for fault, excused in zip(faults, moved, strict=True)]
+    return "wrong" if any(fault.any() for fault in faults) else "excused"
 
 
 def main() -> int:

@@ -336,6 +336,12 @@ def buffer_of(x):
     return torch.nn.Buffer(x + 1, persistent=False)
 
 
+class Keeper(nn.Module):
+    def forward(self, x):
+        self.last = x
+        return self.last + 1
+
+
 def squared(x):
     return x @ x
 
@@ -402,6 +408,7 @@ FILES = {
     "boxed": (lambda: compiled(Boxed), ["(lambda a, b, c: (a, b.hex(), c.tolist()))(*m(b'a', torch.ones(2)))"] * 2),
     "stream": (lambda: compiled(lambda: stream), [f"list(m({ONES}, 3))", f"list(m({ONES}, 0))"]),
     "buffer": (lambda: compiled(lambda: buffer_of), [f"m({ONES})", f"m({ONES}).persistent"]),
+    "keeper": (lambda: compiled(Keeper), [f"m({ONES})", "m.last"]),
     "primitives": (lambda: (lambda x: x, every_primitive()), ["m(1)"]),
 }
 

@@ -10,10 +10,11 @@ from ..._customs import CALL_HOOKS
 from ...prelude import primitives
 from ..machine import objects
 from ..machine.evaluator import Evaluator
+from ..machine.origins import Origins
 from ..model import types as t
 from ..model.heap import ATTRIBUTES
 from ..model.registry import intrinsic
-from ..model.values import ABSENT, Choice, Dynamic, Value, certainly, class_of
+from ..model.values import ABSENT, Choice, Dynamic, Value, certainly, class_of, is_tensor, leaves
 from ..semantics import attributes, calls
 
 _Module: Any = torch.nn.Module
@@ -71,6 +72,37 @@ def _new_buffer(ev: Evaluator, cls: Value, data: Value = None, *, persistent: Va
     buffer = certainly(Dynamic, ev.emit("ts::as_buffer", fresh, is_persistent, gives=t.TENSOR))
     ev.state.buffers.made[buffer.var] = is_persistent
     return buffer
+
+
+@intrinsic(_Module.__setattr__)
+def _assign(ev: Evaluator, module: Any, name: Value, value: Value) -> Value:
+    """It is compiled for a plain tensor, so one from outside is checked not to be of a class that eager registers."""
+    module, name = ev.need(module), ev.need(name)
+
+    def is_from_outside(one: Value) -> bool:
+        if type(one) is not Dynamic or not is_tensor(one) or one.var in ev.state.buffers.made:
+            return False
+        # A later turn of a loop may still copy another tensor into a variable.
+        return any(Origins([ev.function]).of(one.var, through_copies=False))
+
+    def check(one: Value) -> None:
+        if is_from_outside(one):
+            is_persistent = _persistence(ev, module, name)
+            message = f"`{name}` is given a `Parameter` or an `nn.Buffer`, which a compiled module cannot register"
+            would = ev.query("ts::would_register", one, is_persistent, gives=t.BOOL)
+            ev.branch(would, lambda: ev.throw_past_handlers(message), lambda: None)
+
+    if any(map(is_from_outside, leaves(value, ev.narrow))):
+        ev.split(value, check)
+    return calls.inline(ev, _Module.__setattr__, (module, name, value), {})
+
+
+def _persistence(ev: Evaluator, module: Any, name: Value) -> Value:
+    """None unless the name is a buffer's, in the module that is being compiled."""
+    if not ev.state.holds(module) or type(name) is not str:
+        return None
+    is_buffer = ev.is_present(objects.entry(ev, objects.entry(ev, module, "_buffers", ATTRIBUTES), name))
+    return ev.branch(is_buffer, lambda: ev.state.buffers.is_persistent(module, name), lambda: None)
 
 
 @intrinsic(_Module.register_buffer)

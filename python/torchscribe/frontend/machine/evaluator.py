@@ -141,7 +141,7 @@ class Evaluator:
     def throw_past_handlers(self, message: str) -> NoReturn:
         """Raises where eager would not, so that the program may not catch it."""
         failure = objects.new_exception(self, RuntimeError, (message,))
-        self.exceptions.uncatchable.add(id(failure))
+        self.exceptions.uncatchable[id(failure)] = failure
         self.leave("raise", failure)
 
     def with_handled(self, action: Callable[[Value], None]) -> None:

@@ -34,7 +34,7 @@ class Exceptions:
     careful_guards: set[Any]  # whose handlers need the exact state; it outlives the evaluation
     handling: list[Value] = field(default_factory=list)  # those whose handlers are running
     origins: dict[int, Position | None] = field(default_factory=dict)  # where each virtual one was first raised
-    uncatchable: set[int] = field(default_factory=set)  # eager would not raise them, so no handler may hide them
+    uncatchable: dict[int, Value] = field(default_factory=dict)  # eager would not raise them, so nothing may hide them
 
 
 @dataclass(slots=True)
@@ -68,6 +68,7 @@ class Calls:
     sealed: dict[Record, str] = field(default_factory=dict)  # objects that must not change any more, and why
     observed: list[Node | Var] | None = None  # what is emitted and tested while a cached function is tried
     suspended: list[tuple[Any, Position | None]] = field(default_factory=list)  # generators that yielded in a guard
+    forgotten: list[tuple[Any, Any]] = field(default_factory=list)  # a generator, and an object in a dead variable
     loop_scopes: dict[tuple[Record, Any], Any] = field(default_factory=dict)  # of the loops that generators resume in
     # For each generator that is being released, its scope and all that may still hold others.
     releases: list[tuple[Any, list[Any]]] = field(default_factory=list)

@@ -27,7 +27,7 @@ class Origins:
                 for output in node.outputs:
                     self.writers[output].append(node)
 
-    def of(self, var: Var) -> Iterator[Var]:
+    def of(self, var: Var, through_copies: bool = True) -> Iterator[Var]:
         """The variables whose very tensor it may hold, other than those that an operator has made."""
         reached = [var]
         for one in reached:
@@ -35,7 +35,9 @@ class Origins:
                 yield one
             for node in self.writers[one]:
                 name = node.op.partition(".")[0]
-                if name in _RETURNING_THEIR_OPERAND or name.endswith("_"):
+                if name == "copy" and not through_copies:
+                    yield one
+                elif name in _RETURNING_THEIR_OPERAND or name.endswith("_"):
                     reached += [source for source in node.operands[:1] if type(source) is Var and source not in reached]
                 elif not name.startswith(("aten::", "tensor::")):
                     yield one
@@ -61,6 +63,9 @@ class Buffers:
         is_open = not is_unlisted and module._buffers.get(name) is None  # `state_dict` skips a None
         first = is_persistent if is_open else not is_unlisted
         return self._persistence.setdefault((id(module), name), first) == is_persistent
+
+    def is_persistent(self, module: torch.nn.Module, name: str) -> bool:
+        return self._persistence.get((id(module), name), name not in module._non_persistent_buffers_set)
 
     def check(self, methods: list[Function], functions: list[Function]) -> None:
         """It waits for the whole program, since a later turn or call may bring a buffer to an earlier line."""

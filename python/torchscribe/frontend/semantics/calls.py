@@ -170,7 +170,7 @@ def run_body(ev: Evaluator, callee: binding.Callee, variables: dict[str, Value],
     ends = ev.take_exits(start, "return") + ends
 
     def drop_variables(result: Value) -> Value:
-        return finalising.release(ev, scope, [*record.slots.values(), *frame.cells.values()], result)
+        return finalising.release(ev, scope, [*record.slots.values(), *frame.cells.values()], result, is_frame=True)
 
     if len(ev.calls.suspended) > scope.suspensions:
         ends = [after for end in ends for after in ev.resume([end], drop_variables)]

@@ -2,7 +2,8 @@
 
 References are seen to go at the end of a call, of a function, of a `for` loop, and of a program that an error cuts
 short. What was made since such a scope began can be held only by the scope's result, or by what it wrote to older
-objects. A generator that is dropped anywhere else stays open, and the program is refused if closing it would show.
+objects. A generator that is dropped anywhere else, or that a cycle holds until the collector runs, stays open, and the
+program is refused if closing it would show.
 """
 
 from __future__ import annotations
@@ -11,12 +12,13 @@ import ast
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..machine import references
 from ..machine.evaluator import Evaluator
 from ..model import frames
 from ..model import types as t
 from ..model.frames import CODE, FINISHED, RESUME, Position, call_chain
 from ..model.heap import ALIVE, Version, changes, common_ancestor
-from ..model.values import Choice, Deferred, Entries, Generator, Value, leaves, parts_of
+from ..model.values import Choice, Deferred, Entries, Generator, Value, is_a, leaves, parts_of
 from ..source.errors import compile_error
 from . import generators, unwinding
 
@@ -100,19 +102,33 @@ def _held_by(ev: Evaluator, values: Iterable[Value], since: Scope, seen: set[int
     return found
 
 
-def release(ev: Evaluator, since: Scope, dropped: Sequence[Value], kept: Value = None) -> Value:
+def release(
+    ev: Evaluator, since: Scope, dropped: Sequence[Value], kept: Value = None, *, is_frame: bool = False
+) -> Value:
     """Closes the generators of a scope that nothing but `dropped` holds. Gives `kept`, the scope's result."""
     if len(ev.calls.suspended) > since.suspensions and left_open(ev, since):
-        ev.atomic(_release, since, dropped, kept)
+        ev.atomic(_release, since, dropped, kept, is_frame)
     return kept
 
 
-def _release(ev: Evaluator, since: Scope, dropped: Sequence[Value], kept: Value) -> None:
+def _release(ev: Evaluator, since: Scope, dropped: Sequence[Value], kept: Value, is_frame: bool) -> None:
     if not (freed := _held_by(ev, dropped, since, set())):
         return
     written = changes(since.version, ev.heap.version).items()
     older = [value for (record, _), value in written if record.serial < since.began]
-    _close_all(ev, since, freed, [kept, *older], dropped)
+    if is_frame and any(_has_traceback(ev, one) for one in references.reachable(ev, [*dropped, kept, *older])):
+        return  # it may hold the frame
+    made = [record.subject for (record, key), _ in written if key == ALIVE and record.serial > since.began]
+    forgotten = [
+        one
+        for generator, one in ev.calls.forgotten
+        if references.is_unfinished(ev, generator) and ev.heap.record(one).slots.get(ALIVE) is True
+    ]
+    _close_all(ev, since, freed, [kept, *older, *references.held_by_cycles(ev, made), *forgotten], dropped)
+
+
+def _has_traceback(ev: Evaluator, value: Value) -> bool:
+    return id(value) in ev.exceptions.origins if ev.heap.is_virtual(value) else is_a(value, BaseException)
 
 
 def _close_all(ev: Evaluator, since: Scope, freed: _Found, holders: list[Value], dropped: Sequence[Value]) -> None:

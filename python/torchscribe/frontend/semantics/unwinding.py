@@ -178,6 +178,26 @@ def land(ev: Evaluator, states: dict[Version, list[Site]]) -> list[Exit]:
     return landings
 
 
+def land_failed_checks(ev: Evaluator, entry: Version, start: int) -> None:
+    """The checks of the compiler's own assumptions raise past handlers too."""
+    recent = ev.sites[start:]
+    if checks := [site for site in recent if site.node.op == "py::expect"]:
+        ev.sites[start:] = [site for site in recent if site.node.op != "py::expect"]
+        landings = land(ev, states_of(ev, entry, checks))
+        ev.exceptions.uncatchable |= {id(landing.value): landing.value for landing in landings}
+        ev.raises += landings
+
+
+def handle(ev: Evaluator, group: Sequence[Exit], handler: Callable[[Value], Value]) -> list[Exit]:
+    """Runs cleanup for a group of `guard`'s failures. It may swallow the error, unless that is the compiler's own."""
+    start, error = len(ev.exits), group[0].value
+    ends = ev.resume(group, handler)
+    if id(error) not in ev.exceptions.uncatchable:
+        return ends
+    ends += ev.take_exits(start, "return", "break", "continue")
+    return ev.resume([end._replace(value=None) for end in ends], lambda _: raise_value(ev, error))
+
+
 def guard(
     ev: Evaluator,
     node: Any,
@@ -198,6 +218,7 @@ def guard(
     is_cut_short = finalising.is_any_cut_short(ev, only_for or scope, itertools.chain(*versions))
     if only_for and not is_cut_short:
         return ends, []
+    land_failed_checks(ev, entry, first_site)
     ev.enter(Path(Block(), entry))
     if caught:
         ev.frame.node = node
@@ -216,12 +237,13 @@ def guard(
         (by_class.setdefault(cls, []) if is_taken else ev.raises).append(raised)
     failures = []
     for group in by_class.values():
-        if len(group) > _MOST_MERGED_RAISES and not is_careful:
+        is_large = len(group) > _MOST_MERGED_RAISES and id(group[0].value) not in ev.exceptions.uncatchable
+        if is_large and not is_careful:
             pad = Block()
             type_ = t.join(*(emit_raise(ev, raised, pad) for raised in group))
             version = _blurred(ev, node, entry, began, [raised.path.version for raised in group])
             group = [_landing(ev, pad, version, type_)]
-        elif len(group) > _MOST_MERGED_RAISES and caught:  # as a choice, each would be made on the path of each
+        elif is_large and caught:  # as a choice, each would be made on the path of each
             group = [end for raised in group for end in ev.run(_at_run_time(ev, raised.value), raised.path)]
         failures.append(group)
 
@@ -250,7 +272,8 @@ def if_cut_short(
 
 def ignoring_errors(ev: Evaluator, node: ast.AST, body: Callable[[], Value]) -> None:
     ends, failures = guard(ev, node, body)
-    ev.join([end._replace(value=None) for group in (ends, *failures) for end in group])
+    ends += [end for group in failures for end in handle(ev, group, lambda _: None)]
+    ev.join([end._replace(value=None) for end in ends])
 
 
 def class_value(ev: Evaluator, value: Value) -> Value:

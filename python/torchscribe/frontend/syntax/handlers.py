@@ -102,6 +102,7 @@ def _handling(ev: Evaluator, error: Value, action: Callable[[], Value]) -> Value
     try:
         ends = ev.run(action)
         if not ev.frame.code.is_hidden:
+            unwinding.land_failed_checks(ev, entry, first_site)
             sites, ev.sites[first_site:] = ev.sites[first_site:], []
             for landing in unwinding.land(ev, unwinding.states_of(ev, entry, sites)):
                 ev.resume([landing], raise_again)
@@ -133,7 +134,7 @@ def _with_cleanup(
         after += ev.resume(group, lambda value: clean(kind, value))  # noqa: B023
     for group in failures:
         ev.frame.node = node
-        after += ev.resume(group, lambda error: _handling(ev, error, lambda: on_error(error)))
+        after += unwinding.handle(ev, group, lambda error: _handling(ev, error, lambda: on_error(error)))
     ev.join(after)
 
 

@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import ast
 
-from ..machine import walker
+from ..machine import references, walker
 from ..machine.evaluator import Evaluator
 from ..model import frames
-from ..model.frames import FINISHED, RESUME
-from ..model.values import ABSENT, Generator, Value, parts_of
+from ..model.frames import RESUME
+from ..model.values import ABSENT, Value
 from ..semantics import unwinding
 from ..source.desugar import Suspend
 from . import variables
 
 
-def _keeps_one_open(ev: Evaluator, held: Value, seen: set[int]) -> bool:
-    """Whether it holds an unfinished generator, which Python then does not close yet."""
-    if type(held) is Generator:
-        return ev.heap.record(held).slots[RESUME] is not FINISHED
-    if compound := parts_of(held):
-        return any(_keeps_one_open(ev, part, seen) for part in compound[1])
-    if id(held) in seen or not ev.heap.is_virtual(held):
+def _may_forget(ev: Evaluator, generator: Value, held: Value) -> bool:
+    """Python's frame keeps a variable that is never read again, and so any generator that it holds, now or later."""
+    objects = [one for one in references.unpacked(ev, [held]) if ev.heap.is_virtual(one)]
+    if any(references.is_unfinished(ev, one) for one in references.reachable(ev, objects)):
         return False
-    seen.add(id(held))
-    return any(_keeps_one_open(ev, part, seen) for part in ev.heap.record(held).slots.values())
+    ev.calls.forgotten += ((generator, one) for one in objects)
+    return True
 
 
 def _suspend(ev: Evaluator, node: Suspend, value: Value) -> None:
     frame = ev.frame
     record, route, dead = frame.record, frame.code.routes[node], frame.code.dead_at(node)
     for key, held in list(record.slots.items()):
-        is_dead = key in dead and not _keeps_one_open(ev, held, set())
+        is_dead = key in dead and _may_forget(ev, record.subject, held)
         if held is not ABSENT and (is_dead or (isinstance(key, ast.AST) and key not in route)):
             ev.heap.write(record, key, ABSENT)
     ev.heap.write(record, RESUME, node)

@@ -1,0 +1,105 @@
+"""Python closes a generator that a cycle holds whenever its collector runs, so that cleanup must not show."""
+
+import pytest
+import torch
+
+import torchscribe as ts
+
+
+def switching(x, unread=None):
+    with torch.enable_grad():
+        yield x
+
+
+def harmless(x, unread=None):
+    try:
+        yield x
+    finally:
+        x = None
+
+
+class Holder:
+    def rows(self, make, x):
+        yield from make(x)
+
+
+def a_recursive_closure(make, x):
+    generator = make(x)
+
+    def again(count):
+        return again(count - 1) if count else generator
+
+    return next(generator)
+
+
+def a_list_that_holds_itself(make, x):
+    held = [make(x)]
+    held.append(held)
+    return next(held[0])
+
+
+def a_cycle_that_was_dropped(make, x):
+    def tie(generator):
+        held = Holder()
+        held.generator, held.itself = generator, held
+
+    tie(generator := make(x))
+    return next(generator)
+
+
+def its_own_object(make, x):
+    holder = Holder()
+    holder.generator = holder.rows(make, x)
+    return next(holder.generator)
+
+
+def its_own_argument_later(make, x):
+    generator = make(x, held := [])
+    first = next(generator)
+    held.append(generator)
+    return first
+
+
+def a_traceback(make, x):
+    generator = make(x)
+    try:
+        raise ValueError
+    except ValueError as error:
+        kept = error  # noqa: F841
+    return next(generator)
+
+
+CYCLES = [
+    a_recursive_closure,
+    a_list_that_holds_itself,
+    a_cycle_that_was_dropped,
+    its_own_object,
+    its_own_argument_later,
+    a_traceback,
+]
+
+
+@pytest.mark.parametrize("cycle", CYCLES)
+def test_a_cleanup_that_would_show_is_refused(cycle):
+    with pytest.raises(ts.CompileError, match="may be abandoned"):
+        ts.script(lambda x: cycle(switching, x))
+
+
+@pytest.mark.parametrize("cycle", CYCLES)
+def test_one_that_would_not_compiles(cycle):
+    assert ts.script(lambda x: cycle(harmless, x))(torch.ones(2)).tolist() == [1, 1]
+
+
+def test_a_cycle_or_an_error_beside_it_does_not_matter():
+    def function(x):
+        generator, held = switching(x), []
+        held.append(held)
+        try:
+            raise ValueError
+        except ValueError as error:
+            held.append(len(error.args))
+        return next(generator)
+
+    with torch.no_grad():
+        ts.script(function)(torch.ones(2))
+        assert not torch.is_grad_enabled()
