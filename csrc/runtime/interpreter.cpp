@@ -80,14 +80,17 @@ class Frame {
     const Instruction* const first = code_.instructions.data();
     for (const Instruction* current = first;;) {
       try {
-        return profiler_ ? execute<true>(current, results) : execute<false>(current, results);
+        profiler_ ? execute<true>(current, results) : execute<false>(current, results);
+        break;
       } catch (const Abort& abort) {
         add_to_traceback(abort, current - first);
         throw;
-      } catch (const std::exception&) {
-        current = first + unwind(current - first);
+      } catch (const std::exception& error) {
+        current = first + unwind(current - first, dynamic_cast<const PastLimit*>(&error));
       }
     }
+    if (!past_limit_.is_none()) [[unlikely]]
+      throw Abort(ProgramError(past_limit_));  // a handler has swallowed it
   }
 
  private:
@@ -191,13 +194,15 @@ class Frame {
   }
 
   // Inside a catch block: gives the handler's address, or throws if there is none.
-  [[gnu::noinline]] Address unwind(Address address) {
+  [[gnu::noinline]] Address unwind(Address address, bool is_past_limit) {
     ProgramError error = current_error();
     stack_.clear();
     add_to_traceback(error, address);
-    if (code_.origins[address].aborts) throw Abort(error);
+    const bool is_retried = is_past_limit && !past_limit_.is_none();  // which might go on for ever
+    if (code_.origins[address].aborts || is_retried) throw Abort(error);
+    if (is_past_limit) past_limit_ = error.exception();
     const Address handler = code_.origins[address].handler;
-    if (handler == bytecode::kNoHandler) throw error;
+    if (handler == bytecode::kNoHandler) past_limit_.is_none() ? throw error : throw PastLimit(past_limit_);
     caught_ = error.exception();
     return handler;
   }
@@ -350,7 +355,7 @@ class Frame {
   Backlog* const backlog_;
   std::vector<Value> registers_;
   std::vector<c10::IValue> stack_;
-  Value caught_;
+  Value caught_, past_limit_;
   Profiler* profiler_ = Profiler::active();
   messages::OperatorWarnings& warnings_ = messages::OperatorWarnings::innermost();
 };

@@ -181,7 +181,9 @@ DepthGuard::DepthGuard(std::string_view activity) {
 
 DepthGuard::~DepthGuard() { --value_depth; }
 
-void fail_int_overflow() { fail(OverflowError, "the result does not fit in 64 bits, the size of a compiled int"); }
+void fail_int_overflow() {
+  fail_past_limit(OverflowError, "the result does not fit in 64 bits, the size of a compiled int");
+}
 
 void fail_missing_key(const Value& key) { throw ProgramError(make_exception(error_class(KeyError), {key})); }
 

@@ -60,7 +60,13 @@ class ProgramError : public std::exception {
   mutable std::string what_;
 };
 
-// The same on its way out of the autograd engine, whose caller may be a program or the user's own C++.
+// Eager would carry on here. So the program's cleanup runs, but the call fails even if a handler catches it.
+class PastLimit : public ProgramError {
+ public:
+  using ProgramError::ProgramError;
+};
+
+// An error on its way out of the autograd engine, whose caller may be a program or the user's own C++.
 struct EngineError : Error {
   explicit EngineError(const ProgramError& error) : Error(error.what(), error.cls().full_name()), original(error) {}
 

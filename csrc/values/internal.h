@@ -36,6 +36,10 @@ template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorKind kind, const Parts&... parts) {
   raise_error(kind, concat(parts...));
 }
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail_past_limit(ErrorKind kind, const Parts&... parts) {
+  throw PastLimit(kind, concat(parts...));
+}
 [[noreturn]] void fail_int_overflow();
 [[noreturn]] void fail_missing_key(const Value& key);
 

@@ -158,7 +158,8 @@ IValue tuple_argument(const Plan& plan, const Value& value) {
 }
 
 IValue unsupported_argument(const Plan& plan, const Value&) {
-  fail(NotImplementedError, plan.subject, " has type ", plan.expected, ", which a compiled program cannot pass");
+  fail_past_limit(NotImplementedError, plan.subject, " has type ", plan.expected,
+                  ", which a compiled program cannot pass");
 }
 
 auto converter_for(TypeKind kind) -> decltype(Plan::convert) {
@@ -223,7 +224,8 @@ Value convert_ivalue(const IValue& value, bool keep_lists) {
     }
     return value.isList() && keep_lists ? Value::list(std::move(items)) : Value::tuple(std::move(items));
   }
-  if (!value.isGenericDict()) fail(TypeError, "a compiled program cannot hold an IValue of kind ", value.tagKind());
+  if (!value.isGenericDict())
+    fail_past_limit(TypeError, "a compiled program cannot hold an IValue of kind ", value.tagKind());
   Value dict = Value::dict();
   for (const auto& entry : value.toGenericDict()) {
     dict.as_dict().set(convert_ivalue(entry.key(), keep_lists), convert_ivalue(entry.value(), keep_lists));

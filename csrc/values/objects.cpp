@@ -197,7 +197,7 @@ Value which(Args args) {
 }
 
 Value expect(Args args) {
-  if (!matches(args[0], args[1])) fail(TypeError, args[2].as_str(), ", got ", type_name(args[0]));
+  if (!matches(args[0], args[1])) fail_past_limit(TypeError, args[2].as_str(), ", got ", type_name(args[0]));
   return {};
 }
 

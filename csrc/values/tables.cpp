@@ -223,7 +223,7 @@ constexpr Primitive kRows[] = {
 Value merge_dicts(const Value& a, const Value& b) {
   if (has_base(a, "collections.Counter") || has_base(a, "collections.defaultdict") ||
       has_base(b, "collections.defaultdict")) {
-    fail(NotImplementedError, "| on a Counter or a defaultdict is not supported at run time");
+    fail_past_limit(NotImplementedError, "| on a Counter or a defaultdict is not supported at run time");
   }
   const Value& model = has_base(a, "collections.OrderedDict") ? a : b;
   Value result = Value::dict(has_base(model, "collections.OrderedDict") ? model.as_dict().cls : nullptr);
@@ -256,7 +256,7 @@ Value combine_tables(char operation, const Value& a, const Value& b) {
 Value missing_item(const Value& dict, const Value& key) {
   if (has_base(dict, "collections.Counter")) return 0;
   if (has_base(dict, "collections.defaultdict")) {
-    fail(NotImplementedError, "a defaultdict cannot make the missing item ", repr(key), " at run time");
+    fail_past_limit(NotImplementedError, "a defaultdict cannot make the missing item ", repr(key), " at run time");
   }
   fail_missing_key(key);
 }

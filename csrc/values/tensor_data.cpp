@@ -213,7 +213,7 @@ c10::ScalarType infer_dtype(const Value& given) {
 
 at::Tensor tensor_from_items(const Value& data, c10::ScalarType dtype) {
   if (c10::isQIntType(dtype) || c10::isBitsType(dtype)) {
-    fail(NotImplementedError, "a tensor of ", repr(dtype), " cannot be made from Python numbers");
+    fail_past_limit(NotImplementedError, "a tensor of ", repr(dtype), " cannot be made from Python numbers");
   }
   std::vector<int64_t> sizes = sizes_of(data);
   at::Tensor wide = at::detail::empty_cpu(sizes, widest_like(dtype));

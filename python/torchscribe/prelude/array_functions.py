@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .arrays import Array, alike, as_array, flip, floating, promoted, result, tensor_of
-from .primitives import torch_dtype
+from .primitives import past_limit, torch_dtype
 
 STANDS_IN_PARTLY_FOR = "NumPy"
 FUNCTIONS: dict[str, Any] = {"flip": flip}  # by NumPy's names
@@ -241,7 +241,7 @@ def ones_like(a: Any) -> Array:
 def nonzero(a: Any) -> Any:
     tensor = tensor_of(a)
     if tensor.dim() != 1:
-        raise NotImplementedError("a compiled program finds the nonzero places of a NumPy vector only")
+        past_limit("a compiled program finds the nonzero places of a NumPy vector only")
     return (Array(tensor.nonzero().flatten()),)
 
 

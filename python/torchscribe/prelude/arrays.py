@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._boxes import Box
-from .primitives import from_data, is_known, torch_dtype, unsupported
+from .primitives import from_data, is_known, past_limit, torch_dtype, unsupported
 
 STANDS_IN_PARTLY_FOR = "NumPy"
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
@@ -17,7 +17,7 @@ _FLOAT_FOR_BYTES = {1: torch.float16, 2: torch.float32, 4: torch.float64, 8: tor
 
 def _require(condition: Any, what: str) -> None:
     if not condition:
-        raise NotImplementedError(f"a compiled program cannot {what}")
+        past_limit(f"a compiled program cannot {what}")
 
 
 class Array(Box, real=("numpy.ndarray", "numpy.generic")):

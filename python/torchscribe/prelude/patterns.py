@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from .. import _patterns as p
-from .primitives import at_run_time, is_known, natively, pattern_tables, unsupported
+from .primitives import at_run_time, is_known, natively, past_limit, pattern_tables, unsupported
 from .strings import count_up_to
 
 STANDS_IN_PARTLY_FOR = "a regular expression"
@@ -180,7 +180,7 @@ def _replacement(repl: Any, found: Match) -> str:
         return repl(found) or ""
     if not is_known(repl):
         if "\\" in repl:
-            raise NotImplementedError("a replacement that depends on the inputs cannot hold a backslash")
+            past_limit("a replacement that depends on the inputs cannot hold a backslash")
         return repl
     parts = natively(p.parts_of, found.re, repl)
     return "".join([part if isinstance(part, str) else found._text(part, "") for part in parts])

@@ -20,6 +20,7 @@ def _declared() -> Any:
     return compiled_only
 
 
+past_limit = Intrinsic(lambda ev, message: ev.throw_past_handlers(message, NotImplementedError))
 is_known = _declared()  # (value): whether it is static, all the way through
 natively = _declared()  # (function, *known arguments)
 at_run_time = _declared()  # (container): moves it there

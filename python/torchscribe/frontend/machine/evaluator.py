@@ -138,10 +138,10 @@ class Evaluator:
         self.with_handled(link)
         self.leave("raise", error)
 
-    def throw_past_handlers(self, message: str) -> NoReturn:
+    def throw_past_handlers(self, message: Value, cls: type[BaseException] = RuntimeError) -> NoReturn:
         """Raises where eager would not, so that the program may not catch it."""
-        failure = objects.new_exception(self, RuntimeError, (message,))
-        self.exceptions.uncatchable[id(failure)] = failure
+        failure = objects.new_exception(self, cls, (message,))
+        self.exceptions.uncatchable.add(id(failure))
         self.leave("raise", failure)
 
     def with_handled(self, action: Callable[[Value], None]) -> None:
@@ -281,7 +281,7 @@ class Evaluator:
         paths = self.fork(question.tag, question.groups, question.otherwise is not None)
         ends = []
         if question.otherwise is not None:
-            self.run(lambda: self.throw(RuntimeError, question.otherwise), paths.pop())
+            self.run(lambda: self.throw_past_handlers(question.otherwise), paths.pop())
         for path in paths:
             ends += self.run(lambda: self.atomic(action, *arguments), path)
         return self.join(ends)

@@ -34,7 +34,7 @@ class Exceptions:
     careful_guards: set[Any]  # whose handlers need the exact state; it outlives the evaluation
     handling: list[Value] = field(default_factory=list)  # those whose handlers are running
     origins: dict[int, Position | None] = field(default_factory=dict)  # where each virtual one was first raised
-    uncatchable: dict[int, Value] = field(default_factory=dict)  # eager would not raise them, so nothing may hide them
+    uncatchable: set[int] = field(default_factory=set)  # eager would not raise them, so nothing may hide them
 
 
 @dataclass(slots=True)

@@ -178,16 +178,6 @@ def land(ev: Evaluator, states: dict[Version, list[Site]]) -> list[Exit]:
     return landings
 
 
-def land_failed_checks(ev: Evaluator, entry: Version, start: int) -> None:
-    """The checks of the compiler's own assumptions raise past handlers too."""
-    recent = ev.sites[start:]
-    if checks := [site for site in recent if site.node.op == "py::expect"]:
-        ev.sites[start:] = [site for site in recent if site.node.op != "py::expect"]
-        landings = land(ev, states_of(ev, entry, checks))
-        ev.exceptions.uncatchable |= {id(landing.value): landing.value for landing in landings}
-        ev.raises += landings
-
-
 def handle(ev: Evaluator, group: Sequence[Exit], handler: Callable[[Value], Value]) -> list[Exit]:
     """Runs cleanup for a group of `guard`'s failures. It may swallow the error, unless that is the compiler's own."""
     start, error = len(ev.exits), group[0].value
@@ -218,7 +208,6 @@ def guard(
     is_cut_short = finalising.is_any_cut_short(ev, only_for or scope, itertools.chain(*versions))
     if only_for and not is_cut_short:
         return ends, []
-    land_failed_checks(ev, entry, first_site)
     ev.enter(Path(Block(), entry))
     if caught:
         ev.frame.node = node

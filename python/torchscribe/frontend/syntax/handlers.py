@@ -102,7 +102,6 @@ def _handling(ev: Evaluator, error: Value, action: Callable[[], Value]) -> Value
     try:
         ends = ev.run(action)
         if not ev.frame.code.is_hidden:
-            unwinding.land_failed_checks(ev, entry, first_site)
             sites, ev.sites[first_site:] = ev.sites[first_site:], []
             for landing in unwinding.land(ev, unwinding.states_of(ev, entry, sites)):
                 ev.resume([landing], raise_again)
