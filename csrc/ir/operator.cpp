@@ -22,6 +22,7 @@ constexpr Effects kBarrier{Effects::kEverything, Effects::kEverything, Raises::O
 
 // Intrinsics
 
+constexpr Effects kAsksPython{.reads = Effects::kThread, .operands = Operands::Exposed};
 constexpr Effects kReadsModes{.reads = Effects::kModes};
 constexpr Effects kWritesModes{.reads = Effects::kModes, .writes = Effects::kModes};
 constexpr Effects kWritesWorld{.reads = Effects::kWorld, .writes = Effects::kWorld};
@@ -83,12 +84,7 @@ constexpr IntrinsicRow kIntrinsics[] = {
     {"lock::release", Intrinsic::ReleaseLock, 1, 1, 0, checked(kMeetsOtherThreads)},
     {"ts::thread_value", Intrinsic::ThreadValue, 2, 2, 1, checked({.reads = Effects::kThread})},
     {"ts::as_buffer", Intrinsic::AsBuffer, 2, 2, 1, kBarrier},
-    {"ts::would_register",
-     Intrinsic::WouldRegister,
-     2,
-     2,
-     1,
-     {.reads = Effects::kThread, .operands = Operands::Exposed}},
+    {"ts::would_register", Intrinsic::WouldRegister, 2, 2, 1, kAsksPython},
     {"mode::setting", Intrinsic::Setting, 2, 2, 1, kReadsModes},
     {"mode::enter_device", Intrinsic::EnterDevice, 1, 1, 1, kWritesModes},
     {"mode::exit_device", Intrinsic::ExitDevice, 1, 1, 0, kWritesModes},

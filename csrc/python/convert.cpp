@@ -72,7 +72,7 @@ int64_t to_int(PyObject* object) {
   int overflow = 0;
   const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
   if (overflow)
-    throw PastLimit(ErrorKind::OverflowError, "an int of a compiled program has 64 bits; this one does not fit");
+    raise_past_limit(ErrorKind::OverflowError, "an int of a compiled program has 64 bits; this one does not fit");
   return value;
 }
 

@@ -85,8 +85,8 @@ class Frame {
       } catch (const Abort& abort) {
         add_to_traceback(abort, current - first);
         throw;
-      } catch (const std::exception& error) {
-        current = first + unwind(current - first, dynamic_cast<const PastLimit*>(&error));
+      } catch (const std::exception&) {
+        current = first + unwind(current - first);
       }
     }
     if (!past_limit_.is_none()) [[unlikely]]
@@ -194,15 +194,17 @@ class Frame {
   }
 
   // Inside a catch block: gives the handler's address, or throws if there is none.
-  [[gnu::noinline]] Address unwind(Address address, bool is_past_limit) {
+  [[gnu::noinline]] Address unwind(Address address) {
     ProgramError error = current_error();
     stack_.clear();
     add_to_traceback(error, address);
-    const bool is_retried = is_past_limit && !past_limit_.is_none();  // which might go on for ever
-    if (code_.origins[address].aborts || is_retried) throw Abort(error);
-    if (is_past_limit) past_limit_ = error.exception();
+    if (code_.origins[address].aborts) throw Abort(error);
+    if (is_past_limit(error)) {
+      if (past_limit_.is_none()) past_limit_ = error.exception();
+      if (&past_limit_.as_object() != &error.exception().as_object()) throw Abort(error);  // retrying might never end
+    }
     const Address handler = code_.origins[address].handler;
-    if (handler == bytecode::kNoHandler) past_limit_.is_none() ? throw error : throw PastLimit(past_limit_);
+    if (handler == bytecode::kNoHandler) throw past_limit_.is_none() ? error : ProgramError(past_limit_);
     caught_ = error.exception();
     return handler;
   }

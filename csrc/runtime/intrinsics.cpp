@@ -29,7 +29,8 @@ void print(const Value& text) {
 }
 
 Value call_host(const Value& symbol, const Value& args, const Value& kwargs) {
-  if (!Host::installed()) throw PastLimit(ErrorKind::RuntimeError, symbol.as_symbol().name + " can run only in Python");
+  if (!Host::installed())
+    raise_past_limit(ErrorKind::RuntimeError, symbol.as_symbol().name + " can run only in Python");
   return Host::installed()->call(symbol, args, kwargs);
 }
 

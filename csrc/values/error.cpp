@@ -129,6 +129,17 @@ const char* ProgramError::what() const noexcept {
 
 void raise_error(ErrorKind kind, std::string_view message) { throw ProgramError(kind, message); }
 
+// An attribute, so that compiled code can set it too, and it survives a way through Python or the autograd engine.
+constexpr const char* kPastLimit = "_is_past_limit";
+
+void raise_past_limit(ErrorKind kind, std::string_view message) {
+  const ProgramError error(kind, message);
+  error.exception().as_object().set_attribute(kPastLimit, true);
+  throw error;
+}
+
+bool is_past_limit(const ProgramError& error) { return error.exception().as_object().find_attribute(kPastLimit); }
+
 void set_error_translator(ErrorTranslator translator) { installed_translator = translator; }
 
 ProgramError current_error() {

@@ -60,13 +60,7 @@ class ProgramError : public std::exception {
   mutable std::string what_;
 };
 
-// Eager would carry on here. So the program's cleanup runs, but the call fails even if a handler catches it.
-class PastLimit : public ProgramError {
- public:
-  using ProgramError::ProgramError;
-};
-
-// An error on its way out of the autograd engine, whose caller may be a program or the user's own C++.
+// The same on its way out of the autograd engine, whose caller may be a program or the user's own C++.
 struct EngineError : Error {
   explicit EngineError(const ProgramError& error) : Error(error.what(), error.cls().full_name()), original(error) {}
 
@@ -74,6 +68,9 @@ struct EngineError : Error {
 };
 
 [[noreturn]] void raise_error(ErrorKind kind, std::string_view message);
+// Where eager would carry on. The program's cleanup runs, but the call fails even if a handler catches the error.
+[[noreturn]] void raise_past_limit(ErrorKind kind, std::string_view message);
+bool is_past_limit(const ProgramError& error);
 
 // Inside a catch block: the exception being handled, with the class and message that eager PyTorch
 // would give it.

@@ -38,7 +38,7 @@ template <class... Parts>
 }
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail_past_limit(ErrorKind kind, const Parts&... parts) {
-  throw PastLimit(kind, concat(parts...));
+  raise_past_limit(kind, concat(parts...));
 }
 [[noreturn]] void fail_int_overflow();
 [[noreturn]] void fail_missing_key(const Value& key);

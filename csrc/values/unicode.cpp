@@ -98,7 +98,7 @@ std::string encode_checked(int64_t code) {
   if (code < 0 || code > kLastCode) raise_error(ErrorKind::ValueError, "chr() arg not in range(0x110000)");
   auto character = static_cast<char32_t>(code);
   if (is_surrogate(character)) {
-    throw PastLimit(ErrorKind::NotImplementedError, "a compiled string cannot hold a lone surrogate");
+    raise_past_limit(ErrorKind::NotImplementedError, "a compiled string cannot hold a lone surrogate");
   }
   return encode({&character, 1});
 }

@@ -94,11 +94,24 @@ def overflowing_below(count):
     return overflowing_below(count - 1) if count > 1 else (count * 2**40) ** 2
 
 
+def unpacking_below(count, depth):
+    return unpacking_below(count, depth - 1) if depth else summed(*list(range(count)))
+
+
+def overflowing_backward(count):
+    leaf = torch.ones(1, requires_grad=True)
+    leaf.register_hook(lambda gradient: gradient * (count**30 % 7))
+    with torch.enable_grad():
+        leaf.sum().backward()
+
+
 LIMITS = {
     "overflow": (lambda count: count**30, OverflowError),
     "overflow in a recursive call": (overflowing_below, OverflowError),
     "surrogate": (lambda count: chr(count * 5530), NotImplementedError),
     "unpacking": (lambda count: summed(*list(range(count))), RuntimeError),
+    "unpacking in a recursive call": (lambda count: unpacking_below(count, count), RuntimeError),
+    "overflow in a backward pass": (overflowing_backward, OverflowError),
     "replacement": (lambda count: re.sub("a", "\\\\" * count, "a"), NotImplementedError),
 }
 
@@ -110,6 +123,14 @@ def by_another_error(action, self, x):
         raise KeyError from error
 
 
+def by_replacing(action, self, x):
+    with contextlib.suppress(KeyError):
+        try:
+            action(self, x)
+        finally:
+            raise KeyError
+
+
 def by_retrying(action, self, x):
     while True:
         with contextlib.suppress(Exception), torch.no_grad():
@@ -117,7 +138,7 @@ def by_retrying(action, self, x):
 
 
 @pytest.mark.parametrize(("compute", "error"), LIMITS.values(), ids=LIMITS)
-@pytest.mark.parametrize("hide", [by_a_handler, by_a_manager, by_leaving, by_another_error, by_retrying])
+@pytest.mark.parametrize("hide", [by_a_handler, by_a_manager, by_leaving, by_another_error, by_replacing, by_retrying])
 def test_neither_can_a_limit(hide, compute, error):
     def function(x):
         hide(lambda _, x: compute(len(x)), None, x)

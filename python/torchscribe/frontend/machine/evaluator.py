@@ -142,6 +142,7 @@ class Evaluator:
         """Raises where eager would not, so that the program may not catch it."""
         failure = objects.new_exception(self, cls, (message,))
         self.exceptions.uncatchable.add(id(failure))
+        objects.set_entry(self, failure, "_is_past_limit", True, ATTRIBUTES)  # for handlers in other functions
         self.leave("raise", failure)
 
     def with_handled(self, action: Callable[[Value], None]) -> None:

@@ -179,12 +179,13 @@ def land(ev: Evaluator, states: dict[Version, list[Site]]) -> list[Exit]:
 
 
 def handle(ev: Evaluator, group: Sequence[Exit], handler: Callable[[Value], Value]) -> list[Exit]:
-    """Runs cleanup for a group of `guard`'s failures. It may swallow the error, unless that is the compiler's own."""
-    start, error = len(ev.exits), group[0].value
+    """Runs cleanup for a group of `guard`'s failures. It may swallow or replace the error, unless that is the compiler's own."""
+    start, first_raise, error = len(ev.exits), len(ev.raises), group[0].value
     ends = ev.resume(group, handler)
     if id(error) not in ev.exceptions.uncatchable:
         return ends
-    ends += ev.take_exits(start, "return", "break", "continue")
+    ends += ev.take_exits(start, "return", "break", "continue") + ev.raises[first_raise:]
+    del ev.raises[first_raise:]
     return ev.resume([end._replace(value=None) for end in ends], lambda _: raise_value(ev, error))
 
 
