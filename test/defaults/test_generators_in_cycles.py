@@ -103,3 +103,16 @@ def test_a_cycle_or_an_error_beside_it_does_not_matter():
     with torch.no_grad():
         ts.script(function)(torch.ones(2))
         assert not torch.is_grad_enabled()
+
+
+def test_nor_does_an_error_that_the_generator_has_handled():
+    @torch.no_grad()
+    def rows(x):
+        yield from x
+
+    def function(x):
+        generator = rows(x)
+        return next(generator, x)
+
+    program = ts.script(function)
+    assert program(torch.ones(2, 1)).shape == (1,) and program(torch.ones(0, 1)).shape == (0, 1)

@@ -41,13 +41,14 @@ def _referents(ev: Evaluator, value: Value) -> Iterable[Value]:
 
 
 def reachable(ev: Evaluator, values: Iterable[Value]) -> Iterator[Value]:
+    """It does not look inside generators."""
     seen: set[int] = set()
     waiting = list(unpacked(ev, values))
     for value in waiting:
         if id(value) not in seen:
             seen.add(id(value))
             yield value
-            waiting += _referents(ev, value)
+            waiting += () if type(value) is Generator else _referents(ev, value)
 
 
 def held_by_cycles(ev: Evaluator, objects: Iterable[Value]) -> list[Value]:

@@ -179,7 +179,7 @@ def land(ev: Evaluator, states: dict[Version, list[Site]]) -> list[Exit]:
 
 
 def handle(ev: Evaluator, group: Sequence[Exit], handler: Callable[[Value], Value]) -> list[Exit]:
-    """Runs cleanup for a group of `guard`'s failures. It may swallow or replace the error, unless that is the compiler's own."""
+    """Runs cleanup for a group of failures. It may swallow or replace the error, unless that is the compiler's own."""
     start, first_raise, error = len(ev.exits), len(ev.raises), group[0].value
     ends = ev.resume(group, handler)
     if id(error) not in ev.exceptions.uncatchable:

@@ -8,7 +8,7 @@ from ..machine import references, walker
 from ..machine.evaluator import Evaluator
 from ..model import frames
 from ..model.frames import RESUME
-from ..model.values import ABSENT, Value
+from ..model.values import ABSENT, Choice, Value
 from ..semantics import unwinding
 from ..source.desugar import Suspend
 from . import variables
@@ -17,7 +17,8 @@ from . import variables
 def _may_forget(ev: Evaluator, generator: Value, held: Value) -> bool:
     """Python's frame keeps a variable that is never read again, and so any generator that it holds, now or later."""
     objects = [one for one in references.unpacked(ev, [held]) if ev.heap.is_virtual(one)]
-    if any(references.is_unfinished(ev, one) for one in references.reachable(ev, objects)):
+    is_certain = type(held) is not Choice  # keeping one that varies would multiply the forms that a loop carries
+    if is_certain and any(references.is_unfinished(ev, one) for one in references.reachable(ev, objects)):
         return False
     ev.calls.forgotten += ((generator, one) for one in objects)
     return True
