@@ -70,13 +70,14 @@ def test_long_chain_of_guarded_branches():
     for _ in range(steps):
         here = len(blocks)
         test = [("py::mod", [total, (2,)], [odd], HERE), ("py::bool", [odd], [odd], HERE)]
+        test.insert(0, ("py::mod", [(1,), total], [odd], HERE))
         blocks.append((test, ("branch", odd, here + 1, here + 2), 3 * steps + 1))
         blocks.append(([("py::add", [total, (3,)], [total], HERE)], ("jump", here + 3), 3 * steps + 1))
         blocks.append(([("py::add", [total, (1,)], [total], HERE)], ("jump", here + 3), 3 * steps + 1))
     blocks += [([], ("return", total), -1), ([], ("return", total), -1)]
     f = build([total], ["int", "int|bool"], blocks).methods()["f"]
-    assert f(0) == 2 * steps
-    assert f(2**63 - 5) == 2**63 - 1  # the handler gives the last total before the overflow
+    assert f(4) == 4 + 2 * steps
+    assert f(-8) == 0  # the handler gives the total that it could not divide by
 
 
 # Random control flow, compared with a direct reading of the draft. Strings stand for tensors: they live on the heap,
