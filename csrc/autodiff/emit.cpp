@@ -134,6 +134,11 @@ class Emitter {
     for (StepId operand : step.operands()) make(base_to_make(operand));
     Node node{.op = step.op, .location = emission_.first == 0 || id < emission_.first ? step.location : kNoLocation};
     for (const Argument& argument : step.arguments) node.inputs.push_back(operand_for(argument));
+    if (const Operator* in_place = to_keep_strides(id)) {
+      const VarId copy = variable_for(id);
+      block_.nodes.push_back({&get_operator("aten::clone"), {node.inputs[0], Operand()}, {copy}});
+      node.op = in_place, node.inputs[0] = Operand::of(copy);
+    }
     for (int i = 0; i < step.op->outputs; ++i) {
       node.outputs.push_back(i == step.result ? variable_for(id) : result_.function.add_variable({}));
     }
@@ -143,6 +148,18 @@ class Emitter {
     if (!step.is_view()) made_[id] = var;
     if (follows_from_saved_[id]) passing_.push_back(id);
     return Operand::of(var);
+  }
+
+  // An in-place operator is traced as the plain one, which may give a dimension of size 1 another stride than the
+  // target's. Eager's check for overlap sees that. A copy keeps the strides, and costs nothing in the operator's
+  // kernel.
+  const Operator* to_keep_strides(StepId id) const {
+    const Step& step = trace_.steps[id];
+    if (emission_.first > 0 || !step.writes || !step.op->row || step.shape.size() < 2) return nullptr;
+    if (std::ranges::none_of(step.shape, [](Size size) { return size == 1; })) return nullptr;
+    if (!step.arguments[0].is_tensor() || step.arguments[0].tensor()->overwritten_by != id) return nullptr;
+    std::string name = step.op->name;
+    return find_operator(name.insert(std::min(name.find('.'), name.size()), "_"));
   }
 
   StepId base_to_make(StepId id) const {

@@ -93,7 +93,7 @@ bool sees_whole_path(const autodiff::Traversal& traversal, const std::vector<at:
 // As eager's operator leaves it: no view, and with the version of one that was written in place.
 at::Tensor as_result(at::Tensor tensor, const autodiff::Step& step) {
   if (tensor.is_view() || step.is_view()) tensor = tensor.tensor_data();
-  for (int32_t write = 0; write < step.writes && step.external; ++write) impl::bump_version(tensor);
+  while (step.writes && step.external && tensor._version() < step.writes) impl::bump_version(tensor);
   return tensor;
 }
 

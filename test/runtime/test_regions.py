@@ -1087,3 +1087,16 @@ def test_a_write_to_a_softmax_shows_in_its_second_derivative(operator, is_inside
         return torch.autograd.grad(slope.square().sum(), (x, w))
 
     agrees(function, use, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("tracks", [False, True])
+@pytest.mark.parametrize("update", [lambda t: t.neg_(), lambda t: t.relu_(), lambda t: t.clamp_(-1, 1).neg_()])
+@pytest.mark.parametrize("make", [lambda row: row.clone(), lambda row: row[None].transpose(0, 2) + 1])
+def test_an_update_keeps_even_the_stride_of_a_single_row(make, update, tracks):
+    def use(f):
+        row = torch.randn(3, 1).t().requires_grad_(tracks)
+        result = f(leaf(1, 3), row)[1]
+        gradient = torch.autograd.grad(result.square().sum(), row) if tracks else ()
+        return result, result.stride(), result._version, gradient
+
+    agrees(lambda x, row: (x.sin(), update(make(row))), use)

@@ -220,8 +220,8 @@ def judge(source: str, saves: bool) -> Verdict:
     try:
         verdict = _judge(case, saves)
         if verdict.kind == "wrong" and ": raised: expected" in verdict.detail:
-            is_order = _judge(case_in(_with_errors_in_order(source)), saves).kind == "pass"
-            return verdict._replace(kind="excused") if is_order else verdict
+            if _judge(case_in(_with_errors_in_order(source)), saves).kind == "pass":
+                return verdict._replace(kind="excused")
         if verdict.kind == "wrong" and "gelu" in source and _gelu_has_two_answers():
             with torch.backends.mkldnn.flags(enabled=False):
                 is_onednns = _judge(case_in(source), saves).kind == "pass"
