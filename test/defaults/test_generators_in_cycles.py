@@ -1,5 +1,7 @@
 """Python closes a generator that a cycle holds whenever its collector runs, so that cleanup must not show."""
 
+import gc
+
 import pytest
 import torch
 
@@ -69,6 +71,40 @@ def a_traceback(make, x):
     return next(generator)
 
 
+def keeps_its_error(unread=None):
+    try:
+        raise ValueError
+    except ValueError as error:
+        kept = error  # noqa: F841
+
+
+def a_traceback_that_a_callee_keeps(make, x):
+    keeps_its_error()
+    generator = make(x)
+    return next(generator)
+
+
+def an_argument_of_such_a_callee(make, x):
+    def first(generator):
+        keeps_its_error(generator)
+        return next(generator)
+
+    return first(make(x))
+
+
+def an_error_that_was_raised_from_a_variable(make, x):
+    def fail():
+        error = ValueError()
+        raise error
+
+    generator = make(x)
+    try:
+        fail()
+    except ValueError:
+        pass
+    return next(generator)
+
+
 CYCLES = [
     a_recursive_closure,
     a_list_that_holds_itself,
@@ -76,7 +112,23 @@ CYCLES = [
     its_own_object,
     its_own_argument_later,
     a_traceback,
+    a_traceback_that_a_callee_keeps,
+    an_argument_of_such_a_callee,
+    an_error_that_was_raised_from_a_variable,
 ]
+
+
+@pytest.mark.parametrize("cycle", CYCLES)
+def test_python_leaves_it_to_the_collector(cycle):
+    gc.disable()
+    try:
+        with torch.no_grad():
+            cycle(switching, torch.ones(2))
+            is_open = torch.is_grad_enabled()
+            gc.collect()
+            assert is_open and not torch.is_grad_enabled()
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("cycle", CYCLES)
@@ -88,6 +140,20 @@ def test_a_cleanup_that_would_show_is_refused(cycle):
 @pytest.mark.parametrize("cycle", CYCLES)
 def test_one_that_would_not_compiles(cycle):
     assert ts.script(lambda x: cycle(harmless, x))(torch.ones(2)).tolist() == [1, 1]
+
+
+def test_it_is_refused_too_if_only_an_error_would_leave_it_open():
+    def function(x):
+        held = [switching(x)]
+        held.append(held)
+        first = next(held[0])
+        if x.sum() > 0:
+            raise ValueError
+        held[0].close()
+        return first
+
+    with pytest.raises(ts.CompileError, match="may be abandoned"):
+        ts.script(function)
 
 
 def test_a_cycle_or_an_error_beside_it_does_not_matter():

@@ -35,6 +35,7 @@ class Exceptions:
     handling: list[Value] = field(default_factory=list)  # those whose handlers are running
     origins: dict[int, Position | None] = field(default_factory=dict)  # where each virtual one was first raised
     uncatchable: set[int] = field(default_factory=set)  # eager would not raise them, so nothing may hide them
+    recoveries: int = 0  # handlers that have ended without an error
 
 
 @dataclass(slots=True)
@@ -69,6 +70,8 @@ class Calls:
     observed: list[Node | Var] | None = None  # what is emitted and tested while a cached function is tried
     suspended: list[tuple[Any, Position | None]] = field(default_factory=list)  # generators that yielded in a guard
     forgotten: list[tuple[Any, Any]] = field(default_factory=list)  # a generator, and an object in a dead variable
+    # The variables of frames that a traceback may hold, each with the serial at which the frame ended.
+    suspects: list[tuple[int, list[Any]]] = field(default_factory=list)
     loop_scopes: dict[tuple[Record, Any], Any] = field(default_factory=dict)  # of the loops that generators resume in
     # For each generator that is being released, its scope and all that may still hold others.
     releases: list[tuple[Any, list[Any]]] = field(default_factory=list)

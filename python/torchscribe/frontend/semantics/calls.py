@@ -170,9 +170,13 @@ def run_body(ev: Evaluator, callee: binding.Callee, variables: dict[str, Value],
     ends = ev.take_exits(start, "return") + ends
 
     def drop_variables(result: Value) -> Value:
-        return finalising.release(ev, scope, [*record.slots.values(), *frame.cells.values()], result, is_frame=True)
+        dropped = [*record.slots.values(), *frame.cells.values()]
+        if has_recovered:
+            finalising.suspect(ev, dropped)
+        return finalising.release(ev, scope, dropped, result, is_frame=True)
 
-    if len(ev.calls.suspended) > scope.suspensions:
+    has_recovered = ev.exceptions.recoveries > scope.recoveries and not callee.code.is_hidden
+    if has_recovered or len(ev.calls.suspended) > scope.suspensions:
         ends = [after for end in ends for after in ev.resume([end], drop_variables)]
     return walker.check_not_skipped(ev, ev.join(ends))
 

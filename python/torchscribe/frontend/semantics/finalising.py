@@ -29,10 +29,11 @@ class Scope(NamedTuple):
     version: Version
     began: int
     suspensions: int
+    recoveries: int
 
 
 def scope(ev: Evaluator) -> Scope:
-    return Scope(ev.heap.version, t.next_serial(), len(ev.calls.suspended))
+    return Scope(ev.heap.version, t.next_serial(), len(ev.calls.suspended), ev.exceptions.recoveries)
 
 
 def resumed(ev: Evaluator, earlier: Scope | None) -> Scope | None:
@@ -102,6 +103,11 @@ def _held_by(ev: Evaluator, values: Iterable[Value], since: Scope, seen: set[int
     return found
 
 
+def suspect(ev: Evaluator, variables: Iterable[Value]) -> None:
+    """A frame that ends holding an error is in a cycle with the traceback, which keeps its callers too."""
+    ev.calls.suspects.append((t.next_serial(), list(variables)))
+
+
 def release(
     ev: Evaluator, since: Scope, dropped: Sequence[Value], kept: Value = None, *, is_frame: bool = False
 ) -> Value:
@@ -116,8 +122,10 @@ def _release(ev: Evaluator, since: Scope, dropped: Sequence[Value], kept: Value,
         return
     written = changes(since.version, ev.heap.version).items()
     older = [value for (record, _), value in written if record.serial < since.began]
-    if is_frame and any(_has_traceback(ev, one) for one in references.reachable(ev, [*dropped, kept, *older])):
-        return  # it may hold the frame
+    variables = [value for ended, values in ev.calls.suspects if ended > since.began for value in values]
+    variables += [*dropped, kept, *older] if is_frame else []
+    if any(_has_traceback(ev, one) for one in references.reachable(ev, variables)):
+        return  # it may hold a frame that holds the generators
     made = [record.subject for (record, key), _ in written if key == ALIVE and record.serial > since.began]
     forgotten = [
         one
@@ -165,6 +173,7 @@ def run_whole(ev: Evaluator, body: Callable[[], Value]) -> Value:
         inner = _held_by(ev, slots, since, set())
         depths = {one: place[0].depth if place else 0 for one, place in places.items() if id(one) not in inner}
         release(ev, since, sorted(depths, key=lambda one: (-depths[one], ev.heap.record(one).serial)))
+        refuse_if_it_shows(ev, left_open(ev, since))
 
     result = unwinding.if_cut_short(ev, since, body, lambda: ev.atomic_if_made(release_all))
     refuse_if_it_shows(ev, left_open(ev, since))

@@ -13,7 +13,7 @@ from ..machine.evaluator import Evaluator
 from ..model import registry
 from ..model import types as t
 from ..model.values import ABSENT, Value, class_of, is_a
-from ..semantics import attributes, calls, comparisons, operators, unwinding
+from ..semantics import attributes, calls, comparisons, finalising, operators, unwinding
 from ..source.errors import CompileError
 from . import expressions, variables
 
@@ -31,6 +31,12 @@ def _raise(ev: Evaluator, node: ast.Raise) -> None:
         error = walker.evaluate(ev, node.exc)
     cause = walker.evaluate(ev, node.cause) if node.cause else ABSENT
     ev.frame.node = node
+    if (
+        not isinstance(node.exc, ast.Call)
+        and not ev.frame.code.is_hidden
+        and all(error is not one for one in ev.exceptions.handling)
+    ):
+        finalising.suspect(ev, [error])
     _raise_from(ev, error, cause)
 
 
@@ -91,7 +97,7 @@ def _in_context(ev: Evaluator, error: Value) -> None:
 
 def _handling(ev: Evaluator, error: Value, action: Callable[[], Value]) -> Value:
     """Runs a handler. The errors of its operators get `error` as their context on their way out."""
-    first_site, entry = len(ev.sites), ev.heap.version
+    first_site, first_exit, entry = len(ev.sites), len(ev.exits), ev.heap.version
 
     def raise_again(later: Value) -> None:
         has_context = ev.query("py::hasattr", later, "__context__", gives=t.BOOL)
@@ -102,6 +108,7 @@ def _handling(ev: Evaluator, error: Value, action: Callable[[], Value]) -> Value
     try:
         ends = ev.run(action)
         if not ev.frame.code.is_hidden:
+            ev.exceptions.recoveries += bool(ends) or len(ev.exits) > first_exit
             sites, ev.sites[first_site:] = ev.sites[first_site:], []
             for landing in unwinding.land(ev, unwinding.states_of(ev, entry, sites)):
                 ev.resume([landing], raise_again)
