@@ -185,6 +185,12 @@ Traced of_recorded_layer_norm(const Slope& d) {
                              {d.g(), x, d[1], result(1), result(2), weight, bias}, {0, 2, 3});
 }
 
+// A saved inverse root mean square, with the derivatives that it has as a function of `x`. Its value stays as it is.
+Traced following(Traced x, Traced scale, const Dims& dims) {
+  const Traced fixed = detach(x), moved = (x - fixed) * scale;
+  return scale * apply("rsqrt", {mean(moved * (moved + fixed * scale * 2), dims) + 1});
+}
+
 // The statistics are computed again, which costs less than to save them, unless the row may have been overwritten.
 Traced of_row_norm(const Slope& narrow) {
   const Slope d = narrow.widened();
@@ -193,9 +199,10 @@ Traced of_row_norm(const Slope& narrow) {
   if (centers && d.is_recorded()) return of_recorded_layer_norm(d);
   if (d.wanted == 3) return sum_to(d.g(), d[1].sizes());
   const Dims dims = last_dims(d.g(), std::ssize(d[1].sizes()));
-  const bool are_saved = is_exposed(d.step().arguments[0].tensor()) && !d.is_recorded();
+  const bool are_saved = is_exposed(d.step().arguments[0].tensor());
   const StepIds statistics = are_saved ? d.step().statistics : statistics_of(d.x(), *d.step().op, d.step().arguments);
-  const Traced center{statistics[0]}, scale{statistics[1]};
+  const Traced center{statistics[0]}, measured_scale{statistics[1]};
+  const Traced scale = are_saved && d.is_recorded() ? following(d.x(), measured_scale, dims) : measured_scale;
   const Traced unit = (centers ? d.x() - center : d.x()) * scale;
   if (d.wanted == 2) return d.g() * unit;
   const Traced g = d[2].is_none() ? d.g() : d.g() * d[2];

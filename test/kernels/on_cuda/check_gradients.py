@@ -39,3 +39,27 @@ def test_first_and_second_derivatives(cuda, function):
         assert got[0].grad_fn.name() == "FusedBackward" and fused and not unfused
         for mine, wanted in zip(got, derivatives(function, *inputs), strict=True):
             torch.testing.assert_close(mine.detach().cpu(), wanted, rtol=1e-4, atol=1e-5 * wanted.abs().max().item())
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_rms_norm_keeps_the_scale_that_its_forward_pass_measured(cuda, writes):
+    def normed(x, w):
+        return F.rms_norm(x, (8,), w).sin()
+
+    def orders(function):
+        x, w = sources = [one.requires_grad_() for one in cuda.put(inputs)]
+        y = function(x, w)
+        if writes:
+            x.data.add_(0.5)
+        first = torch.autograd.grad(y, sources, y.detach(), create_graph=True)
+        second = torch.autograd.grad(first, sources, [one.detach() for one in first], create_graph=True)
+        return [y, *first, *second, *torch.autograd.grad(second, sources, [one.detach() for one in second])]
+
+    inputs = torch.randn(6, 8, dtype=torch.float64), torch.randn(8, dtype=torch.float64)
+    with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
+        run = functools.partial(orders, ts.script(normed))
+        cuda.device.prepare(_C.cuda_sources(run))
+        got = run()
+        assert got[0].grad_fn.name() == "FusedBackward"
+        for mine, wanted in zip(got, orders(normed), strict=True):
+            torch.testing.assert_close(mine.detach().cpu(), wanted.detach().cpu())
