@@ -105,6 +105,30 @@ def an_error_that_was_raised_from_a_variable(make, x):
     return next(generator)
 
 
+def another_generator_that_keeps_its_error(make, x):
+    def outer():
+        inner = make(x)
+        try:
+            raise ValueError
+        except ValueError as error:
+            kept = error  # noqa: F841
+        yield next(inner)
+
+    return next(outer())
+
+
+def one_that_keeps_the_error_that_closes_it(make, x):
+    def outer():
+        inner = make(x)
+        try:
+            yield next(inner)
+        except GeneratorExit as error:
+            kept = error  # noqa: F841
+            raise
+
+    return next(outer())
+
+
 CYCLES = [
     a_recursive_closure,
     a_list_that_holds_itself,
@@ -115,6 +139,8 @@ CYCLES = [
     a_traceback_that_a_callee_keeps,
     an_argument_of_such_a_callee,
     an_error_that_was_raised_from_a_variable,
+    another_generator_that_keeps_its_error,
+    one_that_keeps_the_error_that_closes_it,
 ]
 
 
@@ -168,6 +194,19 @@ def test_a_cycle_or_an_error_beside_it_does_not_matter():
 
     with torch.no_grad():
         ts.script(function)(torch.ones(2))
+        assert not torch.is_grad_enabled()
+
+
+def test_nor_does_the_name_of_a_handler_that_closing_leaves():
+    def outer(x):
+        inner = switching(x)
+        try:
+            raise ValueError
+        except ValueError as error:
+            yield next(inner) + len(error.args)
+
+    with torch.no_grad():
+        ts.script(lambda x: next(outer(x)))(torch.ones(2))
         assert not torch.is_grad_enabled()
 
 

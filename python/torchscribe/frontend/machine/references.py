@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import collections
 from collections.abc import Iterable, Iterator
 
-from ..model.frames import FINISHED, RESUME
+from ..model.frames import CODE, FINISHED, RESUME
 from ..model.heap import ALIVE
-from ..model.values import Choice, Deferred, Generator, Value, parts_of
+from ..model.values import Choice, Deferred, Generator, Value, is_a, parts_of
 from .evaluator import Evaluator
 
 
@@ -49,6 +50,22 @@ def reachable(ev: Evaluator, values: Iterable[Value]) -> Iterator[Value]:
             seen.add(id(value))
             yield value
             waiting += () if type(value) is Generator else _referents(ev, value)
+
+
+def hold_a_traceback(ev: Evaluator, values: Iterable[Value]) -> bool:
+    return any(
+        id(one) in ev.exceptions.origins if ev.heap.is_virtual(one) else is_a(one, BaseException)
+        for one in reachable(ev, values)
+    )
+
+
+def keeps_an_error(ev: Evaluator, generator: Value, route: Iterable[ast.AST] = ()) -> bool:
+    """The traceback may then hold the generator's variables past its end. Leaving a handler unbinds its name."""
+    slots = ev.heap.record(generator).slots
+    if slots[CODE].is_hidden or not slots[CODE].may_catch:
+        return False
+    unbound = {node.name for node in route if isinstance(node, ast.ExceptHandler)}
+    return hold_a_traceback(ev, [slots[key] for key in slots if not isinstance(key, ast.AST) and key not in unbound])
 
 
 def held_by_cycles(ev: Evaluator, objects: Iterable[Value]) -> list[Value]:

@@ -18,7 +18,7 @@ from ..model import frames
 from ..model import types as t
 from ..model.frames import CODE, FINISHED, RESUME, Position, call_chain
 from ..model.heap import ALIVE, Version, changes, common_ancestor
-from ..model.values import Choice, Deferred, Entries, Generator, Value, is_a, leaves, parts_of
+from ..model.values import Choice, Deferred, Entries, Generator, Value, leaves, parts_of
 from ..source.errors import compile_error
 from . import generators, unwinding
 
@@ -124,7 +124,7 @@ def _release(ev: Evaluator, since: Scope, dropped: Sequence[Value], kept: Value,
     older = [value for (record, _), value in written if record.serial < since.began]
     variables = [value for ended, values in ev.calls.suspects if ended > since.began for value in values]
     variables += [*dropped, kept, *older] if is_frame else []
-    if any(_has_traceback(ev, one) for one in references.reachable(ev, variables)):
+    if references.hold_a_traceback(ev, variables):
         return  # it may hold a frame that holds the generators
     made = [record.subject for (record, key), _ in written if key == ALIVE and record.serial > since.began]
     forgotten = [
@@ -133,10 +133,6 @@ def _release(ev: Evaluator, since: Scope, dropped: Sequence[Value], kept: Value,
         if references.is_unfinished(ev, generator) and ev.heap.record(one).slots.get(ALIVE) is True
     ]
     _close_all(ev, since, freed, [kept, *older, *references.held_by_cycles(ev, made), *forgotten], dropped)
-
-
-def _has_traceback(ev: Evaluator, value: Value) -> bool:
-    return id(value) in ev.exceptions.origins if ev.heap.is_virtual(value) else is_a(value, BaseException)
 
 
 def _close_all(ev: Evaluator, since: Scope, freed: _Found, holders: list[Value], dropped: Sequence[Value]) -> None:
@@ -149,6 +145,8 @@ def _close_all(ev: Evaluator, since: Scope, freed: _Found, holders: list[Value],
                 unwinding.ignoring_errors(ev, slots[CODE].tree, lambda: ev.atomic(generators.close, generator))  # noqa: B023
             finally:
                 ev.calls.releases.pop()
+            if references.keeps_an_error(ev, generator):
+                return
 
 
 def release_variables_of(ev: Evaluator, generator: Value) -> None:
@@ -159,7 +157,7 @@ def release_variables_of(ev: Evaluator, generator: Value) -> None:
         if freed := _held_by(ev, list(ev.heap.record(generator).slots.values()), since, set()):
             _close_all(ev, since, freed, holders, ())
 
-    if ev.calls.releases:
+    if ev.calls.releases and not references.keeps_an_error(ev, generator):
         ev.atomic(release_them)
 
 

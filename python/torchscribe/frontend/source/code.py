@@ -88,6 +88,10 @@ class Code:
         return self.locals - self.cells - self._liveness.live[node]
 
     @functools.cached_property
+    def may_catch(self) -> bool:
+        return any(isinstance(node, (ast.Try, ast.With)) for node in ast.walk(self.tree))
+
+    @functools.cached_property
     def routes(self) -> dict[ast.AST, frozenset[ast.AST]]:
         """For each `yield`, itself and the statements around it."""
         routes: dict[ast.AST, frozenset[ast.AST]] = {}

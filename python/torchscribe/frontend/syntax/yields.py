@@ -27,6 +27,9 @@ def _may_forget(ev: Evaluator, generator: Value, held: Value) -> bool:
 def _suspend(ev: Evaluator, node: Suspend, value: Value) -> None:
     frame = ev.frame
     record, route, dead = frame.record, frame.code.routes[node], frame.code.dead_at(node)
+    if references.keeps_an_error(ev, record.subject, route):
+        held_on = references.unpacked(ev, record.slots.values())
+        ev.calls.forgotten += ((record.subject, one) for one in held_on if ev.heap.is_virtual(one))
     for key, held in list(record.slots.items()):
         is_dead = key in dead and _may_forget(ev, record.subject, held)
         if held is not ABSENT and (is_dead or (isinstance(key, ast.AST) and key not in route)):
