@@ -17,7 +17,8 @@ ROUNDED_UNARY = (
     "sqrt rsqrt exp expm1 log log1p log2 sin cos atan tanh erf sigmoid silu selu mish hardsigmoid hardswish"
 ).split()
 WITH_NUMBERS = (
-    "add sub rsub mul div true_divide eq ne lt le gt ge bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__"
+    "add sub rsub mul multiply div true_divide eq ne lt le gt ge "
+    "bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__"
 ).split()
 BINARY = "maximum minimum max.other min.other fmax fmin logical_and logical_or logical_xor".split()
 

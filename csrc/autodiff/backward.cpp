@@ -204,8 +204,7 @@ Needs needs_of(StepId id) {
     if (trace.is_exposed(value)) needs.push_back({value, false});
   }
   trace.steps.resize(first);
-  const bool saves_a_number = step.op->name.starts_with("aten::mul.") || step.op->name.starts_with("aten::div.");
-  return {needs, !needs.empty() || !trace.watched.empty() || saves_a_number};
+  return {needs, !needs.empty() || !trace.watched.empty() || saves_its_factor(step)};
 }
 
 void mark_ancestors(std::vector<bool>& marked, const std::vector<bool>& stops) {

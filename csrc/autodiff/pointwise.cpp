@@ -61,7 +61,18 @@ Traced binary(std::string_view name, const Argument& a, const Argument& b) {
   return apply(std::string(name) + (b.is_tensor() ? ".Tensor" : ".Scalar"), {a, b});
 }
 
+bool is_recorded_number(const Argument& factor) {
+  return !factor.is_tensor() && Trace::current().recording != Trace::Recording::None;
+}
+
 }  // namespace
+
+bool saves_its_factor(const Step& step) {
+  constexpr std::string_view kNames[] = {"aten::mul.Tensor",        "aten::mul.Scalar", "aten::multiply.Tensor",
+                                         "aten::div.Tensor",        "aten::div.Scalar", "aten::div.Tensor_mode",
+                                         "aten::true_divide.Tensor"};
+  return std::ranges::count(kNames, step.op->name) > 0;
+}
 
 ScalarType shared_float(const Arguments& arguments) {
   const StepIds tensors = Step{.arguments = arguments}.operands();
@@ -93,7 +104,6 @@ Traced apply(std::string_view name, Arguments arguments) {
 }
 
 Traced operator+(const Argument& a, const Argument& b) { return a.is_tensor() ? binary("add", a, b) : b + a; }
-Traced operator*(const Argument& a, const Argument& b) { return a.is_tensor() ? binary("mul", a, b) : b * a; }
 Traced operator&(Traced a, Traced b) { return apply("logical_and", {a, b}); }
 Traced operator-(Traced x) { return apply("neg", {x}); }
 
@@ -101,8 +111,12 @@ Traced operator-(const Argument& a, const Argument& b) {
   return a.is_tensor() ? binary("sub", a, b) : binary("rsub", b, a);
 }
 
+Traced operator*(const Argument& a, const Argument& b) {
+  return a.is_tensor() ? binary(is_recorded_number(b) ? "multiply" : "mul", a, b) : b * a;
+}
+
 Traced operator/(const Argument& a, const Argument& b) {
-  return a.is_tensor() ? binary("div", a, b) : apply("reciprocal", {b}) * a;
+  return a.is_tensor() ? binary(is_recorded_number(b) ? "true_divide" : "div", a, b) : apply("reciprocal", {b}) * a;
 }
 
 Traced compare(std::string_view name, Traced a, const Argument& b) { return binary(name, a, b); }

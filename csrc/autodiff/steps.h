@@ -18,6 +18,10 @@ Traced operator*(const Argument& a, const Argument& b);
 Traced operator/(const Argument& a, const Argument& b);
 Traced operator&(Traced a, Traced b);
 Traced operator-(Traced x);
+
+// Python's `x * 2` and `x / 2` pass the number as a tensor, which autograd saves. PyTorch's derivatives pass theirs as
+// numbers, and so do the operators above in a recorded pass: as `multiply.Scalar` and `true_divide.Scalar`.
+bool saves_its_factor(const Step& step);
 Traced compare(std::string_view name, Traced a, const Argument& b);  // as "lt"
 Traced where(Traced condition, const Argument& a, const Argument& b);
 Traced cast(Traced x, c10::ScalarType dtype);

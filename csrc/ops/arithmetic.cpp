@@ -169,6 +169,7 @@ const PointwiseRow kRows[] = {
     {"sub", {"Tensor", "Scalar"}, Promoted, add<true>, slope::sub},
     {"rsub", {"Tensor", "Scalar"}, Promoted, add<true, 1, 0>, slope::rsub},
     {"mul", {"Tensor", "Scalar"}, Promoted, multiply, slope::mul},
+    {"multiply", {"Tensor", "Scalar"}, Promoted, multiply, slope::mul},
     {"div", {"Tensor", "Scalar"}, Quotient, divide, slope::div},
     {"true_divide", {"Tensor", "Scalar"}, Floating, divide, slope::div},
     {"div",

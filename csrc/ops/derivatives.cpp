@@ -29,6 +29,10 @@ Traced power(Traced x, const Argument& exponent) { return apply("pow.Tensor_Scal
 Traced only_if(Traced condition, Traced x) { return autodiff::where(condition, x, 0); }
 Traced unless(Traced condition, Traced x) { return autodiff::where(condition, 0, x); }
 
+bool is_saved_number(const Slope& d, const Argument& factor) {
+  return !factor.is_tensor() && autodiff::saves_its_factor(d.step());
+}
+
 // An operand that may be a number, as a tensor.
 Traced tensor_at(const Slope& d, size_t i) { return d[i].is_tensor() ? d.x(i) : apply("full_like", {d.g(), d[i]}); }
 
@@ -67,8 +71,14 @@ Traced zero(const Slope& d) { return apply("zeros_like", {d.g()}); }
 Traced add(const Slope& d) { return d.wanted == 0 ? d.g() : scaled(d.g(), d[2]); }
 Traced sub(const Slope& d) { return d.wanted == 0 ? d.g() : scaled(-d.g(), d[2]); }
 Traced rsub(const Slope& d) { return d.wanted == 1 ? d.g() : scaled(-d.g(), d[2]); }
-Traced mul(const Slope& d) { return d.g() * d[1 - d.wanted]; }
-Traced div(const Slope& d) { return d.wanted == 0 ? d.g() / d[1] : -d.g() * (d[0] / d[1] / d[1]); }
+Traced mul(const Slope& d) {
+  const Argument factor = d[1 - d.wanted];
+  return is_saved_number(d, factor) ? apply("mul.Scalar", {d.g(), factor}) : d.g() * factor;
+}
+Traced div(const Slope& d) {
+  if (d.wanted == 1) return -d.g() * (d[0] / d[1] / d[1]);
+  return is_saved_number(d, d[1]) ? apply("div.Scalar", {d.g(), d[1]}) : d.g() / d[1];
+}
 Traced div_with_mode(const Slope& d) {
   d.watch(d[1]);
   return d[2].is_none() ? div(d) : zero(d);
@@ -86,8 +96,11 @@ Traced addcdiv(const Slope& d) {
 Traced lerp(const Slope& d) {
   if (d.wanted == 2) return d.g() * (d[1] - d[0]);
   if (d.wanted == 1) return d.g() * d[2];
-  return d.g() *
-         (1 - Argument(d[2].is_tensor() ? d.x(2) : apply("full_like", {autodiff::full({}, 0, d.g()->dtype), d[2]})));
+  if (d[2].is_tensor()) return d.g() * (1 - d[2]);
+  if (d[2].is_constant()) return d.g() * (1 - d[2].real());
+  const Traced rest = 1 - Argument(apply("full_like", {autodiff::full({}, 0, d.g()->dtype), d[2]}));
+  // Read as a number, it is not saved.
+  return d.is_recorded() ? autodiff::left_to_eager("aten::multiply.Scalar", {d.g(), rest}, d.g()) : d.g() * rest;
 }
 
 Traced pow(const Slope& d) {

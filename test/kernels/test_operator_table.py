@@ -210,4 +210,4 @@ def test_a_second_pass_raises_where_eagers_does(chain, tracks):
         return passes_twice(program) != passes_twice(program.eager)
 
     # In the IR these mean Python's `x * 2` and `x / 2`, which save the number. PyTorch's overloads do not.
-    assert {*filter(differs, DIFFERENTIABLE)} <= {"aten::div.Scalar", "aten::div.Scalar_mode", "aten::mul.Scalar"}
+    assert {*filter(differs, DIFFERENTIABLE)} <= {"aten::div.Scalar", "aten::mul.Scalar"}

@@ -22,8 +22,14 @@ from .schemas import NO_FIT, Schema
 
 Keywords = dict[str, Value]
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
-# These round the number to the tensor's dtype first. The binding passes it as a tensor instead, which does not.
-_NOT_AS_BOUND = ("aten::mul_.Scalar", "aten::multiply_.Scalar")
+# The binding passes a factor as a tensor, which autograd saves, and which `mul_` does not round to its own dtype first.
+# In the IR these overloads mean such a call, so PyTorch's own go by their aliases.
+_ALIASES = {"aten::mul": "aten::multiply", "aten::div": "aten::true_divide", "aten::div_": "aten::true_divide_"}
+_NOT_AS_BOUND = {
+    f"aten::{name}.{overload}"
+    for name in "mul mul_ multiply multiply_ div div_ divide divide_ true_divide true_divide_".split()
+    for overload in ("Scalar", "Scalar_mode")
+} - {f"{name}.Scalar" for name in _ALIASES}
 # PyTorch's decompositions call these to skip a check of the indices, which a file may not do.
 _CHECKED_FORMS = {"aten::_unsafe_index": "aten::index", "aten::_unsafe_index_put": "aten::index_put"}
 _INT_LISTS = ("List[int]", "List[SymInt]")
@@ -50,10 +56,13 @@ def _bound_operator(callee: Any, is_method: bool) -> registry.Intrinsic | None:
 
 def _direct_operator(name: str, overload: str | None) -> registry.Intrinsic:
     """`torch.ops.namespace.name`, which takes its schema as it is written, and gives lists for lists."""
-    name = _CHECKED_FORMS.get(name, name)
+    name = (_ALIASES if overload == "Scalar" else _CHECKED_FORMS).get(name, name)
+
+    def is_meant(op: str) -> bool:
+        return op not in _NOT_AS_BOUND if overload is None else op.partition(".")[2] == overload
 
     def handler(ev: Evaluator, /, *arguments: Value, **keywords: Value) -> Value:
-        wanted = [s for s in schemas.overloads(name) if overload is None or s.op.partition(".")[2] == overload]
+        wanted = [schema for schema in schemas.overloads(name) if is_meant(schema.op)]
         if not wanted:
             raise ev.error(f"`{name}` is not an operator of the dispatcher")
         matches = [_match(ev, schema, arguments, keywords, True, False) for schema in wanted]
