@@ -1,5 +1,7 @@
 """A generator that another one holds is closed at the same point of that one's cleanup as in Python."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -112,3 +114,34 @@ def test_the_grad_mode_is_restored():
     with torch.enable_grad():
         ts.script(function)(torch.ones(2))
         assert torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_one_that_ignores_its_closing_is_closed_once(fails):
+    def inner(log):
+        try:
+            yield
+        finally:
+            log.append(2)
+
+    def stubborn(log):
+        next(held := inner(log))  # noqa: F841
+        while True:
+            try:
+                yield
+            except GeneratorExit:
+                log.append(1)
+
+    def function(log: list[int], fails: bool):
+        next(stubborn(log))
+        log.append(3)
+        if fails:
+            raise ValueError
+
+    logs = []
+    for target in (function, ts.script(function)):
+        logs.append([])
+        with pytest.raises(ValueError) if fails else contextlib.nullcontext():
+            target(logs[-1], fails)
+    assert logs == [[1, 2, 3]] * 2

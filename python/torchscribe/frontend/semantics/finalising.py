@@ -145,6 +145,7 @@ def _close_all(ev: Evaluator, since: Scope, freed: _Found, holders: list[Value],
                 unwinding.ignoring_errors(ev, slots[CODE].tree, lambda: ev.atomic(generators.close, generator))  # noqa: B023
             finally:
                 ev.calls.releases.pop()
+            ev.heap.write(ev.heap.record(generator), RESUME, FINISHED)  # one that yields again gets no second chance
             if references.keeps_an_error(ev, generator):
                 return
 
